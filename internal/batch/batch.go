@@ -1,0 +1,126 @@
+// Package batch lets concurrent calls to a store share one round trip and one commit.
+package batch
+
+import (
+	"context"
+	"fmt"
+	"runtime"
+	"sync"
+	"time"
+
+	"github.com/belfry-go/belfry/internal/safe"
+)
+
+// Batcher gathers the calls to Do that arrive while its lanes are busy. It has no timer, so a lone
+// call waits for nothing, and no goroutine while it is idle. Set the fields before first use.
+type Batcher[In, Out any] struct {
+	// Flush sends a batch, and returns one result for each item, in order.
+	Flush   func(context.Context, []In) ([]Out, error)
+	Size    int           // the most items in a batch
+	Lanes   int           // the most batches in flight
+	Timeout time.Duration // for one Flush, in real time
+
+	mu      sync.Mutex
+	pending []*batch[In, Out]
+	busy    int // lanes
+}
+
+type batch[In, Out any] struct {
+	items   []In
+	callers int             // those still waiting; guarded by the Batcher's mutex
+	ctx     context.Context // ends when the last of them gives up
+	cancel  context.CancelFunc
+
+	done    chan struct{}
+	results []Out
+	err     error
+}
+
+// Do sends item with the next batch, and returns its result. If ctx ends first, Do returns the
+// cause, and the item may or may not be sent.
+func (b *Batcher[In, Out]) Do(ctx context.Context, item In) (Out, error) {
+	var none Out
+	if ctx.Err() != nil {
+		return none, context.Cause(ctx)
+	}
+	bt, i := b.join(item)
+	select {
+	case <-bt.done:
+		if bt.err != nil {
+			return none, bt.err
+		}
+		return bt.results[i], nil
+	case <-ctx.Done():
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		if bt.callers--; bt.callers == 0 {
+			bt.cancel()
+		}
+		return none, context.Cause(ctx)
+	}
+}
+
+func (b *Batcher[In, Out]) join(item In) (*batch[In, Out], int) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if n := len(b.pending); n == 0 || len(b.pending[n-1].items) == b.Size || b.pending[n-1].callers == 0 {
+		bt := &batch[In, Out]{done: make(chan struct{})}
+		bt.ctx, bt.cancel = context.WithCancel(context.Background())
+		b.pending = append(b.pending, bt)
+		if b.busy < b.Lanes {
+			b.busy++
+			go b.lane()
+		}
+	}
+	bt := b.pending[len(b.pending)-1]
+	bt.items = append(bt.items, item)
+	bt.callers++
+	return bt, len(bt.items) - 1
+}
+
+// lane flushes batches until none is left.
+func (b *Batcher[In, Out]) lane() {
+	for {
+		runtime.Gosched() // callers that are ready to run join the batch first
+		b.mu.Lock()
+		if len(b.pending) == 0 {
+			b.busy--
+			b.mu.Unlock()
+			return
+		}
+		bt := b.pending[0]
+		b.pending[0] = nil
+		b.pending = b.pending[1:]
+		b.mu.Unlock()
+
+		if bt.results, bt.err = Call(bt.ctx, b.Timeout, b.Flush, bt.items); bt.err == nil && len(bt.results) != len(bt.items) {
+			bt.err = fmt.Errorf("the store gave %d results for %d items", len(bt.results), len(bt.items))
+		}
+		close(bt.done)
+		bt.cancel()
+	}
+}
+
+// Call makes one call to a store that cannot be trusted to return. It comes back by timeout, in
+// real time, or when ctx ends, even if fn ignores its context. A panic in fn is an error.
+func Call[In, Out any](ctx context.Context, timeout time.Duration, fn func(context.Context, In) (Out, error), in In) (Out, error) {
+	var none Out
+	if ctx.Err() != nil {
+		return none, context.Cause(ctx)
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+
+	var out Out
+	done := make(chan error, 1)
+	go safe.Do(func() (err error) {
+		out, err = fn(ctx, in)
+		return err
+	}, func(err error) { done <- err })
+	select {
+	case err := <-done:
+		return out, err
+	case <-ctx.Done():
+		return none, fmt.Errorf("no answer from the store: %w", context.Cause(ctx))
+	}
+}

@@ -1,0 +1,63 @@
+package belfry
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/belfry-go/belfry/internal/lifecycle"
+	"github.com/belfry-go/belfry/internal/retry"
+)
+
+// Job is the work that a schedule does. Its context carries the values of the one given to
+// [Scheduler.Start], and ends with [ErrStopped], [ErrTimedOut] or [ErrClaimLost] as its
+// [context.Cause].
+type Job func(ctx context.Context, run ScheduledRun) error
+
+// ScheduledRun tells a [Job] which run it is doing.
+type ScheduledRun struct {
+	Name      string
+	DueAt     time.Time // the occurrence; on the guard's clock if the schedule is exclusive
+	StartedAt time.Time // when this attempt started, on the scheduler's clock
+
+	// PreviousDueAt is the occurrence before, so that a late run can cover the whole gap. It is
+	// zero at first.
+	PreviousDueAt time.Time
+
+	Manual   bool   // from RunNow; DueAt is when it was asked for
+	Sequence uint64 // counts this process's runs of the schedule, from 1; retries keep it
+	Attempt  int    // from 1; retries and recovery keep DueAt
+	Token    uint64 // the fencing token of an exclusive run, else 0
+}
+
+// The causes with which a job's context ends.
+var (
+	// ErrStopped means that the scheduler is stopping. Methods that need it running return it too.
+	ErrStopped = lifecycle.ErrStopped
+
+	// ErrTimedOut means that the attempt has passed its Timeout. It matches
+	// [context.DeadlineExceeded].
+	ErrTimedOut error = timeoutError{}
+
+	// ErrClaimLost means that an exclusive run could not renew its lease, so another instance may
+	// soon take over.
+	ErrClaimLost = errors.New("belfry: claim lost")
+)
+
+type timeoutError struct{}
+
+func (timeoutError) Error() string { return "belfry: run timed out" }
+func (timeoutError) Unwrap() error { return context.DeadlineExceeded }
+
+// RetryPolicy says how often, and how soon, a failed attempt is repeated. The zero value makes one
+// attempt.
+type RetryPolicy struct {
+	MaxAttempts int // the first included
+
+	// Backoff is the wait after the first attempt, by default one second. It doubles after each
+	// further one up to MaxBackoff, by default an hour. Jitter takes up to a quarter off each wait.
+	Backoff, MaxBackoff time.Duration
+}
+
+// Permanent wraps err so that it is not retried. It returns nil for nil.
+func Permanent(err error) error { return retry.Permanent(err) }
