@@ -1,0 +1,172 @@
+// Package cronexpr reads Belfry's cron dialect, finds an expression's occurrences, and describes
+// them in English. The dialect is set out in docs/cron.md.
+package cronexpr
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/robfig/cron/v3"
+)
+
+// maxLength is the longest text accepted, in bytes.
+const maxLength = 1024
+
+// Expr is a parsed expression. It never changes, so goroutines may share it.
+type Expr struct {
+	seconds, minutes, hours set
+	calendar
+
+	catchesUp bool // a time that the clock skips fires when the gap ends
+	repeats   bool // a time that the clock repeats fires in both passes
+
+	zone zone
+	text string
+}
+
+// String returns the canonical text: upper case with single spaces, after a CRON_TZ= prefix unless
+// the zone is UTC.
+func (e *Expr) String() string { return e.text }
+
+// Parse reads an expression in the zone loc, unless the text names its own. A nil loc is UTC.
+func Parse(text string, loc *time.Location) (*Expr, error) {
+	named, text, err := CutZone(text)
+	if err != nil {
+		return nil, err
+	}
+	if err := checkCharacters(text); err != nil {
+		return nil, err
+	}
+	words := strings.Fields(text)
+	var e *Expr
+	switch {
+	case len(words) == 0:
+		return nil, errors.New(`the expression is empty: write five fields, such as "0 2 * * *" for 02:00 every day`)
+	case text[0] == '@':
+		e, err = parseMacro(words)
+	default:
+		if e, err = parseFields(words); err != nil {
+			err = explain(words, err)
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+
+	e.zone = zoneOf(cmp.Or(named, loc, time.UTC))
+	if e.zone.fixed && max(e.zone.offset, -e.zone.offset) >= day {
+		return nil, fmt.Errorf("time zone %q: a day or more away from UTC", e.zone.name)
+	}
+	e.text = e.zone.prefixed(e.text)
+	if len(e.text) > maxLength { // or it would not parse back
+		return nil, fmt.Errorf("with its time zone the expression is %d bytes long, and the limit is %d", len(e.text), maxLength)
+	}
+	return e, nil
+}
+
+var macros = map[string]string{
+	"@yearly":   "0 0 1 1 *",
+	"@annually": "0 0 1 1 *",
+	"@monthly":  "0 0 1 * *",
+	"@weekly":   "0 0 * * 0",
+	"@daily":    "0 0 * * *",
+	"@midnight": "0 0 * * *",
+	"@hourly":   "0 * * * *",
+}
+
+func parseMacro(words []string) (*Expr, error) {
+	name := strings.ToLower(words[0])
+	spec, ok := macros[name]
+	if !ok {
+		return nil, unknownMacro(words[0])
+	}
+	if len(words) > 1 {
+		return nil, fmt.Errorf("%s takes nothing after it, but %q follows: write %q", name, strings.Join(words[1:], " "), name)
+	}
+	e, err := parseFields(strings.Fields(spec))
+	if err != nil {
+		return nil, err
+	}
+	e.text = name
+	return e, nil
+}
+
+// standard turns values, ranges and steps into bit sets. It only sees text that field.read wrote,
+// because it lets mistakes such as "*-5" and "*/90" through, and panics on others.
+var standard = cron.NewParser(cron.Second | cron.Minute | cron.Hour | cron.Dom | cron.Month | cron.Dow)
+
+// star is the bit by which robfig/cron marks a field as unrestricted.
+const star = 1 << 63
+
+// parseFields reads five, six or seven fields, and leaves the zone unset.
+func parseFields(words []string) (*Expr, error) {
+	if len(words) < 5 || len(words) > 7 {
+		return nil, fmt.Errorf("expected 5 fields (minute, hour, day of month, month, day of week) or 6 with seconds first, found %d", len(words))
+	}
+	texts := [len(fields)]string{second: "0"}
+	if len(words) == 5 {
+		copy(texts[minute:], words)
+	} else {
+		copy(texts[:], words)
+	}
+
+	e := &Expr{text: strings.ToUpper(strings.Join(words, " "))}
+	var (
+		spec  = make([]byte, 0, 64)
+		plain [len(fields)]bool // whether the field has any item for robfig/cron
+	)
+	for i, text := range texts {
+		before := len(spec)
+		var err error
+		if spec, err = fields[i].read(spec, text, &e.calendar); err != nil {
+			return nil, err
+		}
+		if plain[i] = len(spec) > before; plain[i] {
+			spec[len(spec)-1] = ' ' // was the last item's comma
+		} else {
+			spec = append(spec, "1 "...) // a stand-in, dropped below
+		}
+	}
+	if len(words) == 7 {
+		if err := checkYear(words); err != nil {
+			return nil, err
+		}
+	}
+	parsed, err := standard.Parse(string(spec))
+	if err != nil {
+		return nil, err
+	}
+	sets := parsed.(*cron.SpecSchedule)
+	if !plain[dayOfMonth] {
+		sets.Dom = 0
+	}
+	if !plain[dayOfWeek] {
+		sets.Dow = 0
+	}
+
+	e.seconds, e.minutes, e.hours = set(sets.Second&^star), set(sets.Minute&^star), set(sets.Hour&^star)
+	e.settle(sets)
+	e.catchesUp = texts[hour][0] != '*' && e.hours != fields[hour].all()
+	e.repeats = !e.catchesUp || texts[minute][0] == '*' || texts[second][0] == '*'
+	return e, nil
+}
+
+// checkYear accepts a seven-field Quartz expression only if it means the same here.
+func checkYear(words []string) error {
+	weekdays, year := words[dayOfWeek], words[len(fields)]
+	named, ok := quartzWeekdays(weekdays)
+	advice := ""
+	if ok {
+		advice = fmt.Sprintf(": write %q", strings.Join(words[:dayOfWeek], " ")+" "+named)
+	}
+	switch {
+	case year != "*":
+		return fmt.Errorf("year %q: Quartz's seventh field can only be *, and a single run is @at with a time; to run every year, drop the field%s", year, advice)
+	case named != weekdays:
+		return fmt.Errorf("day of week %q: with a year field this is Quartz, where Sunday is 1 and not 0, so days need names%s", weekdays, advice)
+	}
+	return nil
+}

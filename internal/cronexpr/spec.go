@@ -1,0 +1,53 @@
+package cronexpr
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/robfig/cron/v3"
+)
+
+// SpecText writes a robfig/cron schedule as six fields of this dialect, after its zone.
+//
+// One schedule has no equal here, and robfig/cron's parser never makes it: a day field that is marked
+// unrestricted yet lacks days, beside another that lacks days. It is written as if unmarked.
+func SpecText(s *cron.SpecSchedule) string {
+	z := zoneOf(cmp.Or(s.Location, time.UTC))
+	var sets [len(fields)]set
+	for i, bits := range [...]uint64{s.Second, s.Minute, s.Hour, s.Dom, s.Month, s.Dow} {
+		sets[i] = set(bits) & fields[i].all()
+	}
+	if (s.Dom|s.Dow)&star == 0 { // a day matches either field, but here * would yield to the other
+		switch dates, weekdays := fields[dayOfMonth].all(), fields[dayOfWeek].all(); {
+		case sets[dayOfMonth] == dates || sets[dayOfWeek] == weekdays:
+			sets[dayOfMonth], sets[dayOfWeek] = dates, weekdays
+		case sets[dayOfMonth] == 0:
+			sets[dayOfMonth] = dates
+		case sets[dayOfWeek] == 0:
+			sets[dayOfWeek] = weekdays
+		}
+	}
+	var text []byte
+	for i, values := range sets {
+		if values == 0 {
+			return z.prefixed("0 0 0 30 2 *") // never
+		}
+		text = fields[i].appendSet(text, values)
+		text[len(text)-1] = ' '
+	}
+	return z.prefixed(string(text[:len(text)-1]))
+}
+
+// appendSet writes values as items, each followed by a comma.
+func (f *field) appendSet(text []byte, values set) []byte {
+	if step := values.step(); step > 0 && values.count() > 2 {
+		if values.first() == f.min && values.last()+step > f.max {
+			return appendStep(append(text, '*'), step)
+		}
+		return appendRange(text, values.first(), values.last(), step)
+	}
+	for lo, hi := range values.runs() {
+		text = appendRange(text, lo, hi, 1)
+	}
+	return text
+}
