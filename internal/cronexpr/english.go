@@ -7,7 +7,7 @@ import (
 )
 
 // English describes the expression, as in "at 02:00 every weekday, Europe/Paris". It works from the
-// values that match rather than from the text, so it shows what was meant only if that was written.
+// values that match rather than from the text, so a slip shows as what it does.
 func (e *Expr) English() string {
 	text, listed := e.timesInEnglish()
 	if days := e.daysInEnglish(listed); days != "" {
@@ -162,8 +162,9 @@ func weekdaysInEnglish(weekdays set, listed bool) string {
 	if weekdays == between(1, 5) {
 		return lead + "weekday" + plural
 	}
-	if weekdays.has(0) && weekdays.has(6) { // keep the weekend together
-		weekdays ^= 1<<0 | 1<<7
+	if weekdays.has(6) { // carry the days from Sunday on past Saturday, to keep a weekend whole
+		opening := weekdays &^ (weekdays + 1)
+		weekdays ^= opening | opening<<7
 	}
 	return lead + list(stretches(weekdays, func(d int) string { return fields[dayOfWeek].names[d%7] + plural }))
 }

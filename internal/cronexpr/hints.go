@@ -10,16 +10,13 @@ import (
 	"unicode/utf8"
 )
 
-// This file words the errors that say what to write instead. None of it runs for valid text,
-// except checkCharacters and quartzWeekdays.
-
 func (f *field) outOfRange(text string, n int) error {
 	advice := ""
 	switch {
 	case f.index == hour && n == 24:
-		advice = "; write 0 for midnight"
+		advice = "; write 0 for midnight, or 23 for the day's last hour"
 	case f.index <= minute && n == 60:
-		advice = "; write 0 for the start of each " + fields[f.index+1].name
+		advice = fmt.Sprintf("; write 0 for the start of each %s, or 59 for its last %s", fields[f.index+1].name, f.name)
 	case f.index == dayOfMonth && n == 32:
 		advice = "; write L for the month's last day"
 	case f.index == month && n == 0:
@@ -81,19 +78,15 @@ func checkCharacters(text string) error {
 		return nil
 	}
 	r, _ := utf8.DecodeRuneInString(text[i:])
-	words := strings.Fields(strings.Map(toASCII, text))
 	what := fmt.Sprintf("%q (%U) is not ASCII", r, r)
 	if r == '，' {
 		what = fmt.Sprintf("%q (%U) is a full-width comma", r, r)
 	}
-	// The character's field is the last one begun when it is reached.
-	at := len(strings.Fields(strings.Map(toASCII, text[:i])+"x")) - 1
-	if len(words) == 5 {
-		at++
+	typed := strings.Fields(text)
+	if at := slices.IndexFunc(typed, func(word string) bool { return strings.ContainsRune(word, r) }); at >= 0 && (len(typed) == 5 || len(typed) == 6) {
+		what = fmt.Sprintf("%s %q: %s", fields[at+len(fields)-len(typed)].name, typed[at], what)
 	}
-	if typed := strings.Fields(text); len(words) >= 5 && len(typed) == len(words) && at < len(fields) && !unicode.IsSpace(r) {
-		what = fmt.Sprintf("%s %q: %s", fields[at].name, typed[at-max(0, 6-len(words))], what)
-	}
+	words := strings.Fields(strings.Map(toASCII, text))
 	if valid(words) {
 		return fmt.Errorf("%s; write %q", what, strings.Join(words, " "))
 	}
@@ -126,10 +119,12 @@ func valid(words []string) bool {
 
 var (
 	awsCron   = regexp.MustCompile(`(?i)^cron ?\((.*)\)$`)
-	awsRate   = regexp.MustCompile(`(?i)^rate ?\( ?(\d{1,6}) (m)inutes? ?\)$|^rate ?\( ?(\d{1,6}) (h)ours? ?\)$|^rate ?\( ?(\d{1,6}) (d)ays? ?\)$`)
+	awsRate   = regexp.MustCompile(`(?i)^rate ?\((\d{1,5}) (minute|hour|day)s?\)$`)
 	yearField = regexp.MustCompile(`^(\*|\d{4}[-,/\d]*)$`)
 	// command matches a word that can begin a shell command, and rules out most mistyped fields.
-	command = regexp.MustCompile(`^[A-Za-z_./~$\[(][^#,]`)
+	command = regexp.MustCompile(`^[A-Za-z_./~$\[(][^#,*]*$`)
+	// looseJoint matches the spaces in "MON, WED" and "1 - 5".
+	looseJoint = regexp.MustCompile(` ?([-,/]) ?`)
 )
 
 // explain adds to err, the reason why words do not parse, when they look like another system's
@@ -140,8 +135,8 @@ func explain(words []string, err error) error {
 		return fmt.Errorf("cron(...) is AWS's form, which ends with a year and counts Sunday as 1: %s", fromAWS(strings.Fields(m[1])))
 	}
 	if m := awsRate.FindStringSubmatch(text); m != nil {
-		n, _ := number(m[1] + m[3] + m[5])
-		unit := strings.ToLower(m[2] + m[4] + m[6])
+		n, _ := number(m[1])
+		unit := strings.ToLower(m[2][:1])
 		if unit == "d" {
 			n, unit = 24*n, "h"
 		}
@@ -149,6 +144,9 @@ func explain(words []string, err error) error {
 	}
 	if bare := strings.Trim(text, "\"'`"); bare != text && valid(strings.Fields(bare)) {
 		return fmt.Errorf("the quotes are part of the text: write %s without them", bare)
+	}
+	if bare, _, ok := strings.Cut(text, " #"); ok && valid(strings.Fields(bare)) {
+		return fmt.Errorf("an expression has no comment: write %q", bare)
 	}
 	if len(words) == 6 && yearField.MatchString(words[5]) && valid(words[:5]) && looksLikeAWS(words) {
 		return fmt.Errorf("%w; six fields begin with seconds here, so if this is AWS's order, with a year last, %s", err, fromAWS(words))
@@ -162,6 +160,9 @@ func explain(words []string, err error) error {
 			return fmt.Errorf("%w; if %q is a crontab line's command, leave it out: write %q", err, rest, schedule)
 		}
 		return fmt.Errorf("%q looks like a crontab line's command, whose work belongs in the job: write %q", rest, schedule)
+	}
+	if tight := looseJoint.ReplaceAllString(text, "$1"); valid(strings.Fields(tight)) {
+		return fmt.Errorf("%w; a space always ends a field, so perhaps write %q", err, tight)
 	}
 	return err
 }

@@ -1,0 +1,179 @@
+package cronexpr
+
+import (
+	"strings"
+	"testing"
+	"time"
+)
+
+// meaning is an expression without its text.
+func meaning(e *Expr) Expr {
+	m := *e
+	m.text, m.zone.loc = "", nil
+	return m
+}
+
+var synonyms = [][2]string{
+	{"17 3 * * *", "0 17 3 * * *"},
+	{"8/20 * * * *", "8,28,48 * * * *"},
+	{"0 20-3/3 * * *", "0 20,23,2 * * *"},
+	{"0 0 27-3/2 * *", "0 0 27,29,31,2 * *"},
+	{"0 0 1 November-feb *", "0 0 1 1,2,11,12 *"},
+	{"0 0 */31 */12 */7", "0 0 1 1 0"},
+	{"0 0 * * THU-7", "0 0 * * 4,5,6,0"},
+	{"0 0 * * 7-2", "0 0 * * 0,1,2"},
+	{"0 0 * * 7-7", "0 0 * * 0"},
+	{"0 0 * * 0-7", "0 0 * * 0-6"},
+	{"0 0 * * 7/3", "0 0 * * 0,3,6"},
+	{"0 0 * * MON/3", "0 0 * * 1,4,0"},
+	{"0 0 * * FRI-TUE/2", "0 0 * * 5,0,2"},
+	{"0 0 * * 7L,7#2", "0 0 * * sundayl,SUN#2"},
+	{"0 0 ?/2 * ?", "0 0 */2 * *"},
+	{"0 0 L,* * TUE", "0 0 * * TUE"},
+	{"0 0 9 * 2L,*/1", "0 0 9 * *"},
+	{"4 5 6 ? * TUE#2,*/2 *", "4 5 6 * * 2#2,0/2"},
+	{"007 08 09 * *", "7 8 9 * *"},
+	{"@annually", "0 0 1 1 *"},
+	{"@monthly", "0 0 1 * *"},
+	{"@Weekly", "0 0 * * SUN"},
+	{"@midnight", "0 0 * * *"},
+	{"@hourly", "0 * * * *"},
+}
+
+func TestSynonyms(t *testing.T) {
+	for _, pair := range synonyms {
+		if a, b := meaning(mustParse(t, pair[0], nil)), meaning(mustParse(t, pair[1], nil)); a != b {
+			t.Errorf("%q and %q differ:\n%+v\n%+v", pair[0], pair[1], a, b)
+		}
+	}
+}
+
+func TestString(t *testing.T) {
+	for text, want := range map[string]string{
+		"\t5  4 lw\tjan-Mar  fril\r\n":        "5 4 LW JAN-MAR FRIL",
+		" @DAILY ":                            "@daily",
+		"TZ=UTC 5 4 * * *":                    "5 4 * * *",
+		"TZ=Etc/UTC 5 4 * * *":                "5 4 * * *",
+		"cron_tz = america/new_york\t@weekly": "CRON_TZ=America/New_York @weekly",
+		"TZ=local 5 4 * * *":                  "CRON_TZ=Local 5 4 * * *",
+		"TZ=Etc/GMT+5 5 4 * * *":              "CRON_TZ=-05:00 5 4 * * *",
+	} {
+		if got := mustParse(t, text, nil).String(); got != want {
+			t.Errorf("%q: got %q, want %q", text, got, want)
+		}
+	}
+}
+
+// mistakes holds wrong text, then what its error must say.
+var mistakes = [][]string{
+	{" \t", "empty"},
+	{"TZ=UTC", "empty"},
+	{"5 4 *", "expected 5 fields", "found 3"},
+	{"5 24 * * *", `hour "24"`, "0 to 23", "write 0 for midnight"},
+	{"60 4 * * *", `minute "60"`, "write 0"},
+	{"5 4 0 * *", `day of month "0"`, "1 to 31"},
+	{"5 4 * 3,14 *", `month "14"`, "1 to 12"},
+	{"5 4 * * 18446744073709551617", "day of week", "out of range (0 to 7)"},
+	{"5 4 * * TUES", `day of week "TUES"`, "name such as MON"},
+	{"+5 4 * * *", `minute "+5"`, "not a number"},
+	{"*-5 4 * * *", `minute "*-5"`},
+	{"5- 4 * * *", `minute "5-"`, "each side"},
+	{"5,,6 4 * * *", `minute "5,,6"`, "comma"},
+	{"/5 4 * * *", "write */5"},
+	{"*/0 4 * * *", `minute "*/0"`, "1 to 60"},
+	{"*/75 * * * *", `minute "*/75"`, "60 values", `"@every 75m"`},
+	{"5 */36 * * *", `hour "*/36"`, `"@every 36h"`},
+	{"5 4 */45 * *", `"@every 1080h"`},
+	{"5 4 * */18 *", `month "*/18"`, "12 values"},
+	{"? 4 * * *", `minute "?"`, "write *"},
+	{"5 4 L-0 * *", `day of month "L-0"`, "1 to 30"},
+	{"5 4 3-9W * *", "single day"},
+	{"5 4 0W * *", "out of range"},
+	{"5 4 * * L", "FRIL"},
+	{"5 4 * * 2#7", `day of week "2#7"`, "1 to 5"},
+	{"5 h(1-6) * * *", `hour "h(1-6)"`, "Jenkins", "0 to 23", "Jitter"},
+	{"H/20 * * * *", "Jenkins", "write */20"},
+	{"cron(5 4 ? * 2-6 *)", "AWS", `write "5 4 ? * MON-FRI"`},
+	{"cron(5 4 ? * 3#1 2031)", `write "5 4 ? * TUE#1", which runs every year`},
+	{"cron(5 4)", "AWS", "first five fields"},
+	{"rate(2 days)", "AWS", `"@every 48h"`},
+	{"5 4 ? * 1,7 *", `hour "?"`, "AWS", `write "5 4 ? * SUN,SAT"`},
+	{"5 4 * * ? 2031", "AWS", `write "5 4 * * ?"`},
+	{"0 5 4 * * ? 2031", `year "2031"`, "Quartz", `write "0 5 4 * * ?"`},
+	{"0 5 4 ? * 2/2 *", `day of week "2/2"`, "Sunday is 1", `write "0 5 4 ? * MON/2"`},
+	{"0 5 4 ? * 0 *", `day of week "0"`, "names"},
+	{"@Reboot", "not a time", "Once"},
+	{"@fortnightly", `"@fortnightly"`, "@weekly", "@every", "@rate", "@delay", "@at"},
+	{"@daily /opt/report", `"/opt/report"`, `write "@daily"`},
+	{"5，35 4 * * *", `minute "5，35"`, "full-width comma", `write "5,35 4 * * *"`},
+	{"0 5 4 * * MON–FRI", "day of week", "U+2013", `write "0 5 4 * * MON-FRI"`},
+	{"5\u00a04 * * *", "U+00A0", `write "5 4 * * *"`},
+	{"\ufeff5 4 * * *", "U+FEFF", `write "5 4 * * *"`},
+	{"5 4 * * ſun", "not ASCII"},
+	{"5 4 * * * /opt/report", "command", `write "5 4 * * *"`},
+	{"5 4 * * 1 www cd /srv && make", `"www cd /srv && make"`, "command", `write "5 4 * * 1"`},
+	{"0 5 4 * * 1 ./report -v", "command", `write "0 5 4 * * 1"`},
+	{"5 4 * * * # nightly", "comment", `write "5 4 * * *"`},
+	{`"5 4 * * *"`, "quotes"},
+	{"5 4 * * MON, WED", `write "5 4 * * MON,WED"`},
+	{"TZ=Europe/Atlantis 5 4 * * *", `time zone "Europe/Atlantis"`, `import _ "time/tzdata"`},
+	{"TZ=Europe//Paris 5 4 * * *", "write a name"},
+	{"TZ=UTC+2 5 4 * * *", "sign", "+05:30"},
+	{"TZ=+24:00 5 4 * * *", "offset"},
+	{"TZ=", "time zone"},
+	{"5 4 * * *" + strings.Repeat(" ", 1016), "1025 bytes", "1024"},
+	{"TZ=Asia/Tokyo " + strings.Repeat("5,", 500) + "5 4 * * *", "with its time zone"},
+}
+
+func TestErrors(t *testing.T) {
+	for _, row := range mistakes {
+		_, err := Parse(row[0], nil)
+		for _, want := range row[1:] {
+			if err == nil || !strings.Contains(err.Error(), want) {
+				t.Errorf("%.40q: error %v lacks %s", row[0], err, want)
+			}
+		}
+	}
+}
+
+func TestNoHintForAPlainSlip(t *testing.T) {
+	for _, text := range []string{"0 5 31 * * *", "0 5 4 * * 9", "0 5 4 * * FRI#9"} {
+		if _, err := Parse(text, nil); err == nil || strings.Contains(err.Error(), "AWS") || strings.Contains(err.Error(), "command") {
+			t.Errorf("%q: %v", text, err)
+		}
+	}
+}
+
+func TestLongestText(t *testing.T) {
+	text := strings.Repeat("5,", 507) + "15 4 * * *"
+	if got := mustParse(t, text, nil).String(); len(got) != maxLength {
+		t.Errorf("got %d bytes", len(got))
+	}
+}
+
+func FuzzParse(f *testing.F) {
+	for _, pair := range synonyms {
+		f.Add(pair[0], int64(1.9e9))
+		f.Add("TZ=Australia/Lord_Howe "+pair[1], int64(-1))
+	}
+	for _, row := range mistakes {
+		f.Add(row[0], int64(0))
+	}
+	f.Fuzz(func(t *testing.T, text string, unix int64) {
+		e, err := Parse(text, nil)
+		if err != nil {
+			return
+		}
+		for _, same := range []string{e.String(), strings.ToLower(text)} {
+			if again := mustParse(t, same, nil); again.String() != e.String() || meaning(again) != meaning(e) {
+				t.Errorf("%q is %q, but %q is %q", text, e, same, again)
+			}
+		}
+		if next := e.Next(time.Unix(unix, 0)); !next.IsZero() && next.Unix() <= unix {
+			t.Errorf("%q after %d: got %v", text, unix, next)
+		}
+		if english := e.English(); strings.Contains(english, "  ") || strings.Contains(english, " ,") {
+			t.Errorf("%q: a part is missing from %q", text, english)
+		}
+	})
+}
