@@ -51,6 +51,15 @@ func Sleep(ctx context.Context, c clockwork.Clock, d time.Duration) error {
 	}
 }
 
+// SleepUntil is Sleep with the care that [At] takes.
+func SleepUntil(ctx context.Context, c clockwork.Clock, t time.Time) error {
+	woken, wake := context.WithCancel(ctx)
+	defer wake()
+	defer At(c, t, wake).Stop()
+	<-woken.Done()
+	return context.Cause(ctx)
+}
+
 // WithTimeout is context.WithTimeoutCause on c. Only the real clock gives the context a deadline:
 // a fake one would mislead the network calls that read it.
 func WithTimeout(parent context.Context, c clockwork.Clock, d time.Duration, cause error) (context.Context, context.CancelFunc) {

@@ -81,20 +81,20 @@ func (k *Keeper) keep(ctx context.Context, since time.Time) {
 	defer func() { giveUp.Stop() }()
 	for failures := 0; ; {
 		sent := k.clock.Now()
-		var wait time.Duration
+		var next time.Time
 		switch err := k.renewOnce(ctx); {
 		case err == nil:
 			giveUp.Stop()
 			giveUp, failures = k.giveUpAfter(sent), 0
-			wait = k.length/3 - max(k.clock.Since(sent), 0)
+			next = sent.Add(k.length / 3)
 		case errors.Is(err, ErrGone):
 			k.lost()
 			return
 		default:
 			failures++
-			wait = min(retry.Store.Delay(failures), k.length/10)
+			next = k.clock.Now().Add(min(retry.Store.Delay(failures), k.length/10))
 		}
-		if clocks.Sleep(ctx, k.clock, wait) != nil {
+		if clocks.SleepUntil(ctx, k.clock, next) != nil {
 			return
 		}
 	}

@@ -41,6 +41,11 @@ const (
 	Stopped        // and every worker has left
 )
 
+// String returns the phase's name in lower case.
+func (p Phase) String() string {
+	return [...]string{"created", "running", "draining", "stopping", "stopped"}[p]
+}
+
 // Hooks are the engine's part. None is called with a lock held, and none may wait for user code.
 type Hooks struct {
 	Halt   func()          // once, after the phase has left Running: wake whatever sleeps

@@ -1,0 +1,100 @@
+package belfry
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/robfig/cron/v3"
+
+	"github.com/belfry-go/belfry/internal/cronexpr"
+)
+
+// Cron follows a cron expression in UTC, or in the zone of its CRON_TZ= prefix. It takes five
+// fields or six with seconds first, the L, W and # forms, macros such as @daily, and "@every 90s".
+// Across daylight saving a daily job runs exactly once, and a frequent one keeps its pace.
+//
+// [New] and [Scheduler.Add] report a bad expression; [ParseTrigger] checks one sooner.
+func Cron(expr string) Trigger { return CronIn(expr, time.UTC) }
+
+// CronIn is [Cron] with loc in place of UTC.
+func CronIn(expr string, loc *time.Location) Trigger {
+	if loc == nil {
+		return invalid{expr, errors.New("the location is nil")}
+	}
+	t, err := parseTrigger(expr, loc)
+	if err != nil {
+		return invalid{expr, err}
+	}
+	return t
+}
+
+type cronTrigger struct{ expr *cronexpr.Expr }
+
+func (t cronTrigger) Next(h History, now time.Time) time.Time {
+	due := t.expr.Next(later(h.since(now), h.DueAt))
+	if due.Unix() >= now.Unix() { // whole seconds, so no later one can have passed
+		return due
+	}
+	return latestPassed(t.expr, due, now)
+}
+
+func (t cronTrigger) String() string  { return t.expr.String() }
+func (t cronTrigger) english() string { return t.expr.English() }
+
+func (t cronTrigger) check(now time.Time) error { return checkFires(t, now) }
+
+func checkFires(t Trigger, now time.Time) error {
+	if t.Next(History{Since: now}, now).IsZero() {
+		return fmt.Errorf("%q can never fire: no date matches it", t)
+	}
+	return nil
+}
+
+// FromSchedule follows a robfig/cron schedule, in the zone that it would use there: its own, or
+// else the local one. Its times are robfig's too, daylight saving included.
+func FromSchedule(s cron.Schedule) Trigger {
+	switch s := s.(type) {
+	case nil:
+		return invalid{err: errors.New("the schedule is nil")}
+	case cron.ConstantDelaySchedule:
+		return interval{every, s.Delay}
+	}
+	return robfigTrigger{s}
+}
+
+type robfigTrigger struct{ schedule cron.Schedule }
+
+func (t robfigTrigger) Next(h History, now time.Time) time.Time {
+	return latestPassed(t.schedule, t.schedule.Next(later(h.since(now), h.DueAt).Local()), now)
+}
+
+func (t robfigTrigger) String() string {
+	switch s := t.schedule.(type) {
+	case *cron.SpecSchedule:
+		return cronexpr.SpecText(s)
+	case fmt.Stringer:
+		return s.String()
+	}
+	return fmt.Sprintf("%T", t.schedule) // its fields may hold addresses, which a restart would change
+}
+
+// latestPassed returns the last of s's times that is not after now, or due if none follows it by
+// then. It bisects, so a year of missed seconds costs some fifty searches.
+func latestPassed(s cron.Schedule, due, now time.Time) time.Time {
+	passed := func(t time.Time) bool { return t.After(due) && !t.After(now) }
+	for limit := now; !due.IsZero() && due.Before(limit); {
+		next := s.Next(due)
+		if !passed(next) {
+			break
+		}
+		due = next
+		middle := due.Add(limit.Sub(due) / 2)
+		if next = s.Next(middle); passed(next) {
+			due = next
+		} else {
+			limit = middle
+		}
+	}
+	return due
+}

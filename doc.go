@@ -1,0 +1,41 @@
+// Package belfry runs cron, fixed-rate and fixed-delay schedules inside a service: on every
+// instance or, when asked, once across a fleet.
+//
+// Give [New] some [ScheduleDefinition] values, then call [Scheduler.Run], or [Scheduler.Start] and
+// [Scheduler.Drain]:
+//
+//	s, err := belfry.New(belfry.Options{},
+//		belfry.ScheduleDefinition{Name: "report", Trigger: belfry.Cron("0 2 * * *"), Job: report},
+//		belfry.ScheduleDefinition{Name: "poll", Trigger: belfry.FixedDelay(time.Minute), Job: poll},
+//	)
+//	if err != nil {
+//		return err
+//	}
+//	return s.Run(ctx)
+//
+// # Schedules
+//
+// A schedule is a loop, not a queue: it sleeps until its [Trigger] says that a run is due, calls
+// its [Job], records the [Outcome], and asks again. Its runs never overlap. When several
+// occurrences have passed, the latest runs once and the others are not replayed.
+//
+// # Fleets
+//
+// An Exclusive schedule keeps its history in a [Guard], which packages sqlite, postgres and
+// redisguard provide. Each occurrence is then granted to at most one instance, whatever their
+// clocks say, and one that passes while all are down is granted late.
+//
+// That is not exactly once. A process that dies mid-run loses the run or, with Recover, repeats
+// it; and a frozen process can wake after its claim has passed on. Where either matters, fence the
+// job's writes with [ScheduledRun].Token, or use MarkRun on PostgreSQL.
+//
+// # Seeing it
+//
+// [Scheduler.State] and [Describe] take snapshots. Each [Event] goes to the logger and to
+// [Options].OnEvent. Metrics and spans use OpenTelemetry. Package dashboard shows it all over HTTP.
+//
+// # Testing
+//
+// The default clock works inside testing/synctest, and [Options].Clock takes a fake one. Package
+// belfrytest makes both short.
+package belfry

@@ -1,0 +1,128 @@
+package belfry
+
+import (
+	"context"
+	"sync"
+	"time"
+)
+
+// ledger keeps one schedule's agenda: in memory, or in the guard if it is exclusive. The loop is
+// the same over both.
+type ledger interface {
+	// open begins the schedule, and retrigger notes that its trigger was edited. Neither does I/O.
+	open(def *definition, now instant)
+	retrigger(def *definition, now instant)
+
+	// read returns what is known, without I/O.
+	read(now instant) standing
+
+	// amend and forget carry out the scheduler's methods.
+	amend(ctx context.Context, how amendment) (changed bool, err error)
+	forget(ctx context.Context) error
+
+	// The rest is for the loop's goroutine alone.
+
+	// refresh makes read fit to act on, or says when to try again.
+	refresh(def *definition) (retryAt time.Time, ok bool)
+	// claim takes o, unless the ledger has changed since st. The grant is then either given back,
+	// or held before each attempt and released after the last.
+	claim(def *definition, st *standing, o occurrence) (grant, bool)
+	giveBack(g *grant)
+	hold(r *run)
+	release(r *run)
+	// close ends the loop's use of the ledger.
+	close()
+}
+
+// grant is the right to do one run.
+type grant struct {
+	occurrence
+	attempt   int
+	token     uint64
+	startedAt time.Time // on the ledger's clock
+}
+
+// localLedger is the ledger of a schedule that is not exclusive.
+type localLedger struct {
+	s *Scheduler
+
+	mu       sync.Mutex
+	agenda   agenda
+	revision int64
+	back     time.Duration // the clock's steps back that the agenda has seen
+	follows  bool          // the history moves with those steps
+}
+
+// catchUp is called with the lock held, before the agenda is used.
+func (b *localLedger) catchUp(now instant) {
+	if step := now.back - b.back; step > 0 {
+		b.back = now.back
+		b.revision++
+		if b.follows {
+			b.agenda.shift(-step)
+		}
+		b.agenda.clamp(now.wall, b.follows)
+	}
+}
+
+func (b *localLedger) change(now instant, how amendment) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.catchUp(now)
+	b.revision++
+	return how(&b.agenda, now.wall)
+}
+
+func (b *localLedger) open(def *definition, now instant) {
+	b.change(now, func(a *agenda, now time.Time) bool {
+		b.follows = def.countsElapsed()
+		return a.DueAt.IsZero() && a.restart(now)
+	})
+}
+
+func (b *localLedger) retrigger(def *definition, now instant) {
+	b.change(now, func(a *agenda, now time.Time) bool {
+		b.follows, a.Since = def.countsElapsed(), now
+		return true
+	})
+}
+
+func (b *localLedger) read(now instant) standing {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.catchUp(now)
+	return standing{agenda: b.agenda, now: now.wall, revision: b.revision}
+}
+
+func (b *localLedger) amend(_ context.Context, how amendment) (bool, error) {
+	return b.change(b.s.now(), how), nil
+}
+
+func (b *localLedger) forget(context.Context) error {
+	b.change(b.s.now(), (*agenda).restart)
+	return nil
+}
+
+func (b *localLedger) refresh(*definition) (time.Time, bool) { return time.Time{}, true }
+
+func (b *localLedger) claim(_ *definition, st *standing, o occurrence) (grant, bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.revision != st.revision {
+		return grant{}, false
+	}
+	b.agenda.take(o)
+	return grant{occurrence: o, attempt: 1, startedAt: st.now}, true
+}
+
+func (b *localLedger) giveBack(g *grant) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.agenda.untake(g.occurrence)
+}
+
+func (b *localLedger) hold(*run) {}
+
+func (b *localLedger) release(r *run) { b.change(r.ended, (*agenda).complete) }
+
+func (b *localLedger) close() {}

@@ -1,0 +1,163 @@
+package belfry
+
+import (
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/belfry-go/belfry/internal/clocks"
+)
+
+// loop is one schedule. This file has what other goroutines share with the schedule's own.
+type loop struct {
+	s       *Scheduler
+	name    string
+	alarm   clocks.Alarm
+	removed atomic.Bool
+
+	// For the loop's goroutine alone.
+	slot     chan struct{} // the group limit under which it holds a place
+	lastLook time.Time
+	sequence uint64
+
+	mu       sync.Mutex // never held across user code or a call to the guard
+	def      *definition
+	book     ledger
+	inFlight *run      // from claim to release; only the loop's goroutine sets it
+	behind   bool      // a removed schedule of the same name has a run in flight
+	owedAt   time.Time // when the oldest run that has not started should have
+	promise  *promise
+	parked   error
+	tally    tally
+}
+
+// promise is a foreign trigger's answer for one history.
+type promise struct {
+	history History
+	due     time.Time
+}
+
+func newLoop(s *Scheduler, def *definition) *loop {
+	l := &loop{s: s, name: def.Name, alarm: clocks.NewAlarm(), def: def}
+	l.book = l.newLedger(def, agenda{})
+	return l
+}
+
+func (l *loop) newLedger(def *definition, a agenda) ledger {
+	if def.Exclusive {
+		return newSharedLedger(l, a)
+	}
+	return &localLedger{s: l.s, agenda: a}
+}
+
+func (l *loop) current() (*definition, ledger) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.def, l.book
+}
+
+// running returns the run whose outcome is still open, or nil.
+func (l *loop) running() *run {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.inFlight == nil || l.inFlight.reported {
+		return nil
+	}
+	return l.inFlight
+}
+
+// redefine swaps the definition. If it is not edited, only the job is new, and the loop sleeps on.
+func (l *loop) redefine(def *definition, edited bool, now instant) {
+	if !edited {
+		l.mu.Lock()
+		l.def = def
+		l.mu.Unlock()
+		return
+	}
+	l.mu.Lock()
+	if def.Exclusive != l.def.Exclusive {
+		st := l.book.read(now)
+		st.shift(-st.skew)
+		l.book = l.newLedger(def, st.agenda)
+		l.book.open(def, now)
+	}
+	if def.text != l.def.text {
+		l.book.retrigger(def, now)
+	}
+	l.def = def
+	l.mu.Unlock()
+	l.replan(true)
+}
+
+// replan wakes the loop after a change. A fresh start also forgets what the trigger has said.
+func (l *loop) replan(fresh bool) {
+	if fresh {
+		l.mu.Lock()
+		l.promise, l.parked, l.owedAt = nil, nil, time.Time{}
+		l.mu.Unlock()
+	}
+	l.alarm.Ring()
+}
+
+// retire ends the loop, and reports whether a run is in flight. If not, none will start.
+func (l *loop) retire() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.removed.Store(true)
+	l.alarm.Ring()
+	return l.inFlight != nil
+}
+
+func (l *loop) beforePlan(def *definition, st *standing) (promised time.Time, parked bool) {
+	if !def.foreign {
+		return promised, false
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.promise != nil && l.promise.history == st.History {
+		promised = l.promise.due
+	}
+	return promised, l.parked != nil
+}
+
+// afterPlan notes p, and holds back its run while a predecessor's is in flight.
+func (l *loop) afterPlan(def *definition, st *standing, p plan) plan {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if def.foreign && def.text == l.def.text {
+		l.promise = &promise{st.History, p.next.due}
+	}
+	// A late occurrence gives way to a later one, but the schedule has been waiting since the first.
+	if start := st.local(p.next.start); !p.next.ready(st.now) || l.owedAt.IsZero() || start.Before(l.owedAt) {
+		l.owedAt = start
+	}
+	if l.behind {
+		return plan{}
+	}
+	return p
+}
+
+// park stops asking the trigger if it has failed, and reports whether it has.
+func (l *loop) park(err error) bool {
+	if err == nil {
+		return false
+	}
+	l.mu.Lock()
+	l.parked = err
+	l.mu.Unlock()
+	l.s.emit(Event{Kind: EventParked, Schedule: l.name, Err: err})
+	return true
+}
+
+// pass records an occurrence that did not run here.
+func (l *loop) pass(outcome Outcome, due time.Time, err error) {
+	now := l.s.now().wall
+	l.mu.Lock()
+	l.tally.add(RunRecord{DueAt: due, CompletedAt: now, Outcome: outcome, Err: err})
+	if outcome == Skipped {
+		l.owedAt = time.Time{}
+	}
+	def := l.def
+	l.mu.Unlock()
+	def.series.skipped(outcome)
+}

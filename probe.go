@@ -1,0 +1,179 @@
+package belfry
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"text/tabwriter"
+	"time"
+	"unicode"
+
+	"github.com/belfry-go/belfry/internal/clocks"
+	"github.com/belfry-go/belfry/internal/lifecycle"
+)
+
+// Probe is a snapshot of a whole scheduler. It prints as a table, and marshals to JSON.
+type Probe struct {
+	Time        time.Time `json:"time"`
+	Instance    string    `json:"instance"`
+	Enabled     bool      `json:"enabled"`
+	Phase       string    `json:"phase"`       // created, running, draining, stopping or stopped
+	Clock       string    `json:"clock"`       // "real", or the clock's type
+	Guard       string    `json:"guard"`       // "none", the guard's String, or its type
+	Coordinated bool      `json:"coordinated"` // the guard works across processes
+
+	Schedules []ScheduleReport `json:"schedules"` // by name
+	Problems  []Problem        `json:"problems"`  // the scheduler's own, then its schedules'
+}
+
+// ScheduleReport is one schedule in a [Probe].
+type ScheduleReport struct {
+	Definition ScheduleDefinition
+	State      ScheduleState
+
+	trigger string
+}
+
+// Problem is something that needs a person's attention.
+type Problem struct {
+	Kind     ProblemKind `json:"kind"`
+	Schedule string      `json:"schedule,omitempty"` // "" for the scheduler as a whole
+	Detail   string      `json:"detail"`
+}
+
+// ProblemKind names a kind of [Problem].
+type ProblemKind string
+
+// The kinds of problem.
+const (
+	ProblemStuck           ProblemKind = "stuck"             // a job ignores the end of its context
+	ProblemOverdue         ProblemKind = "overdue"           // a run has been owed for over a minute
+	ProblemParked          ProblemKind = "parked"            // the trigger panicked or keeps answering with the past
+	ProblemGuardFailing    ProblemKind = "guard_failing"     // the latest call to the guard failed
+	ProblemHistoryInFuture ProblemKind = "history_in_future" // the clock stepped back past the last run
+)
+
+// Describe takes a snapshot of s. It runs nothing and does no I/O.
+func Describe(s *Scheduler) Probe {
+	loops, now := s.sortedLoops(), s.now()
+	p := Probe{
+		Time: now.wall, Instance: s.opts.Instance, Enabled: !s.opts.Disabled, Phase: s.life.Phase().String(),
+		Clock: "real", Guard: "none",
+		Schedules: make([]ScheduleReport, len(loops)), Problems: []Problem{},
+	}
+	if !clocks.IsReal(s.opts.Clock) {
+		p.Clock = fmt.Sprintf("%T", s.opts.Clock)
+	}
+	if f := s.fleet; f != nil {
+		p.Guard = fmt.Sprintf("%T", s.opts.Guard)
+		if named, ok := s.opts.Guard.(fmt.Stringer); ok {
+			p.Guard = fmt.Sprint(named)
+		}
+		_, inProcess := s.opts.Guard.(interface{ inProcess() })
+		p.Coordinated = !inProcess
+		f.mu.Lock()
+		trouble := f.trouble
+		f.mu.Unlock()
+		if trouble != nil {
+			p.Problems = append(p.Problems, Problem{Kind: ProblemGuardFailing, Detail: trouble.Error()})
+		}
+	}
+	for i, l := range loops {
+		report := &p.Schedules[i]
+		def := l.snapshot(&report.State, now)
+		report.Definition, report.trigger = def.ScheduleDefinition, def.text
+		p.Problems = append(p.Problems, report.State.Problems...)
+	}
+	return p
+}
+
+// Alive is a liveness check: it fails if the scheduler has stopped, or its timer has not fired
+// for a minute past its time. It takes constant time. Jobs and the guard do not affect it, since
+// restarting every replica cures neither.
+func (s *Scheduler) Alive() error {
+	if s.life.Phase() == lifecycle.Stopped {
+		return ErrStopped
+	}
+	if behind := s.alarms.Behind(); behind > overdueAfter {
+		return fmt.Errorf("belfry: the timer is %v behind", behind.Truncate(time.Second))
+	}
+	return nil
+}
+
+// Ready is a readiness check: it fails unless the scheduler is alive, has started and is not
+// stopping.
+func (s *Scheduler) Ready() error {
+	switch s.life.Phase() {
+	case lifecycle.Created:
+		return errors.New("belfry: scheduler not started")
+	case lifecycle.Running:
+		return s.Alive()
+	}
+	return ErrStopped
+}
+
+// String returns the probe as a table, with its problems below.
+func (p Probe) String() string {
+	var b strings.Builder
+	phase, guard := p.Phase, p.Guard
+	if !p.Enabled {
+		phase = "disabled"
+	}
+	if guard != "none" && !p.Coordinated {
+		guard += " (does not coordinate processes)"
+	}
+	fmt.Fprintf(&b, "%s: %s, clock %s, guard %s\n", p.Instance, phase, p.Clock, guard)
+
+	w := tabwriter.NewWriter(&b, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(w, "SCHEDULE\tTRIGGER\tSCOPE\tSTATE\tNEXT\tLAST\tOK\tFAILED\tSKIPPED")
+	for _, r := range p.Schedules {
+		s, scope, next, last := &r.State, "local", "-", "-"
+		if r.Definition.Exclusive {
+			scope = "exclusive"
+		}
+		if !s.NextDue.IsZero() {
+			next = s.NextDue.UTC().Format(time.RFC3339)
+		}
+		if s.LastOutcome != 0 {
+			last = s.LastOutcome.String()
+		}
+		fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\t%s\t%d\t%d\t%d\n", s.Name, oneLine(r.trigger), scope, oneLine(s.activity()), next, last,
+			s.Count(Succeeded), s.Count(Failed)+s.Count(TimedOut)+s.Count(ClaimLost), s.Count(Skipped)+s.Count(Missed))
+	}
+	w.Flush()
+	for _, problem := range p.Problems {
+		fmt.Fprintf(&b, "! %s\n", problem)
+	}
+	return b.String()
+}
+
+// String returns the problem on one line.
+func (p Problem) String() string {
+	detail, _, _ := strings.Cut(p.Detail, "\n")
+	if p.Schedule == "" {
+		return fmt.Sprintf("%s: %s", p.Kind, oneLine(detail))
+	}
+	return fmt.Sprintf("%s: %s: %s", p.Schedule, p.Kind, oneLine(detail))
+}
+
+func (s ScheduleState) activity() string {
+	switch {
+	case s.Running:
+		return "running"
+	case s.Fleet != nil && s.Fleet.Current.Instance != "":
+		return "held by " + s.Fleet.Current.Instance
+	case s.Paused:
+		return "paused"
+	}
+	return "waiting"
+}
+
+// oneLine keeps text from breaking the table, or reaching a terminal as an escape sequence.
+func oneLine(text string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsControl(r) {
+			return ' '
+		}
+		return r
+	}, text)
+}

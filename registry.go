@@ -1,0 +1,255 @@
+package belfry
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/belfry-go/belfry/internal/lifecycle"
+)
+
+// ErrNotFound is returned, wrapped, for a name that the scheduler does not have.
+var ErrNotFound = errors.New("no such schedule")
+
+// Add adds all of the schedules or, if any is invalid or its name is taken, none. On a running
+// scheduler they begin at once.
+func (s *Scheduler) Add(defs ...ScheduleDefinition) error {
+	c, err := s.insert(defs)
+	s.announce(c)
+	return err
+}
+
+// Update replaces the definition that has d's name, and keeps its history: with the same trigger
+// no occurrence is lost or repeated, and a new trigger owes nothing from before now. A run in
+// flight ends under the old definition.
+func (s *Scheduler) Update(d ScheduleDefinition) error {
+	def, err := s.define(d)
+	if err != nil {
+		return err
+	}
+	c, err := s.edit(func(c *changes) error {
+		l := s.loops[d.Name]
+		if l == nil {
+			return scheduleError(d.Name, ErrNotFound)
+		}
+		s.update(c, l, def, true)
+		return nil
+	})
+	s.announce(c)
+	return err
+}
+
+// Remove takes a schedule away from this scheduler. A run in flight goes on to its end, and a
+// schedule added under the same name waits for it. The guard keeps an exclusive schedule's record,
+// since other instances may host it; [Scheduler.Forget] drops that.
+func (s *Scheduler) Remove(name string) error {
+	var c changes
+	s.mu.Lock()
+	l := s.loops[name]
+	if l != nil {
+		s.remove(&c, l)
+	}
+	s.mu.Unlock()
+	if l == nil {
+		return scheduleError(name, ErrNotFound)
+	}
+	s.announce(c)
+	return nil
+}
+
+// Sync makes a group match a list: it adds, updates and removes, and leaves the timing of unchanged
+// schedules alone. A definition with no Group joins the group.
+//
+// A bad definition does not block the rest: its error is joined into the result, and a schedule of
+// that name stays as it was.
+func (s *Scheduler) Sync(group string, defs ...ScheduleDefinition) error {
+	if err := checkName(group); err != nil {
+		return fmt.Errorf("belfry: Sync: group: %w", err)
+	}
+	var errs []error
+	valid := make([]*definition, 0, len(defs))
+	listed := make(map[string]bool, len(defs))
+	for _, d := range defs {
+		var def *definition
+		var err error
+		switch {
+		case listed[d.Name]:
+			err = scheduleError(d.Name, errDuplicate)
+		case d.Group != "" && d.Group != group:
+			err = scheduleError(d.Name, fmt.Errorf("Group: %q is not %q, which is being synced", d.Group, group))
+		default:
+			d.Group = group
+			def, err = s.define(d)
+		}
+		if listed[d.Name] = true; err != nil {
+			errs = append(errs, err)
+		} else {
+			valid = append(valid, def)
+		}
+	}
+
+	c, err := s.edit(func(c *changes) error {
+		for l := range s.groups[group] {
+			if !listed[l.name] {
+				s.remove(c, l)
+			}
+		}
+		for _, def := range valid {
+			switch l := s.loops[def.Name]; {
+			case l == nil:
+				s.add(c, def)
+			case s.groups[group][l]:
+				s.update(c, l, def, false)
+			default:
+				errs = append(errs, scheduleError(def.Name, fmt.Errorf("%w, outside group %q", errDuplicate, group)))
+			}
+		}
+		return nil
+	})
+	s.announce(c)
+	return errors.Join(append(errs, err)...)
+}
+
+// Definition returns a schedule's definition, with its lease filled in.
+func (s *Scheduler) Definition(name string) (ScheduleDefinition, bool) {
+	l, err := s.find(name)
+	if err != nil {
+		return ScheduleDefinition{}, false
+	}
+	def, _ := l.current()
+	return def.ScheduleDefinition, true
+}
+
+var errDuplicate = errors.New("Name: duplicate: another schedule has it")
+
+func scheduleError(name string, err error) error {
+	return fmt.Errorf("belfry: schedule %.200q: %w", name, err)
+}
+
+func (s *Scheduler) find(name string) (*loop, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if l := s.loops[name]; l != nil {
+		return l, nil
+	}
+	return nil, scheduleError(name, ErrNotFound)
+}
+
+// changes are what an edit leaves to be done once the lock is released.
+type changes struct {
+	added, updated, removed []*loop
+	now                     instant
+	started                 bool // otherwise Start launches the added ones
+}
+
+func (s *Scheduler) edit(fn func(*changes) error) (changes, error) {
+	c := changes{now: s.now()}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	c.started = s.base != nil
+	if s.life.Phase() > lifecycle.Running {
+		return c, ErrStopped
+	}
+	err := fn(&c)
+	return c, err
+}
+
+func (s *Scheduler) announce(c changes) {
+	if c.started && c.added != nil {
+		defer launch(c.added, c.now) // last, so that no run is reported before its schedule
+	}
+	for _, l := range c.removed {
+		s.emit(Event{Kind: EventRemoved, Schedule: l.name})
+	}
+	for _, l := range c.updated {
+		s.emit(Event{Kind: EventUpdated, Schedule: l.name})
+	}
+	for _, l := range c.added {
+		s.emit(Event{Kind: EventAdded, Schedule: l.name})
+	}
+}
+
+func (s *Scheduler) insert(defs []ScheduleDefinition) (changes, error) {
+	var errs []error
+	valid := make([]*definition, len(defs))
+	for i, d := range defs {
+		var err error
+		if valid[i], err = s.define(d); err != nil {
+			errs = append(errs, err)
+		}
+	}
+	return s.edit(func(c *changes) error {
+		listed := make(map[string]bool, len(defs))
+		for _, d := range defs {
+			if d.Name != "" && (listed[d.Name] || s.loops[d.Name] != nil) {
+				errs = append(errs, scheduleError(d.Name, errDuplicate))
+			}
+			listed[d.Name] = true
+		}
+		if errs != nil {
+			return errors.Join(errs...)
+		}
+		for _, def := range valid {
+			s.add(c, def)
+		}
+		return nil
+	})
+}
+
+// The methods below are called with s.mu held.
+
+func (s *Scheduler) add(c *changes, def *definition) {
+	l := newLoop(s, def)
+	l.behind = s.leaving[l.name] != nil
+	s.loops[l.name], s.sorted = l, nil
+	s.regroup(l, "", def.Group)
+	c.added = append(c.added, l)
+}
+
+// update treats the schedule as edited if it is told to, or if any setting differs.
+func (s *Scheduler) update(c *changes, l *loop, def *definition, edited bool) {
+	old, _ := l.current()
+	edited = edited || def.settings() != old.settings()
+	l.redefine(def, edited, c.now)
+	if edited {
+		s.regroup(l, old.Group, def.Group)
+		c.updated = append(c.updated, l)
+	}
+}
+
+func (s *Scheduler) remove(c *changes, l *loop) {
+	def, _ := l.current()
+	delete(s.loops, l.name)
+	s.sorted = nil
+	s.regroup(l, def.Group, "")
+	if l.retire() {
+		s.leaving[l.name] = l
+	}
+	c.removed = append(c.removed, l)
+}
+
+func (s *Scheduler) regroup(l *loop, from, to string) {
+	if members := s.groups[from]; members != nil {
+		if delete(members, l); len(members) == 0 {
+			delete(s.groups, from)
+		}
+	}
+	if to != "" {
+		if s.groups[to] == nil {
+			s.groups[to] = map[*loop]bool{}
+		}
+		s.groups[to][l] = true
+	}
+}
+
+// left lets the successor of a removed schedule run, now that its last run is over.
+func (s *Scheduler) left(name string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.leaving, name)
+	if next := s.loops[name]; next != nil {
+		next.mu.Lock()
+		next.behind = false
+		next.mu.Unlock()
+		next.alarm.Ring()
+	}
+}

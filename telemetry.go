@@ -1,0 +1,226 @@
+package belfry
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/codes"
+	"go.opentelemetry.io/otel/metric"
+	"go.opentelemetry.io/otel/trace"
+)
+
+const instrumentation = "github.com/belfry-go/belfry"
+
+var secondsBuckets = metric.WithExplicitBucketBoundaries(
+	0.001, 0.005, 0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600, 1800, 3600)
+
+// meters holds the instruments. A nil one records nothing.
+type meters struct {
+	meter         metric.Meter
+	duration, lag metric.Float64Histogram
+	skips         metric.Int64Counter
+
+	// These are read from the loops at collection, so they cost a run nothing, and a removed
+	// schedule leaves no series behind.
+	running     metric.Int64ObservableGauge
+	problems    map[ProblemKind]metric.Int64ObservableGauge
+	lastSuccess metric.Float64ObservableGauge
+	observing   metric.Registration
+}
+
+func newMeters(provider metric.MeterProvider) (*meters, error) {
+	if provider == nil {
+		return nil, nil
+	}
+	m := &meters{meter: provider.Meter(instrumentation)}
+	var errs []error
+	seconds := func(name, about string) metric.Float64Histogram {
+		h, err := m.meter.Float64Histogram(name, metric.WithDescription(about), metric.WithUnit("s"), secondsBuckets)
+		errs = append(errs, err)
+		return h
+	}
+	gauge := func(name, about string) metric.Int64ObservableGauge {
+		g, err := m.meter.Int64ObservableGauge(name, metric.WithDescription(about), metric.WithUnit("{schedule}"))
+		errs = append(errs, err)
+		return g
+	}
+	m.duration = seconds("belfry.schedule.run.duration", "How long runs took, retries included.")
+	m.lag = seconds("belfry.schedule.start.lag", "How long after they were due runs started, jitter aside.")
+	m.running = gauge("belfry.schedule.running", "Schedules with a run in flight.")
+	m.problems = map[ProblemKind]metric.Int64ObservableGauge{
+		ProblemStuck:   gauge("belfry.schedule.stuck", "Schedules whose job goes on after its context ended."),
+		ProblemOverdue: gauge("belfry.schedule.overdue", "Schedules that have owed a run for over a minute."),
+		ProblemParked:  gauge("belfry.schedule.parked", "Schedules whose trigger has failed."),
+	}
+	var skipsErr, successErr error
+	m.skips, skipsErr = m.meter.Int64Counter("belfry.schedule.skips",
+		metric.WithDescription("Occurrences that did not start here, by reason."), metric.WithUnit("{occurrence}"))
+	m.lastSuccess, successErr = m.meter.Float64ObservableGauge("belfry.schedule.last_success",
+		metric.WithDescription("When a run last succeeded, as Unix time."), metric.WithUnit("s"))
+	if err := errors.Join(append(errs, skipsErr, successErr)...); err != nil {
+		return nil, fmt.Errorf("belfry: Options: MeterProvider: %w", err)
+	}
+	return m, nil
+}
+
+func (m *meters) observe(s *Scheduler) {
+	if m == nil {
+		return
+	}
+	instruments := []metric.Observable{m.running, m.lastSuccess}
+	for _, gauge := range m.problems {
+		instruments = append(instruments, gauge)
+	}
+	// This fails only for instruments of another meter.
+	m.observing, _ = m.meter.RegisterCallback(func(_ context.Context, o metric.Observer) error {
+		m.collect(s, o)
+		return nil
+	}, instruments...)
+}
+
+func (m *meters) stopObserving() {
+	if m != nil && m.observing != nil {
+		_ = m.observing.Unregister() // a provider that has shut down observes nothing anyway
+	}
+}
+
+func (m *meters) collect(s *Scheduler, o metric.Observer) {
+	type totals struct {
+		running     int64
+		problems    map[ProblemKind]int64
+		lastSuccess time.Time
+	}
+	byLabel := map[string]totals{}
+	now := s.now()
+	for _, l := range s.everyLoop() {
+		var state ScheduleState
+		label := l.snapshot(&state, now).label()
+		t := byLabel[label]
+		if state.Running {
+			t.running++
+		}
+		for _, p := range state.Problems {
+			if t.problems == nil {
+				t.problems = map[ProblemKind]int64{}
+			}
+			t.problems[p.Kind]++
+		}
+		t.lastSuccess = later(t.lastSuccess, state.LastSucceededAt)
+		byLabel[label] = t
+	}
+	for label, t := range byLabel {
+		attrs := metric.WithAttributes(attribute.String("schedule", label))
+		o.ObserveInt64(m.running, t.running, attrs)
+		for kind, gauge := range m.problems {
+			o.ObserveInt64(gauge, t.problems[kind], attrs)
+		}
+		if !t.lastSuccess.IsZero() {
+			o.ObserveFloat64(m.lastSuccess, float64(t.lastSuccess.UnixMilli())/1e3, attrs)
+		}
+	}
+}
+
+// series has one schedule's attribute sets, each made when first needed, so that recording
+// allocates nothing. A nil one records nothing.
+type series struct {
+	*meters
+	label string
+
+	mu        sync.Mutex
+	byOutcome [len(outcomes)]*attrs // the first has no outcome
+}
+
+type attrs struct {
+	record [1]metric.RecordOption
+	add    [1]metric.AddOption
+}
+
+func (m *meters) seriesOf(def *definition) *series {
+	if m == nil {
+		return nil
+	}
+	return &series{meters: m, label: def.label()}
+}
+
+func (s *series) attrs(o Outcome) *attrs {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.byOutcome[o] == nil {
+		set := []attribute.KeyValue{attribute.String("schedule", s.label)}
+		if o != 0 && o.ran() {
+			set = append(set, attribute.String("outcome", o.String()))
+		} else if o != 0 {
+			set = append(set, attribute.String("reason", o.String()))
+		}
+		option := metric.WithAttributes(set...)
+		s.byOutcome[o] = &attrs{[1]metric.RecordOption{option}, [1]metric.AddOption{option}}
+	}
+	return s.byOutcome[o]
+}
+
+func (s *series) ran(r *run) {
+	if s != nil {
+		s.duration.Record(r.spanned(), r.duration().Seconds(), s.attrs(r.outcome).record[:]...)
+		s.lag.Record(r.spanned(), max(r.lag, 0).Seconds(), s.attrs(0).record[:]...)
+	}
+}
+
+func (s *series) skipped(reason Outcome) {
+	if s != nil {
+		s.skips.Add(context.Background(), 1, s.attrs(reason).add[:]...)
+	}
+}
+
+// tracer makes one span for each run. A nil one makes none.
+type tracer struct{ trace.Tracer }
+
+func newTracer(provider trace.TracerProvider) *tracer {
+	if provider == nil {
+		return nil
+	}
+	return &tracer{provider.Tracer(instrumentation)}
+}
+
+// begin starts r's span, unless an earlier attempt has.
+func (t *tracer) begin(r *run) {
+	if t == nil || r.traced != nil {
+		return
+	}
+	// The span is a root: the one in Start's context belongs to start-up.
+	r.traced, _ = t.Start(r.ctx, "schedule "+r.def.label(), trace.WithNewRoot(), trace.WithAttributes(
+		attribute.String("belfry.schedule", r.info.Name),
+		attribute.String("belfry.due", r.info.DueAt.Format(time.RFC3339Nano)),
+		attribute.Bool("belfry.manual", r.info.Manual),
+	))
+}
+
+func (t *tracer) retrying(r *run) {
+	if r.traced != nil {
+		trace.SpanFromContext(r.traced).RecordError(r.err, trace.WithAttributes(attribute.Int("belfry.attempt", r.info.Attempt)))
+	}
+}
+
+func (t *tracer) end(r *run) {
+	if r.traced == nil {
+		return
+	}
+	span := trace.SpanFromContext(r.traced)
+	span.SetAttributes(attribute.String("belfry.outcome", r.outcome.String()), attribute.Int("belfry.attempt", r.info.Attempt))
+	if r.err != nil {
+		span.RecordError(r.err)
+		span.SetStatus(codes.Error, r.outcome.String())
+	}
+	span.End()
+}
+
+// spanned returns the run's context, with its span if it has one.
+func (r *run) spanned() context.Context {
+	if r.traced != nil {
+		return r.traced
+	}
+	return r.ctx
+}

@@ -1,0 +1,198 @@
+package belfry
+
+import (
+	"errors"
+	"fmt"
+	"iter"
+	"strings"
+	"time"
+)
+
+// Trigger says when a schedule is due. One that panics, or keeps answering with the past, parks
+// its schedule until the next Update or Resume.
+type Trigger interface {
+	// Next returns when the run after h is due, or the zero time for never. When several are
+	// already due at now, it returns the latest of them.
+	Next(h History, now time.Time) time.Time
+
+	// String identifies the trigger: a different text means that the schedule was edited. The text
+	// of a built-in trigger parses back with [ParseTrigger].
+	String() string
+}
+
+// History is what a [Trigger] knows of its schedule's past.
+type History struct {
+	Since              time.Time // when the schedule began, was edited or resumed: nothing earlier is owed
+	DueAt, CompletedAt time.Time // of the last occurrence; zero before the first
+}
+
+// since is Since or, for a history that has not begun, now.
+func (h History) since(now time.Time) time.Time {
+	if h.Since.IsZero() && h.DueAt.IsZero() {
+		return now
+	}
+	return h.Since
+}
+
+// builtin is a trigger of this package. It is a pure function, so it can be asked at any time.
+type builtin interface {
+	Trigger
+	check(now time.Time) error
+	english() string
+}
+
+// FixedRate runs at once, then counts each period from the previous due time. It stays on that
+// grid however late a run is.
+func FixedRate(period time.Duration) Trigger { return interval{rate, period} }
+
+// FixedDelay runs at once, then counts the delay from the previous completion.
+func FixedDelay(delay time.Duration) Trigger { return interval{afterRun, delay} }
+
+// interval is a trigger that counts elapsed time, rather than following the wall clock.
+type interval struct {
+	kind   string
+	length time.Duration
+}
+
+// The kinds of interval, as they are written.
+const (
+	rate     = "@rate"
+	every    = "@every" // a rate whose first run is one period away
+	afterRun = "@delay"
+)
+
+func (t interval) Next(h History, now time.Time) time.Time {
+	if t.length <= 0 {
+		return time.Time{}
+	}
+	since := h.since(now)
+	var due time.Time
+	switch {
+	case h.DueAt.IsZero() && t.kind == every:
+		due = since.Add(t.length)
+	case h.DueAt.IsZero():
+		due = since
+	case t.kind == afterRun:
+		if due = later(h.DueAt, h.CompletedAt).Add(t.length); !due.After(since) {
+			due = since.Add(t.length)
+		}
+	default:
+		due = t.floor(h.DueAt, since).Add(t.length)
+	}
+	if t.kind == afterRun {
+		return due
+	}
+	return t.floor(due, now)
+}
+
+// floor returns the last point that is not after limit on the grid that begins at origin.
+func (t interval) floor(origin, limit time.Time) time.Time {
+	return origin.Add(max(limit.Sub(origin), 0) / t.length * t.length)
+}
+
+func (t interval) String() string { return t.kind + " " + shortDuration(t.length) }
+
+func (t interval) check(time.Time) error {
+	if t.length <= 0 {
+		return fmt.Errorf("the interval must be positive, not %v", t.length)
+	}
+	return nil
+}
+
+func (t interval) english() string {
+	switch length := shortDuration(t.length); t.kind {
+	case every:
+		return "every " + length
+	case afterRun:
+		return "at once, then " + length + " after each run ends"
+	default:
+		return "at once, then every " + length
+	}
+}
+
+// shortDuration writes 1h rather than 1h0m0s.
+func shortDuration(d time.Duration) string {
+	text := d.String()
+	if strings.HasSuffix(text, "m0s") {
+		text = strings.TrimSuffix(text, "0s")
+	}
+	if strings.HasSuffix(text, "h0m") {
+		text = strings.TrimSuffix(text, "0m")
+	}
+	return text
+}
+
+// Once runs one time, at the given instant or, if that has passed, at once. Only an exclusive
+// schedule remembers across a restart that it has run.
+func Once(at time.Time) Trigger { return once{at.Round(0)} }
+
+type once struct{ at time.Time }
+
+func (t once) Next(h History, _ time.Time) time.Time {
+	if t.at.After(h.DueAt) {
+		return t.at
+	}
+	return time.Time{}
+}
+
+func (t once) String() string { return "@at " + t.at.UTC().Format(time.RFC3339Nano) }
+
+func (t once) check(time.Time) error {
+	if !t.at.After(time.Time{}) || t.at.UTC().Year() > 9999 {
+		return errors.New("the time must be set, and before the year 10000")
+	}
+	return nil
+}
+
+func (t once) english() string {
+	return "once, at " + t.at.UTC().Format("15:04:05 on 2 January 2006, MST")
+}
+
+// invalid carries the error of a constructor to New or Add.
+type invalid struct {
+	text string
+	err  error
+}
+
+func (invalid) Next(History, time.Time) time.Time { return time.Time{} }
+func (t invalid) String() string                  { return t.text }
+func (t invalid) check(time.Time) error           { return t.err }
+func (t invalid) english() string                 { return "never: " + t.err.Error() }
+
+// Occurrences yields the due times that lie strictly after the given time, for a schedule that
+// begins then and whose runs take no time.
+func Occurrences(t Trigger, after time.Time) iter.Seq[time.Time] {
+	return func(yield func(time.Time) bool) {
+		h := History{Since: after.Round(0)}
+		for {
+			due := t.Next(h, later(h.Since, h.DueAt))
+			if !due.After(h.DueAt) || due.After(after) && !yield(due) {
+				return
+			}
+			h.DueAt, h.CompletedAt = due, due
+		}
+	}
+}
+
+// Explain puts a trigger into plain English, such as "at 02:00 every weekday, Europe/Paris". For
+// a trigger of your own it returns its String.
+func Explain(t Trigger) string {
+	if b, ok := unwrapTrigger(t).(builtin); ok {
+		return b.english()
+	}
+	return t.String()
+}
+
+func later(a, b time.Time) time.Time {
+	if b.After(a) {
+		return b
+	}
+	return a
+}
+
+func earlier(a, b time.Time) time.Time {
+	if b.Before(a) {
+		return b
+	}
+	return a
+}
