@@ -6,7 +6,9 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"hash/maphash"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/robfig/cron/v3"
@@ -37,25 +39,11 @@ func Parse(text string, loc *time.Location) (*Expr, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := checkCharacters(text); err != nil {
-		return nil, err
-	}
-	words := strings.Fields(text)
-	var e *Expr
-	switch {
-	case len(words) == 0:
-		return nil, errors.New(`the expression is empty: write five fields, such as "0 2 * * *" for 02:00 every day`)
-	case text[0] == '@':
-		e, err = parseMacro(words)
-	default:
-		if e, err = parseFields(words); err != nil {
-			err = explain(words, err)
-		}
-	}
+	known, err := parseCached(text)
 	if err != nil {
 		return nil, err
 	}
-
+	e := *known
 	e.zone = zoneOf(cmp.Or(named, loc, time.UTC))
 	if e.zone.fixed && max(e.zone.offset, -e.zone.offset) >= day {
 		return nil, fmt.Errorf("time zone %q: a day or more away from UTC", e.zone.name)
@@ -63,6 +51,50 @@ func Parse(text string, loc *time.Location) (*Expr, error) {
 	e.text = e.zone.prefixed(e.text)
 	if len(e.text) > maxLength { // or it would not parse back
 		return nil, fmt.Errorf("with its time zone the expression is %d bytes long, and the limit is %d", len(e.text), maxLength)
+	}
+	return &e, nil
+}
+
+// recent holds expressions without their zones, by the hash of their text. Programs that add
+// schedules by the thousand mostly repeat a few expressions.
+var (
+	recent     [512]atomic.Pointer[parsedText]
+	recentSeed = maphash.MakeSeed()
+)
+
+type parsedText struct {
+	text string
+	expr *Expr
+}
+
+func parseCached(text string) (*Expr, error) {
+	slot := &recent[maphash.String(recentSeed, text)%uint64(len(recent))]
+	if p := slot.Load(); p != nil && p.text == text {
+		return p.expr, nil
+	}
+	text = strings.Clone(text) // it may be a slice of a whole file
+	e, err := parseText(text)
+	if err == nil {
+		slot.Store(&parsedText{text, e})
+	}
+	return e, err
+}
+
+// parseText reads trimmed text that has no zone prefix.
+func parseText(text string) (*Expr, error) {
+	if err := checkCharacters(text); err != nil {
+		return nil, err
+	}
+	words := strings.Fields(text)
+	if len(words) == 0 {
+		return nil, errors.New(`the expression is empty: write five fields, such as "0 2 * * *" for 02:00 every day`)
+	}
+	if text[0] == '@' {
+		return parseMacro(words)
+	}
+	e, err := parseFields(words)
+	if err != nil {
+		return nil, explain(words, err)
 	}
 	return e, nil
 }

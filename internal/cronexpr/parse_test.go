@@ -1,7 +1,9 @@
 package cronexpr
 
 import (
+	"fmt"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 )
@@ -149,6 +151,23 @@ func TestLongestText(t *testing.T) {
 	if got := mustParse(t, text, nil).String(); len(got) != maxLength {
 		t.Errorf("got %d bytes", len(got))
 	}
+}
+
+// More texts than the cache holds, each in several zones at once.
+func TestParseKeepsTextsAndZonesApart(t *testing.T) {
+	var wg sync.WaitGroup
+	for offset := 1; offset <= 3; offset++ {
+		wg.Go(func() {
+			for i := range 24 * 60 {
+				text := fmt.Sprintf("%d %d * * *", i%60, i/60)
+				e, err := Parse(text, time.FixedZone("", offset*3600))
+				if want := fmt.Sprintf("at %02d:%02d every day, UTC+0%d:00", i/60, i%60, offset); err != nil || e.English() != want {
+					t.Errorf("%q: got %v, %v; want %s", text, e, err, want)
+				}
+			}
+		})
+	}
+	wg.Wait()
 }
 
 func FuzzParse(f *testing.F) {
