@@ -1,0 +1,155 @@
+// Package postgres keeps Belfry's state in PostgreSQL 13 or later.
+//
+// It uses a few connections of its own, so that jobs which exhaust the application's pool cannot
+// cost a lease. It relies on no session state, so it works behind PgBouncer in transaction mode. Its
+// commits are durable, whatever the server's default for synchronous_commit.
+package postgres
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+)
+
+// Options configures [Open]. The zero value works.
+type Options struct {
+	// Schema holds Belfry's tables, whose names begin with "belfry_". Services that share a
+	// database give each their own; Open creates it if need be. By default it is the schema on the
+	// search path that has the tables, or else the first one.
+	Schema string
+
+	// MaxConns limits Belfry's own connections, which are opened as needed. The default is 8.
+	MaxConns int
+
+	// SkipMigrations makes Open only check the tables' version. Apply [Migrations] yourself.
+	SkipMigrations bool
+}
+
+const (
+	defaultMaxConns = 8
+	maxSchemaBytes  = 63 // PostgreSQL cuts a longer name short, and two could become one
+)
+
+func (o Options) validate() error {
+	switch {
+	case len(o.Schema) > maxSchemaBytes || strings.ContainsRune(o.Schema, 0):
+		return fmt.Errorf("Schema %q is longer than %d bytes, or has a NUL", o.Schema, maxSchemaBytes)
+	case o.MaxConns < 0 || o.MaxConns > 10_000:
+		return fmt.Errorf("MaxConns (%d) is not between 0 and 10000", o.MaxConns)
+	}
+	return nil
+}
+
+// DB is Belfry's part of a database. It is safe for concurrent use.
+type DB struct {
+	pool   *pgxpool.Pool // private; see send
+	schema string
+
+	closing    context.Context // ends at Close
+	cancel     context.CancelFunc
+	background sync.WaitGroup // see spawn
+	spawning   sync.Mutex
+
+	marks markPruner
+}
+
+// Open connects with pool's settings and hooks, and brings Belfry's tables up to date. It takes
+// none of pool's connections, and the caller still closes pool.
+func Open(ctx context.Context, pool *pgxpool.Pool, o Options) (*DB, error) {
+	db, err := open(ctx, pool, o)
+	if err != nil {
+		return nil, fmt.Errorf("belfry/postgres: open: %w", err)
+	}
+	return db, nil
+}
+
+func open(ctx context.Context, pool *pgxpool.Pool, o Options) (*DB, error) {
+	if pool == nil {
+		return nil, errors.New("the pool is nil")
+	}
+	if err := o.validate(); err != nil {
+		return nil, err
+	}
+	config := pool.Config()
+	config.MaxConns, config.MinConns, config.MinIdleConns = int32(cmp.Or(o.MaxConns, defaultMaxConns)), 0, 0
+	// Without these, a connection that vanishes takes up its place in the pool for minutes.
+	config.PingTimeout = cmp.Or(config.PingTimeout, 2*time.Second)
+	config.ConnConfig.ConnectTimeout = cmp.Or(config.ConnConfig.ConnectTimeout, 5*time.Second)
+	// This mode has binary parameters and one round trip, but names no prepared statement.
+	config.ConnConfig.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe
+	config.ConnConfig.DescriptionCacheCapacity = 128
+
+	private, err := pgxpool.NewWithConfig(ctx, config)
+	if err != nil {
+		return nil, err
+	}
+	db := &DB{pool: private, schema: o.Schema}
+	db.closing, db.cancel = context.WithCancel(context.Background())
+	if err := db.migrate(ctx, o.SkipMigrations); err != nil {
+		return nil, errors.Join(err, db.Close())
+	}
+	return db, nil
+}
+
+// Close closes Belfry's connections. Stop the schedulers that use them first.
+func (db *DB) Close() error {
+	db.spawning.Lock()
+	db.cancel()
+	db.spawning.Unlock()
+	db.background.Wait()
+	db.pool.Close()
+	return nil
+}
+
+// spawn runs fn in a goroutine that Close cancels and waits for. After Close it does nothing.
+func (db *DB) spawn(fn func(context.Context)) {
+	db.spawning.Lock()
+	defer db.spawning.Unlock()
+	if db.closing.Err() == nil {
+		db.background.Go(func() { fn(db.closing) })
+	}
+}
+
+// expand fills in the schema of each table: {schema}.belfry_guard.
+func (db *DB) expand(query string) string { return qualify(query, db.schema) }
+
+func qualify(query, schema string) string {
+	if schema == "" {
+		return strings.ReplaceAll(query, "{schema}.", "")
+	}
+	return strings.ReplaceAll(query, "{schema}", pgx.Identifier{schema}.Sanitize())
+}
+
+// send runs b, and its callbacks, in one round trip.
+func (db *DB) send(ctx context.Context, b *pgx.Batch) error {
+	conn, err := db.pool.Acquire(ctx)
+	if err != nil {
+		return err
+	}
+	defer conn.Release()
+	err = conn.SendBatch(ctx, b).Close()
+	if conn.Conn().IsClosed() {
+		// The pool would keep its place taken while pgx tries to cancel the query, for up to 15 s.
+		conn.Hijack()
+	}
+	return err
+}
+
+// durably adds to b a transaction made of what fill queues, which neither the server's default
+// isolation nor its synchronous_commit affects. The COMMIT travels with the rest, so a process that
+// freezes holds no locks, provided that the results fit in the socket's buffers.
+func durably(b *pgx.Batch, fill func()) {
+	b.Queue("BEGIN ISOLATION LEVEL READ COMMITTED")
+	b.Queue(syncCommit)
+	fill()
+	b.Queue("COMMIT")
+}
+
+const syncCommit = `SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') <> 'remote_apply'`

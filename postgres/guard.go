@@ -1,0 +1,209 @@
+package postgres
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/belfry-go/belfry"
+)
+
+// Guard returns the guard for exclusive schedules. Its clock is the server's.
+func (db *DB) Guard() belfry.Guard { return guard{db} }
+
+type guard struct{ db *DB }
+
+// A write never waits for a row lock, so that no session can hold up a batch by locking one row.
+// But most locks are a rival instance's, which is about to commit, and its outcome is the answer.
+// So each writing transaction holds an advisory lock made of its id. A loser waits for the advisory
+// lock of whoever has its row (xmax), which is free at once if that is not a guard.
+const (
+	rivalLocks    = `x'62656c66'::int8 << 32`
+	announceWrite = `SELECT pg_advisory_xact_lock((` + rivalLocks + `) + pg_current_xact_id()::xid::text::int8)`
+	awaitRivals   = `SELECT pg_advisory_xact_lock_shared((` + rivalLocks + `) + id::int8)
+		FROM (SELECT DISTINCT xmax::text AS id FROM {schema}.belfry_guard WHERE name = ANY ($1::text[])) rivals`
+	limitWait = `SET LOCAL lock_timeout = '2s'` // for a rival that hangs before its commit
+
+	lockNotAvailable = "55P03"
+	swapAttempts     = 4
+)
+
+// Both writing statements return the time, and the positions of the writes that they applied.
+const (
+	dueWrites = `WITH due AS NOT MATERIALIZED (
+		SELECT * FROM unnest($1::int4[], $2::text[], $3::int8[], $4::int8[], $5::bytea[], $6::int8[])
+			AS w (i, name, expect, version, data, not_before)
+		WHERE not_before <= (SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::int8))`
+
+	// An insert does wait for a rival's. Going in order, and apart from updates, it cannot deadlock.
+	insertRecords = dueWrites + `, inserted AS (
+		INSERT INTO {schema}.belfry_guard (name, version, data)
+		SELECT name, version, data FROM due
+		WHERE (SELECT true FROM {schema}.belfry_guard g WHERE g.name = due.name) IS NULL
+		ORDER BY name COLLATE "C"
+		ON CONFLICT DO NOTHING RETURNING name)
+	SELECT array_agg(i), clock_timestamp() FROM due WHERE name IN (SELECT name FROM inserted)`
+
+	updateRecords = dueWrites + `, locked AS (
+		SELECT due.* FROM due JOIN {schema}.belfry_guard g ON g.name = due.name AND g.version = due.expect
+		FOR UPDATE OF g SKIP LOCKED
+	), updated AS (
+		UPDATE {schema}.belfry_guard g SET version = l.version, data = l.data
+		FROM locked l WHERE g.name = l.name AND l.version <> 0 RETURNING i
+	), deleted AS (
+		DELETE FROM {schema}.belfry_guard g USING locked l WHERE g.name = l.name AND l.version = 0 RETURNING i)
+	SELECT array_agg(i), clock_timestamp() FROM (TABLE updated UNION ALL TABLE deleted) applied`
+
+	selectRecords = `SELECT coalesce(g.version, 0), g.data, clock_timestamp(), n.i
+		FROM unnest($1::text[]) WITH ORDINALITY AS n (name, i) LEFT JOIN {schema}.belfry_guard g USING (name)`
+)
+
+func (g guard) String() string { return "postgres, schema " + g.db.schema }
+
+func (g guard) Load(ctx context.Context, names []string) ([]belfry.GuardRecord, error) {
+	var b pgx.Batch
+	records := g.queueRead(&b, names)
+	if err := g.db.send(ctx, &b); err != nil {
+		return nil, fmt.Errorf("belfry/postgres: %w", err)
+	}
+	return records, nil
+}
+
+func (g guard) Swap(ctx context.Context, writes []belfry.GuardWrite) ([]belfry.GuardRecord, error) {
+	s := swap{guard: g, writes: writes, records: make([]belfry.GuardRecord, len(writes)), open: make([]int32, len(writes))}
+	for i := range s.open {
+		s.open[i] = int32(i)
+	}
+	for attempt := 0; attempt < swapAttempts && len(s.open) > 0 && !s.rivalHung; attempt++ {
+		err := s.write(ctx)
+		if err == nil && len(s.open) > 0 {
+			err = s.readRefused(ctx)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("belfry/postgres: %w", err)
+		}
+	}
+	for _, i := range s.open {
+		s.records[i].Err = fmt.Errorf("belfry/postgres: another session has locked the row of %q in belfry_guard", writes[i].Name)
+	}
+	return s.records, nil
+}
+
+// queueRead returns the records that b will fill in.
+func (g guard) queueRead(b *pgx.Batch, names []string) []belfry.GuardRecord {
+	records := make([]belfry.GuardRecord, len(names))
+	b.Queue(g.db.expand(selectRecords), names).Query(func(rows pgx.Rows) error {
+		var r belfry.GuardRecord
+		var i int64
+		_, err := pgx.ForEachRow(rows, []any{&r.Version, &r.Data, &r.Now, &i}, func() error {
+			records[i-1] = r
+			return nil
+		})
+		return err
+	})
+	return records
+}
+
+// swap is one call to Swap.
+type swap struct {
+	guard
+	writes    []belfry.GuardWrite
+	records   []belfry.GuardRecord
+	open      []int32 // the writes that are neither applied nor refused for a reason that shows
+	rivalHung bool
+}
+
+// write tries the open writes, and closes those that it applied.
+func (s *swap) write(ctx context.Context) error {
+	var inserts, updates writeColumns
+	for _, i := range s.open {
+		if w := s.writes[i]; w.Expect != 0 {
+			updates.add(i, w)
+		} else if w.Version != 0 {
+			inserts.add(i, w)
+		}
+	}
+	var b pgx.Batch
+	done := make([]bool, len(s.writes))
+	s.queueWrite(&b, updateRecords, updates, done)
+	s.queueWrite(&b, insertRecords, inserts, done)
+	if err := s.db.send(ctx, &b); err != nil {
+		return err
+	}
+	s.open = slices.DeleteFunc(s.open, func(i int32) bool { return done[i] })
+	return nil
+}
+
+func (s *swap) queueWrite(b *pgx.Batch, query string, c writeColumns, done []bool) {
+	if len(c.positions) == 0 {
+		return
+	}
+	durably(b, func() {
+		b.Queue(announceWrite)
+		b.Queue(s.db.expand(query), c.positions, c.names, c.expected, c.versions, c.data, c.notBefore).QueryRow(func(row pgx.Row) error {
+			var applied []int32
+			var now time.Time
+			err := row.Scan(&applied, &now)
+			for _, i := range applied {
+				done[i], s.records[i] = true, belfry.GuardRecord{Now: now}
+				if w := s.writes[i]; w.Version != 0 {
+					s.records[i].Version, s.records[i].Data = w.Version, w.Data
+				}
+			}
+			return err
+		})
+	})
+}
+
+// readRefused reads the records of the open writes, once their rivals have committed. It leaves
+// open those that would still apply: their rows were locked, or their time has only now come.
+func (s *swap) readRefused(ctx context.Context) error {
+	names := make([]string, len(s.open))
+	for n, i := range s.open {
+		names[n] = s.writes[i].Name
+	}
+	var b pgx.Batch
+	b.Queue("BEGIN ISOLATION LEVEL READ COMMITTED")
+	b.Queue(limitWait)
+	b.Queue(s.db.expand(awaitRivals), names)
+	b.Queue("COMMIT")
+	records := s.queueRead(&b, names)
+	err := s.db.send(ctx, &b)
+	if e := new(*pgconn.PgError); errors.As(err, e) && (*e).Code == lockNotAvailable {
+		s.rivalHung = true
+		records, err = s.Load(ctx, names)
+	}
+	if err != nil {
+		return err
+	}
+	for n, i := range s.open {
+		s.records[i] = records[n]
+	}
+	s.open = slices.DeleteFunc(s.open, func(i int32) bool {
+		w, r := s.writes[i], s.records[i]
+		return r.Version != w.Expect || r.Version == w.Version || r.Now.Before(w.NotBefore)
+	})
+	return nil
+}
+
+// writeColumns holds the parameters of dueWrites.
+type writeColumns struct {
+	positions                     []int32
+	names                         []string
+	expected, versions, notBefore []int64
+	data                          [][]byte
+}
+
+func (c *writeColumns) add(i int32, w belfry.GuardWrite) {
+	c.positions = append(c.positions, i)
+	c.names = append(c.names, w.Name)
+	c.expected = append(c.expected, w.Expect)
+	c.versions = append(c.versions, w.Version)
+	c.data = append(c.data, w.Data)
+	c.notBefore = append(c.notBefore, w.NotBefore.Add(time.Microsecond-1).UnixMicro()) // rounded up
+}

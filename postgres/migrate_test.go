@@ -1,0 +1,113 @@
+package postgres_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/belfry-go/belfry"
+	"github.com/belfry-go/belfry/postgres"
+)
+
+func TestOpenAtOnce(t *testing.T) {
+	for _, url := range []string{serverURL(t) + "&default_transaction_isolation=serializable", bouncerURL(t)} {
+		pool, o := newPool(t, url), postgres.Options{Schema: newName()}
+		var group errgroup.Group
+		for range 16 {
+			group.Go(func() error {
+				db, err := postgres.Open(t.Context(), pool, o)
+				if err != nil {
+					return err
+				}
+				return db.Close()
+			})
+		}
+		check(t, group.Wait())
+	}
+}
+
+func TestSchemasAreApart(t *testing.T) {
+	pool := newPool(t, serverURL(t))
+	name := newName()
+	a := openDB(t, pool, postgres.Options{Schema: name}).Guard()
+	b := openDB(t, pool, postgres.Options{Schema: strings.ToUpper(name)}).Guard()
+	swap(t, a, belfry.GuardWrite{Name: "a", Version: 1})
+	if got := versionOfA(t, b); got != 0 {
+		t.Errorf("the other schema has version %d", got)
+	}
+}
+
+// A schema that appears earlier on the search path must not split the fleet in two.
+func TestDefaultSchemaIsWhereTheTablesAre(t *testing.T) {
+	first, second := newName(), newName()
+	pool := newPool(t, serverURL(t)+"&search_path="+first+","+second)
+	_, err := postgres.Open(t.Context(), pool, postgres.Options{})
+	wantError(t, err, "search path")
+
+	execute(t, pool, "CREATE SCHEMA "+second)
+	swap(t, openDB(t, pool, postgres.Options{}).Guard(), belfry.GuardWrite{Name: "a", Version: 1})
+	execute(t, pool, "CREATE SCHEMA "+first)
+	if got := versionOfA(t, openDB(t, pool, postgres.Options{}).Guard()); got != 1 {
+		t.Errorf("the second Open sees version %d", got)
+	}
+}
+
+func TestNewerSchemaIsRefused(t *testing.T) {
+	pool, o := newPool(t, serverURL(t)), postgres.Options{Schema: newName()}
+	g := openDB(t, pool, o).Guard()
+	swap(t, g, belfry.GuardWrite{Name: "a", Version: 1})
+	execute(t, pool, "INSERT INTO "+o.Schema+".belfry_migrations VALUES (99)")
+	_, err := postgres.Open(t.Context(), pool, o)
+	wantError(t, err, "version 99, newer")
+	if got := versionOfA(t, g); got != 1 {
+		t.Errorf("the record has version %d", got)
+	}
+}
+
+func TestMigrateByHand(t *testing.T) {
+	pool, o := newPool(t, serverURL(t)), postgres.Options{Schema: newName(), SkipMigrations: true}
+	execute(t, pool, "CREATE SCHEMA "+o.Schema)
+	for _, script := range postgres.Migrations(o) {
+		_, err := postgres.Open(t.Context(), pool, o)
+		wantError(t, err, "SkipMigrations")
+		execute(t, pool, script)
+	}
+	swap(t, openDB(t, pool, o).Guard(), belfry.GuardWrite{Name: "a", Version: 1})
+}
+
+func TestPrivileges(t *testing.T) {
+	admin, role, o := newPool(t, serverURL(t)), newName(), postgres.Options{Schema: newName()}
+	execute(t, admin, "CREATE ROLE "+role+" LOGIN")
+	pool := newPool(t, serverURL(t)+"&user="+role)
+	grant := func(what string) { execute(t, admin, fmt.Sprintf("GRANT %s SCHEMA %s TO %s", what, o.Schema, role)) }
+
+	_, err := postgres.Open(t.Context(), pool, o)
+	wantError(t, err, "permission denied for database")
+	swap(t, openDB(t, admin, o).Guard(), belfry.GuardWrite{Name: "a", Version: 1})
+	_, err = postgres.Open(t.Context(), pool, o)
+	wantError(t, err, "permission denied for schema")
+
+	grant("USAGE ON")
+	grant("SELECT ON ALL TABLES IN")
+	g := openDB(t, pool, o).Guard()
+	write := belfry.GuardWrite{Name: "a", Expect: 1, Version: 2}
+	_, err = g.Swap(t.Context(), []belfry.GuardWrite{write})
+	wantError(t, err, "permission denied for table belfry_guard")
+
+	grant("INSERT, UPDATE, DELETE ON ALL TABLES IN")
+	if r := swap(t, g, write)[0]; r.Version != 2 {
+		t.Errorf("with the documented privileges, the write gave %+v", r)
+	}
+}
+
+func TestBadOptions(t *testing.T) {
+	pool := newPool(t, serverURL(t))
+	_, err := postgres.Open(t.Context(), pool, postgres.Options{Schema: strings.Repeat("s", 64)})
+	wantError(t, err, "longer than 63 bytes")
+	_, err = postgres.Open(t.Context(), pool, postgres.Options{MaxConns: -1})
+	wantError(t, err, "MaxConns")
+	_, err = postgres.Open(t.Context(), nil, postgres.Options{})
+	wantError(t, err, "pool is nil")
+}

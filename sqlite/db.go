@@ -1,0 +1,182 @@
+// Package sqlite keeps Belfry's state in an SQLite file, which any number of processes on one host
+// can share. It is pure Go, and a write is on disk before it is acknowledged.
+//
+// The file must be on a local disk: SQLite's write-ahead log does not work over a network file
+// system. SQLite has one writer at a time, so a process that is frozen in the middle of a write
+// holds up the others until it continues or dies.
+package sqlite
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	driver "modernc.org/sqlite"
+	sqlite3 "modernc.org/sqlite/lib"
+)
+
+// Options configures [Open]. The zero value works.
+type Options struct {
+	// Prefix begins the name of every table, so that services can share a file. The default is
+	// "belfry_". Like any name in SQLite, it ignores the case of ASCII letters.
+	Prefix string
+
+	// SkipMigrations makes Open only check the tables' version. Apply [Migrations] yourself.
+	SkipMigrations bool
+}
+
+// expand fills in the table prefix, which must stand inside a quoted name: "{prefix}guard".
+func (o Options) expand(query string) string {
+	return strings.ReplaceAll(query, "{prefix}", strings.ReplaceAll(o.prefix(), `"`, `""`))
+}
+
+func (o Options) prefix() string { return cmp.Or(o.Prefix, "belfry_") }
+
+// DB is an open file. It is safe for concurrent use.
+type DB struct {
+	path    string
+	options Options
+	writer  *sql.DB // one connection, so that this process's writers queue in Go; see write
+	readers *sql.DB // see read
+}
+
+// Open opens the file at path, creating it if need be, and brings Belfry's tables up to date. The
+// path is a file name, not a URI, and its folder must exist. The file may hold other tables; Open
+// switches it to write-ahead logging.
+func Open(ctx context.Context, path string, o Options) (*DB, error) {
+	db, err := open(ctx, path, o)
+	if err != nil {
+		return nil, fmt.Errorf("belfry/sqlite: open %q: %w", path, err)
+	}
+	return db, nil
+}
+
+// SQLite's own wait for a lock ignores contexts and backs off until it starves, so it is kept
+// short, and whileBusy repeats it.
+const (
+	readerParams = "_pragma=busy_timeout(10)&_pragma=query_only(1)"
+	writerParams = "_pragma=busy_timeout(10)&_pragma=synchronous(full)&_pragma=fullfsync(1)" +
+		"&_pragma=journal_size_limit(67108864)&_txlock=immediate"
+	maxReaders = 4
+)
+
+func open(ctx context.Context, path string, o Options) (*DB, error) {
+	if path == "" || path == ":memory:" || strings.ContainsRune(path, 0) {
+		return nil, errors.New("the path must name a file; belfry.NewMemoryGuard needs none")
+	}
+	path, err := filepath.Abs(path)
+	if err != nil {
+		return nil, err
+	}
+	if err := checkWritable(ctx, path); err != nil {
+		return nil, err
+	}
+	db := &DB{path: path, options: o, writer: pool(path, writerParams, 1), readers: pool(path, readerParams, maxReaders)}
+	if err := db.migrate(ctx); err != nil {
+		if code(err) == sqlite3.SQLITE_READONLY {
+			err = fmt.Errorf("its folder, or its -wal or -shm file, is read-only: %w", err)
+		}
+		return nil, errors.Join(err, db.Close())
+	}
+	return db, nil
+}
+
+func pool(path, params string, size int) *sql.DB {
+	uri := url.URL{Scheme: "file", Path: "/" + strings.TrimPrefix(filepath.ToSlash(path), "/"), RawQuery: params}
+	db, _ := sql.Open("sqlite", uri.String()) // fails only for a driver that is not imported
+	db.SetMaxOpenConns(size)
+	db.SetMaxIdleConns(size)
+	return db
+}
+
+// checkWritable comes before any query, because SQLite would open a read-only file all the same,
+// and leave read-only log files beside it. It asks SQLite rather than opening the file: closing a
+// descriptor drops every lock that this process has on it.
+func checkWritable(ctx context.Context, path string) error {
+	if _, err := os.Stat(filepath.Dir(path)); err != nil {
+		return err
+	}
+	db := pool(path, "", 1)
+	defer db.Close()
+	conn, err := db.Conn(ctx)
+	if code(err) == sqlite3.SQLITE_CANTOPEN {
+		return fmt.Errorf("it is not a file that this user has permission to create or open: %w", err)
+	} else if err != nil {
+		return err
+	}
+	defer conn.Close()
+	return conn.Raw(func(c any) error {
+		readOnly, err := c.(interface{ IsReadOnly(string) (bool, error) }).IsReadOnly("main")
+		if readOnly {
+			return errors.New("the file is read-only")
+		}
+		return err
+	})
+}
+
+// Close closes the file. Stop the schedulers that use it first.
+func (db *DB) Close() error {
+	return errors.Join(db.readers.Close(), db.writer.Close())
+}
+
+// write runs fn in a transaction that holds the file's write lock, and commits it if fn returns
+// nil. ctx bounds the wait for the lock. fn must not block, and may be called again.
+func (db *DB) write(ctx context.Context, fn func(*sql.Tx) error) error {
+	return transact(ctx, db.writer, fn)
+}
+
+// read runs fn on one snapshot. It does not wait for writers.
+func (db *DB) read(ctx context.Context, fn func(*sql.Tx) error) error {
+	return transact(ctx, db.readers, fn)
+}
+
+func transact(ctx context.Context, pool *sql.DB, fn func(*sql.Tx) error) error {
+	return whileBusy(ctx, func() error {
+		conn, err := pool.Conn(ctx)
+		if err != nil {
+			return err
+		}
+		defer conn.Close()
+		// An interrupted BEGIN can leave the lock taken, and what follows it is short.
+		tx, err := conn.BeginTx(context.WithoutCancel(ctx), nil)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = tx.Rollback() }()
+		if err := fn(tx); err != nil {
+			return err
+		}
+		return tx.Commit()
+	})
+}
+
+// whileBusy calls try until no other connection's lock is in its way, or ctx ends.
+func whileBusy(ctx context.Context, try func() error) error {
+	for {
+		err := try()
+		if code(err) != sqlite3.SQLITE_BUSY {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return fmt.Errorf("%w: %w", err, ctx.Err())
+		case <-time.After(time.Millisecond): // some conflicts are reported without any wait
+		}
+	}
+}
+
+// code returns the primary result code of an error from SQLite, and otherwise 0.
+func code(err error) int {
+	var e *driver.Error
+	if errors.As(err, &e) {
+		return e.Code() & 0xff
+	}
+	return 0
+}
