@@ -1,0 +1,141 @@
+//go:build unix
+
+package faulttest
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"path/filepath"
+	"sync"
+	"testing"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/redis/go-redis/v9"
+
+	"github.com/belfry-go/belfry"
+	"github.com/belfry-go/belfry/internal/testserver"
+	"github.com/belfry-go/belfry/postgres"
+	"github.com/belfry-go/belfry/redisguard"
+	"github.com/belfry-go/belfry/sqlite"
+)
+
+// Kind is a kind of store.
+type Kind string
+
+// Every kind keeps the writes that it has acknowledged across a crash.
+const (
+	SQLite       Kind = "sqlite"
+	Postgres     Kind = "postgres"
+	PgBouncer    Kind = "pgbouncer"
+	Redis        Kind = "redis"
+	RedisCluster Kind = "cluster"
+)
+
+// Kinds lists them all.
+var Kinds = []Kind{SQLite, Postgres, PgBouncer, Redis, RedisCluster}
+
+// Store is a running store.
+type Store struct {
+	Address
+	Servers []*testserver.Server // for PgBouncer, PostgreSQL comes first
+}
+
+// Address tells a process how to reach a store.
+type Address struct {
+	Kind  Kind
+	Path  string            // of an SQLite file
+	Addrs []string          // of the servers that clients talk to
+	Via   map[string]string // the proxy for each of them, if any
+}
+
+// StartStore starts an empty store, which lasts until the end of the test.
+func StartStore(t testing.TB, kind Kind) *Store {
+	t.Helper()
+	s := &Store{Address: Address{Kind: kind}}
+	add := func(server *testserver.Server, err error) {
+		testserver.Check(t, err)
+		t.Cleanup(server.Close)
+		s.Servers, s.Addrs = append(s.Servers, server), []string{server.Addr}
+	}
+	switch kind {
+	case SQLite:
+		s.Path = filepath.Join(t.TempDir(), "belfry.db")
+	case Postgres, PgBouncer:
+		add(testserver.StartPostgres())
+		if kind == PgBouncer {
+			add(testserver.StartPgBouncer(s.Servers[0]))
+		}
+	case Redis:
+		add(testserver.StartRedis(testserver.DurableRedis...))
+	case RedisCluster:
+		cluster, err := testserver.StartRedisCluster(testserver.DurableRedis...)
+		testserver.Check(t, err)
+		t.Cleanup(cluster.Close)
+		s.Servers, s.Addrs = cluster, cluster.Addrs()
+	}
+	return s
+}
+
+// OnEach runs test as a subtest for each kind of store. They run all at once, unlike parallel
+// tests, as they mostly wait.
+func OnEach(t *testing.T, kinds []Kind, test func(*testing.T, *Store)) {
+	var wg sync.WaitGroup
+	for _, kind := range kinds {
+		wg.Go(func() { t.Run(string(kind), func(t *testing.T) { test(t, StartStore(t, kind)) }) })
+	}
+	wg.Wait()
+}
+
+// Client is a connection to a store. One of SQLite, Postgres and Redis is set.
+type Client struct {
+	SQLite   *sqlite.DB
+	Postgres *postgres.DB
+	Pool     *pgxpool.Pool // the application's, beside Postgres
+	Redis    redis.UniversalClient
+	Guard    belfry.Guard
+
+	closer io.Closer
+}
+
+// Connect opens the store with default options.
+func (a Address) Connect(ctx context.Context) (c *Client, err error) {
+	c = new(Client)
+	via := func(addr string) string { return cmp.Or(a.Via[addr], addr) }
+	switch a.Kind {
+	case SQLite:
+		if c.SQLite, err = sqlite.Open(ctx, a.Path, sqlite.Options{}); err != nil {
+			return nil, err
+		}
+		c.Guard, c.closer = c.SQLite.Guard(), c.SQLite
+		return c, nil
+	case Postgres, PgBouncer:
+		c.Pool = must(pgxpool.New(ctx, testserver.PostgresURL(via(a.Addrs[0]))))
+		if c.Postgres, err = postgres.Open(ctx, c.Pool, postgres.Options{}); err != nil {
+			c.Pool.Close()
+			return nil, err
+		}
+		c.Guard, c.closer = c.Postgres.Guard(), c.Postgres
+		return c, nil
+	case Redis:
+		c.Redis = redis.NewClient(&redis.Options{Addr: via(a.Addrs[0])})
+	case RedisCluster:
+		c.Redis = redis.NewClusterClient(&redis.ClusterOptions{Addrs: a.Addrs, NewClient: func(o *redis.Options) *redis.Client {
+			o.Addr = via(o.Addr)
+			return redis.NewClient(o)
+		}})
+	default:
+		return nil, errors.New("no such kind of store: " + string(a.Kind))
+	}
+	c.Guard, c.closer = redisguard.New(c.Redis, redisguard.Options{}), c.Redis
+	return c, nil
+}
+
+// Close closes the connection.
+func (c *Client) Close() error {
+	if c.Pool != nil {
+		c.Pool.Close()
+	}
+	return c.closer.Close()
+}
