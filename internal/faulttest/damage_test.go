@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -111,7 +112,7 @@ func TestTokensRiseAfterRedisIsFlushed(t *testing.T) {
 	fresh.awaitRuns(t, "a")
 	check(t, fresh.Close())
 
-	tokens := append(running.tokens["a"], fresh.tokens["a"]...)
+	tokens := slices.Concat(running.tokens["a"], fresh.tokens["a"])
 	for i := 1; i < len(tokens); i++ {
 		if tokens[i] <= tokens[i-1] {
 			t.Fatalf("token %d of %v did not rise", i, tokens)
