@@ -1,0 +1,71 @@
+package workload
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+)
+
+// Op names a call that Options.Admit is asked about.
+type Op string
+
+// The calls.
+const (
+	OpSubmit     Op = "submit" // of a closure, a stream or a kind
+	OpFanOut     Op = "fan-out"
+	OpAcquire    Op = "acquire"
+	OpRenew      Op = "renew"
+	OpRelease    Op = "release"
+	OpProgress   Op = "progress"
+	OpCheckpoint Op = "checkpoint"
+	OpComplete   Op = "complete"
+	OpFail       Op = "fail"
+	OpCancel     Op = "cancel"
+	OpRetry      Op = "retry"
+	OpStatus     Op = "status" // and Watch
+	OpAwait      Op = "await"
+	OpContents   Op = "contents"
+	OpList       Op = "list"
+	OpCounts     Op = "counts"
+)
+
+// Request is a call as Options.Admit sees it. Who is calling is for the host to put in the context.
+type Request struct {
+	Op   Op
+	Task TaskID // if the call names one
+
+	// These describe what is submitted, or the task that is named if it exists, or List's filter.
+	Kind, Queue string
+	Metadata    map[string]string
+
+	Owner string // of a lease call
+	Count int    // of the tasks submitted, or the candidates of a fan-out
+}
+
+func (s *Scheduler) admit(ctx context.Context, req Request) error {
+	if s.opts.Admit == nil {
+		return nil
+	}
+	req.Metadata = maps.Clone(req.Metadata)
+	if err := s.opts.Admit(ctx, req); err != nil {
+		return fmt.Errorf("workload: %s refused: %w", req.Op, err)
+	}
+	return nil
+}
+
+// admitOn asks about a call on one task. It asks even if there is no such task, so that a caller
+// who is refused does not learn which tasks exist.
+func (s *Scheduler) admitOn(ctx context.Context, op Op, id TaskID, owner string) error {
+	if s.opts.Admit == nil {
+		return nil
+	}
+	req := Request{Op: op, Task: id.clean(), Owner: owner}
+	switch r, err := s.read(ctx, id, 0); {
+	case err == nil:
+		req.Kind, req.Queue, req.Metadata = r.Kind, r.Queue, r.Spec.Metadata
+	case !errors.Is(err, ErrNotFound):
+		return err
+	}
+	return s.admit(ctx, req)
+}

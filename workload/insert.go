@@ -1,0 +1,94 @@
+package workload
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/belfry-go/belfry"
+	"github.com/belfry-go/belfry/internal/lifecycle"
+)
+
+// submitStored accepts records that differ only in their payloads.
+func (s *Scheduler) submitStored(ctx context.Context, records []Record, o *TaskOptions) ([]TaskID, error) {
+	if err := s.checkTx(o.Tx); err != nil {
+		return nil, err
+	}
+	if s.store.own != nil {
+		return s.submitToMemory(ctx, records, o)
+	}
+	// While this process drains, others will still run what its handlers submit.
+	if s.life.Phase() == lifecycle.Stopped {
+		return nil, belfry.ErrStopped
+	}
+	now, err := s.store.syncedNow(ctx)
+	if err != nil {
+		return nil, err
+	}
+	s.stamp(records, now)
+	ids, err := s.store.insert(ctx, records, o.Tx)
+	if err == nil && ids[0] == records[0].ID {
+		s.tel.submitted(records[0].Kind, o.Queue, len(ids))
+	}
+	return ids, err
+}
+
+func (s *Scheduler) checkTx(tx Tx) error {
+	if tx != nil && tx.Store() != s.store.Store {
+		return errors.New("workload: the Tx does not come from the database that gave Options.Store")
+	}
+	return nil
+}
+
+func (s *Scheduler) submitToMemory(ctx context.Context, records []Record, o *TaskOptions) ([]TaskID, error) {
+	size := len(records)
+	if size > s.opts.MaxTasks && o.Backpressure == Wait {
+		size = max(s.opts.MaxTasks/4, 1) // small enough that the workers do not run dry
+	}
+	var ids []TaskID
+	for part := range slices.Chunk(records, size) {
+		accepted, err := s.addToMemory(ctx, part, o)
+		if err != nil {
+			return ids, err
+		}
+		ids = append(ids, accepted...)
+	}
+	return ids, nil
+}
+
+func (s *Scheduler) addToMemory(ctx context.Context, records []Record, o *TaskOptions) ([]TaskID, error) {
+	n, first := len(records), &records[0]
+	if s.life.Phase() > lifecycle.Running {
+		return nil, belfry.ErrStopped
+	}
+	if !s.room.TryAcquire(int64(n)) {
+		if ids, _ := s.store.own.insert(records, false); ids != nil {
+			return ids, nil // the key's holder, which needs no room
+		}
+		if err := s.awaitRoom(ctx, n, first.Kind, o); err != nil {
+			return nil, err
+		}
+	}
+	s.stamp(records, s.clock.Now())
+	ids, added := s.store.own.insert(records, true)
+	if added < n {
+		s.room.Release(int64(n - added))
+		return ids, nil
+	}
+	s.tel.submitted(first.Kind, o.Queue, n)
+	var notice Notice
+	notice.Inserted(first)
+	s.notice(notice)
+	return ids, nil
+}
+
+// stamp gives new records their identity and their first state.
+func (s *Scheduler) stamp(records []Record, now time.Time) {
+	serial := s.serials.take(len(records), now)
+	for i := range records {
+		r := &records[i]
+		r.ID, r.Version = s.storedID(serial+int64(i)), newVersion()
+		_ = step(r, &event{verb: accept}, now) // accepting cannot fail
+	}
+}

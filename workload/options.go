@@ -1,0 +1,139 @@
+package workload
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"os"
+	"slices"
+	"time"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/jonboulle/clockwork"
+	"go.opentelemetry.io/otel/metric"
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/belfry-go/belfry/internal/clocks"
+	"github.com/belfry-go/belfry/internal/lease"
+	"github.com/belfry-go/belfry/internal/lifecycle"
+)
+
+// DefaultQueue is the queue of a task that names none.
+const DefaultQueue = "default"
+
+// Options configures a [Scheduler]. The zero value works, in memory, with the limits shown.
+type Options struct {
+	Store    Store           // of kinds; nil keeps them in this scheduler's memory
+	Clock    clockwork.Clock // nil for the real clock
+	Instance string          // the owner shown for tasks that run here; host and process ID
+
+	MaxConcurrent int // executions at once in each queue; 64
+
+	// Queues overrides MaxConcurrent for the named queues. A limit of -1 leaves that queue to other
+	// processes.
+	Queues map[string]int
+
+	MaxTasks  int // unfinished tasks held in memory; 1,024
+	MaxFanOut int // targets being called at once, over all fan-outs; 1,024
+
+	Lease           time.Duration // on a task from Store, renewed while its handler runs; 30 s
+	PollInterval    time.Duration // how often Store is read, in case a notice was lost; 500 ms
+	ShutdownTimeout time.Duration // how long Run drains; 20 s
+
+	// A finished task, with its result and its key, is dropped after Retention, or sooner if it is
+	// the oldest of too many. Give the schedulers on one Store the same values.
+	Retention   time.Duration // 24 hours
+	MaxRetained int           // in memory, of closures and of kinds each; 10,000
+	MaxStored   int           // in Store; 10,000,000
+
+	// Limits in bytes. They apply to JSON, and to those results of closures and items of streams
+	// that are strings or byte slices or have a Size method returning int or int64.
+	MaxPayload    int // 1 MiB
+	MaxResult     int // 1 MiB
+	MaxCheckpoint int // 1 MiB
+	MaxStreamItem int // 1 MiB
+	MaxMetadata   int // keys and values together, and also a progress message; 8 KiB
+
+	StreamBuffer int // items by which a producer may lead its consumer; 64
+
+	// Admit is asked before every submission, lease call, cancel, retry and read, and an error
+	// refuses the call. Nil admits everything. It is not asked about a handler's calls on its Task.
+	Admit func(context.Context, Request) error
+
+	Middleware     []func(Handler) Handler // around every attempt, the first outermost
+	Logger         *slog.Logger            // nil for slog.Default()
+	MeterProvider  metric.MeterProvider    // nil for no metrics
+	TracerProvider trace.TracerProvider    // nil for no spans
+}
+
+// Handler runs one attempt of a task, as middleware sees it.
+type Handler func(ctx context.Context, t *Task) error
+
+// resolved returns o with its defaults, or every fault in it.
+func (o Options) resolved() (Options, error) {
+	errs := []error{
+		orDefault("MaxConcurrent", &o.MaxConcurrent, 64),
+		orDefault("MaxTasks", &o.MaxTasks, 1024),
+		orDefault("MaxFanOut", &o.MaxFanOut, 1024),
+		orDefault("Lease", &o.Lease, lease.Default),
+		orDefault("PollInterval", &o.PollInterval, 500*time.Millisecond),
+		orDefault("ShutdownTimeout", &o.ShutdownTimeout, lifecycle.DefaultShutdownTimeout),
+		orDefault("Retention", &o.Retention, 24*time.Hour),
+		orDefault("MaxRetained", &o.MaxRetained, 10_000),
+		orDefault("MaxStored", &o.MaxStored, 10_000_000),
+		orDefault("MaxPayload", &o.MaxPayload, 1<<20),
+		orDefault("MaxResult", &o.MaxResult, 1<<20),
+		orDefault("MaxCheckpoint", &o.MaxCheckpoint, 1<<20),
+		orDefault("MaxStreamItem", &o.MaxStreamItem, 1<<20),
+		orDefault("MaxMetadata", &o.MaxMetadata, 8<<10),
+		orDefault("StreamBuffer", &o.StreamBuffer, 64),
+	}
+	if o.Lease > 0 && o.Lease < lease.Min {
+		errs = append(errs, fmt.Errorf("workload: Options.Lease (%v) is below %v", o.Lease, lease.Min))
+	}
+	if o.Instance == "" {
+		host, _ := os.Hostname() // only a label
+		o.Instance = fmt.Sprintf("%.150s:%d", host, os.Getpid())
+	}
+	errs = append(errs, checkName("Options.Instance", o.Instance))
+	o.Queues = maps.Clone(o.Queues)
+	for _, name := range slices.Sorted(maps.Keys(o.Queues)) {
+		errs = append(errs, checkName("a name in Options.Queues", name))
+		if limit := o.Queues[name]; limit < 1 && limit != -1 {
+			errs = append(errs, fmt.Errorf("workload: Options.Queues[%q] is %d: give a positive limit, or -1", name, limit))
+		}
+	}
+	if slices.ContainsFunc(o.Middleware, func(m func(Handler) Handler) bool { return m == nil }) {
+		errs = append(errs, errors.New("workload: Options.Middleware holds a nil function"))
+	}
+	o.Clock = clocks.OrReal(o.Clock)
+	o.Logger = cmp.Or(o.Logger, slog.Default())
+	return o, errors.Join(errs...)
+}
+
+func orDefault[T int | time.Duration](name string, field *T, value T) error {
+	if *field < 0 {
+		return fmt.Errorf("workload: Options.%s is negative (%v)", name, *field)
+	}
+	*field = cmp.Or(*field, value)
+	return nil
+}
+
+const maxName = 200
+
+// checkName accepts what is safe as a name in any store, log or metric.
+func checkName(what, name string) error {
+	if name == "" || len(name) > maxName {
+		return fmt.Errorf("workload: %s must have 1 to %d bytes, and has %d", what, maxName, len(name))
+	}
+	for _, r := range name {
+		if (r < ' ' || r > '~') && (unicode.IsControl(r) || !utf8.ValidString(name)) {
+			return fmt.Errorf("workload: %s must be UTF-8 without control characters, and is %q", what, name)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,268 @@
+package workload
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/codes"
+	"go.opentelemetry.io/otel/metric"
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/belfry-go/belfry/internal/safe"
+)
+
+const scope = "github.com/belfry-go/belfry/workload"
+
+// telemetry makes every log line, metric and span. None carries a payload, a key or a token.
+type telemetry struct {
+	s        *Scheduler
+	log      *slog.Logger
+	tracer   trace.Tracer // or nil
+	metrics  *metrics     // or nil
+	observes bool         // either is there
+	failing  atomic.Bool  // the store
+}
+
+type metrics struct {
+	submitted, rejected, finished metric.Int64Counter
+	duration, wait                metric.Float64Histogram
+	gauges                        metric.Registration
+
+	mu     sync.RWMutex
+	labels map[labels]*labelSet
+}
+
+type labels struct{ kind, queue, outcome string }
+
+// labelSet is built once, so that recording allocates nothing.
+type labelSet struct {
+	add    []metric.AddOption
+	record []metric.RecordOption
+}
+
+func newTelemetry(s *Scheduler) (*telemetry, error) {
+	o := &s.opts
+	t := &telemetry{s: s, log: o.Logger, observes: o.TracerProvider != nil || o.MeterProvider != nil}
+	if o.TracerProvider != nil {
+		t.tracer = o.TracerProvider.Tracer(scope)
+	}
+	if o.MeterProvider == nil {
+		return t, nil
+	}
+	meter := o.MeterProvider.Meter(scope)
+	var errs []error
+	counter := func(name, text string) metric.Int64Counter {
+		c, err := meter.Int64Counter(name, metric.WithDescription(text), metric.WithUnit("{task}"))
+		errs = append(errs, err)
+		return c
+	}
+	histogram := func(name, text string) metric.Float64Histogram {
+		h, err := meter.Float64Histogram(name, metric.WithDescription(text), metric.WithUnit("s"),
+			metric.WithExplicitBucketBoundaries(.001, .005, .025, .1, .5, 1, 5, 15, 60, 300, 900, 3600))
+		errs = append(errs, err)
+		return h
+	}
+	gauge := func(name, text string) metric.Int64ObservableGauge {
+		g, err := meter.Int64ObservableGauge(name, metric.WithDescription(text), metric.WithUnit("{task}"))
+		errs = append(errs, err)
+		return g
+	}
+	t.metrics = &metrics{
+		submitted: counter("belfry.task.submitted", "Tasks accepted"),
+		rejected:  counter("belfry.task.rejected", "Tasks refused for want of room"),
+		finished:  counter("belfry.task.finished", "Tasks that reached a terminal state"),
+		duration:  histogram("belfry.task.attempt.duration", "How long a handler ran"),
+		wait:      histogram("belfry.task.wait.duration", "How long a ready task waited for its attempt"),
+		labels:    map[labels]*labelSet{},
+	}
+	running := gauge("belfry.task.running", "Attempts that this process owns")
+	stuck := gauge("belfry.task.stuck", "Handlers that run on after their context ended")
+	var err error
+	t.metrics.gauges, err = meter.RegisterCallback(func(_ context.Context, o metric.Observer) error {
+		byQueue := map[string]int64{DefaultQueue: 0}
+		s.mu.Lock()
+		for t := range s.attempts {
+			byQueue[t.queue.name]++
+		}
+		n := s.stuck
+		s.unlock()
+		for queue, n := range byQueue {
+			o.ObserveInt64(running, n, metric.WithAttributes(attribute.String("queue", queue)))
+		}
+		o.ObserveInt64(stuck, int64(n))
+		return nil
+	}, running, stuck)
+	return t, errors.Join(append(errs, err)...)
+}
+
+func (t *telemetry) close() {
+	if t.metrics != nil {
+		_ = t.metrics.gauges.Unregister() // the gauges would only read zero
+	}
+}
+
+// of returns the attributes for l. Past a thousand sets, new names are counted together, so that
+// closures named after their data cannot grow the metrics without end.
+func (m *metrics) of(l labels) *labelSet {
+	m.mu.RLock()
+	set := m.labels[l]
+	if set == nil && len(m.labels) >= 1000 {
+		l.kind, l.queue = "other", "other"
+		set = m.labels[l]
+	}
+	m.mu.RUnlock()
+	if set != nil {
+		return set
+	}
+	attrs := []attribute.KeyValue{attribute.String("kind", l.kind), attribute.String("queue", l.queue)}
+	if l.outcome != "" {
+		attrs = append(attrs, attribute.String("outcome", l.outcome))
+	}
+	option := metric.WithAttributeSet(attribute.NewSet(attrs...))
+	set = &labelSet{[]metric.AddOption{option}, []metric.RecordOption{option}}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.labels[l] = set
+	return set
+}
+
+func (t *telemetry) submitted(kind, queue string, n int) {
+	if m := t.metrics; m != nil {
+		m.submitted.Add(context.Background(), int64(n), m.of(labels{kind, queue, ""}).add...)
+	}
+}
+
+func (t *telemetry) rejected(kind, queue string, n int) {
+	if m := t.metrics; m != nil {
+		m.rejected.Add(context.Background(), int64(n), m.of(labels{kind, queue, ""}).add...)
+	}
+}
+
+// spanOf returns the span in ctx as text, for a task to link to. It does not need a tracer, since
+// the process that runs the task may have one.
+func (t *telemetry) spanOf(ctx context.Context) string {
+	span := trace.SpanContextFromContext(ctx)
+	if !span.IsValid() {
+		return ""
+	}
+	return span.TraceID().String() + "-" + span.SpanID().String()
+}
+
+func linkTo(text string) []trace.Link {
+	first, second, _ := strings.Cut(text, "-")
+	traceID, err1 := trace.TraceIDFromHex(first)
+	spanID, err2 := trace.SpanIDFromHex(second)
+	if err1 != nil || err2 != nil {
+		return nil
+	}
+	return []trace.Link{{SpanContext: trace.NewSpanContext(trace.SpanContextConfig{TraceID: traceID, SpanID: spanID, Remote: true})}}
+}
+
+// observe runs an attempt inside its span, and times it.
+func (t *telemetry) observe(ctx context.Context, task *Task) (err error) {
+	var span trace.Span
+	if t.tracer != nil {
+		ctx, span = t.tracer.Start(ctx, "task "+task.kind, trace.WithNewRoot(), trace.WithSpanKind(trace.SpanKindConsumer),
+			trace.WithLinks(linkTo(task.spec.Span)...), trace.WithAttributes(
+				attribute.String("belfry.task.id", string(task.ID())), attribute.String("belfry.task.kind", task.kind),
+				attribute.String("belfry.task.queue", task.Queue()), attribute.Int("belfry.task.attempt", task.attempt)))
+	}
+	start := t.s.clock.Now()
+	safe.Do(func() error { return t.s.chain(ctx, task) }, func(result error) {
+		outcome := "succeeded"
+		if err = result; err != nil {
+			if outcome = "failed"; ctx.Err() != nil {
+				outcome = "interrupted"
+			}
+		}
+		if m := t.metrics; m != nil {
+			m.wait.Record(ctx, task.waited.Seconds(), m.of(labels{task.kind, task.Queue(), ""}).record...)
+			m.duration.Record(ctx, t.s.clock.Since(start).Seconds(), m.of(labels{task.kind, task.Queue(), outcome}).record...)
+		}
+		if span != nil {
+			if err != nil {
+				span.SetStatus(codes.Error, describe(err).Message)
+			}
+			span.End()
+		}
+	})
+	return err
+}
+
+// news is a change of state that is worth reporting.
+type news struct {
+	Record
+	before *Notes
+	role   role
+}
+
+// cares is asked of every change, and so is cheap.
+func (t *telemetry) cares(from State, r *Record, notes *Notes) bool {
+	if r.State == Completed || r.State == Canceled && r.Notes == notes {
+		return t.metrics != nil
+	}
+	return r.State.Terminal() || from == Running && r.State == Queued && r.Notes != notes
+}
+
+func (t *telemetry) written(before, r *Record) {
+	if t.cares(before.State, r, before.Notes) {
+		t.changed(&news{Record: *r, before: before.Notes})
+	}
+}
+
+func (t *telemetry) changed(n *news) {
+	if m := t.metrics; m != nil && n.State.Terminal() {
+		m.finished.Add(context.Background(), 1, m.of(labels{n.Kind, n.Queue, n.State.String()}).add...)
+	}
+	last, _ := n.lastError()
+	level, text := slog.LevelDebug, "task canceled"
+	switch n.State {
+	case Completed:
+		return
+	case Queued:
+		level, text = slog.LevelWarn, "task attempt failed, and will be retried"
+	case Failed:
+		level, text = slog.LevelError, "task failed"
+	case Expired:
+		level, text = slog.LevelWarn, "task expired"
+	case Canceled:
+		if last.Cause == "stopped" && n.Notes != n.before {
+			level, text = slog.LevelWarn, "task canceled by a stop"
+		}
+	}
+	switch {
+	case n.Notes != n.before && panicked(last.err):
+		level = slog.LevelError
+	case n.role != unattended:
+		level = slog.LevelDebug // its submitter gets the error
+	}
+	if t.log.Enabled(context.Background(), level) {
+		t.log.Log(context.Background(), level, text, "task", n.ID, "kind", n.Kind, "queue", n.Queue, "attempt", n.Attempt, "error", last.Message)
+	}
+}
+
+func (t *telemetry) stuck(task *Task) {
+	t.log.Warn("task is stuck: its handler ignores its context, and keeps its slot",
+		"task", task.ID(), "kind", task.kind, "queue", task.Queue(), "attempt", task.attempt)
+}
+
+func (t *telemetry) unrecorded(task *Task, err error) {
+	t.log.Warn("task attempt's outcome was not recorded",
+		"task", task.ID(), "kind", task.kind, "queue", task.Queue(), "attempt", task.attempt, "error", err)
+}
+
+// storeCall logs the first failure of the store in an outage, and the end of it.
+func (t *telemetry) storeCall(ctx context.Context, err error) {
+	switch {
+	case ctx.Err() != nil:
+	case err != nil && t.failing.CompareAndSwap(false, true):
+		t.log.Warn("task store is failing", "error", err)
+	case err == nil && t.failing.CompareAndSwap(true, false):
+		t.log.Info("task store has recovered")
+	}
+}
