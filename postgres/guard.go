@@ -47,7 +47,7 @@ const (
 		WHERE (SELECT true FROM {schema}.belfry_guard g WHERE g.name = due.name) IS NULL
 		ORDER BY name COLLATE "C"
 		ON CONFLICT DO NOTHING RETURNING name)
-	SELECT array_agg(i), clock_timestamp() FROM due WHERE name IN (SELECT name FROM inserted)`
+	SELECT array_agg(i), clock_timestamp() FROM due WHERE (name IN (TABLE inserted)) IS TRUE` // always hashed, unlike a join
 
 	updateRecords = dueWrites + `, locked AS (
 		SELECT due.* FROM due JOIN {schema}.belfry_guard g ON g.name = due.name AND g.version = due.expect
