@@ -48,6 +48,14 @@ func (r *record) register(trigger string, since time.Time) bool {
 	return true
 }
 
+// adopt takes in what a schedule did before it was exclusive, as far as the store's clock has come.
+func (r *record) adopt(a *agenda, now time.Time) {
+	r.DueAt = later(r.DueAt, earlier(a.DueAt, now))
+	r.CompletedAt = later(r.CompletedAt, earlier(a.CompletedAt, now))
+	r.requestedAt = later(r.requestedAt, earlier(a.requestedAt, now))
+	r.paused = r.paused || a.paused
+}
+
 // rewind undoes what a step back of the store's clock would hold up.
 func (r *record) rewind(now time.Time, countsElapsed bool) bool {
 	moved := r.clamp(now, countsElapsed)

@@ -1,6 +1,7 @@
 package belfry
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,24 +18,44 @@ type sharedLedger struct {
 	l *loop
 
 	// Guarded by the replica's mutex.
-	nonce      uint64    // of this loop's next claim, or the one that it holds
-	editedAt   time.Time // when the trigger was set, on the scheduler's clock
-	registered bool
-	fresh      bool  // the view has changed since the loop last acted on it
-	trouble    error // the latest of the failures
-	failures   int   // in a row
+	nonce    uint64    // of this loop's next claim, or the one that it holds
+	openedAt time.Time // on the scheduler's clock
+	edit     *edit     // what is still to be registered, or nil
+	fresh    bool      // the view has changed since the loop last acted on it
+	trouble  error     // the latest of the failures
+	failures int       // in a row
 
 	// For the loop's goroutine alone.
 	accounted time.Time // the latest occurrence that ran here or was recorded as Skipped
 	refused   error     // of a claim, for refresh to back off from
 	unsure    bool      // a claim got no reply, so it may have been granted
 	heldSince time.Time // on the scheduler's clock
+	takeover  *takeover // sent, and not yet reported
 	keeper    *lease.Keeper
 }
 
-func newSharedLedger(l *loop, a agenda) *sharedLedger {
-	b := &sharedLedger{l: l, nonce: uint64(newVersion()), accounted: a.DueAt}
-	b.s, b.name, b.view.agenda = l.s, l.name, a
+// edit is what an instance brings to the record, once for each start or change of trigger.
+type edit struct {
+	trigger string
+	at      time.Time // on the scheduler's clock
+	carried *agenda   // from before the schedule was exclusive, or nil
+}
+
+func (e *edit) apply(v *view, now time.Time) bool {
+	changed := v.register(e.trigger, earlier(now, e.at.Add(v.skew())))
+	if e.carried != nil {
+		v.adopt(e.carried, now)
+	}
+	return changed || e.carried != nil
+}
+
+func newSharedLedger(l *loop, carried *agenda) *sharedLedger {
+	b := &sharedLedger{l: l, nonce: uint64(newVersion())}
+	b.s, b.name = l.s, l.name
+	if carried != nil {
+		b.edit, b.accounted = &edit{carried: carried}, carried.DueAt
+		b.view.began, b.view.Since, b.view.trigger = carried.began, carried.Since, l.def.text
+	}
 	return b
 }
 
@@ -42,21 +63,31 @@ func (b *sharedLedger) open(def *definition, now instant) {
 	b.retrigger(def, now)
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if v := &b.view; v.replies == 0 && v.DueAt.IsZero() {
+	b.openedAt = now.wall
+	if v := &b.view; v.replies == 0 && v.began.IsZero() {
 		v.restart(now.wall) // stored if the guard has no record yet
 	}
 }
 
-func (b *sharedLedger) retrigger(_ *definition, now instant) {
+func (b *sharedLedger) retrigger(def *definition, now instant) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.editedAt, b.registered = now.wall, false
+	e := &edit{trigger: def.text, at: now.wall}
+	if b.edit != nil {
+		e.carried = b.edit.carried
+	}
+	b.edit = e
 }
 
-func (b *sharedLedger) read(now instant) standing {
+func (b *sharedLedger) read(instant) standing {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	v, local := &b.view, b.s.opts.Clock.Now()
+	if b.edit != nil { // a snapshot shows it at once
+		edited := *v
+		b.edit.apply(&edited, v.now(local))
+		v = &edited
+	}
 	st := standing{agenda: v.agenda, now: v.now(local), revision: v.version}
 	st.skew = st.now.Sub(local.Round(0))
 	switch run := &v.run; {
@@ -88,7 +119,7 @@ func (b *sharedLedger) steer(ctx context.Context, repair bool, change func(*view
 		return false, err
 	}
 	return b.update(ctx, repair, func(v *view, now time.Time) bool {
-		if v.Since.IsZero() {
+		if v.began.IsZero() {
 			v.restart(now)
 		}
 		return change(v, now)
@@ -128,8 +159,8 @@ func (b *sharedLedger) maintain(def *definition) error {
 	b.mu.Lock()
 	v := &b.view
 	// A view that allows a claim needs no read, as the claim is conditional. One that forbids it does.
-	stale := v.replies == 0 || v.err != nil || !b.registered || v.run.nonce != 0 && v.run.nonce != b.nonce && !b.fresh
-	register, editedAt, nonce := !b.registered, b.editedAt, b.nonce
+	stale := v.replies == 0 || v.err != nil || b.edit != nil || v.run.nonce != 0 && v.run.nonce != b.nonce && !b.fresh
+	edit, nonce := b.edit, b.nonce
 	b.fresh = false
 	b.mu.Unlock()
 	if stale {
@@ -138,38 +169,50 @@ func (b *sharedLedger) maintain(def *definition) error {
 		}
 	}
 
-	var crashed RunRecord
-	var gaveUp bool
+	var taking *takeover
 	wrote, err := b.update(ctx, false, func(v *view, now time.Time) bool {
 		local := b.s.opts.Clock.Now()
 		changed := v.rewind(v.readAt, def.countsElapsed()) || v.version == 0
-		if register {
-			since := earlier(now, editedAt.Add(v.now(local).Sub(local.Round(0))))
-			changed = v.register(def.text, since) || changed
-		}
-		if crashed = (RunRecord{}); v.run.nonce != 0 && v.run.nonce != nonce && !now.Before(v.takeoverAt(now, local)) {
-			gaveUp, changed = v.takeOver(now), true
-			crashed = v.last
+		changed = edit != nil && edit.apply(v, now) || changed
+		if taking = nil; v.run.nonce != 0 && v.run.nonce != nonce && !now.Before(v.takeoverAt(now, local)) {
+			gaveUp := v.takeOver(now)
+			taking, changed = &takeover{v.last, gaveUp}, true
 		}
 		return changed
 	})
+	b.takeover = cmp.Or(taking, b.takeover)
 	if err != nil {
 		return err
 	}
 
 	b.mu.Lock()
-	b.registered = b.registered || register && b.editedAt.Equal(editedAt)
+	if b.edit == edit {
+		b.edit = nil
+	}
 	b.mu.Unlock()
 	if wrote || !b.unsure {
 		b.mended()
 	}
-	if wrote && crashed.Outcome != 0 {
-		b.reportLoss(EventTakenOver, crashed)
-		if gaveUp {
-			b.reportLoss(EventRecoveryAbandoned, crashed)
-		}
-	}
+	b.reportTakeover()
 	return nil
+}
+
+// takeover is a write that ends a crashed run.
+type takeover struct {
+	run    RunRecord
+	gaveUp bool
+}
+
+// reportTakeover reports a crash if the record shows that this instance's write ended the run. It
+// goes by the record, since the reply to that write may have been lost.
+func (b *sharedLedger) reportTakeover() {
+	t := b.takeover
+	if b.takeover = nil; t == nil || !b.snapshot().last.CompletedAt.Equal(t.run.CompletedAt) {
+		return
+	}
+	if b.reportLoss(EventTakenOver, t.run); t.gaveUp {
+		b.reportLoss(EventRecoveryAbandoned, t.run)
+	}
 }
 
 func (b *sharedLedger) reportLoss(kind EventKind, r RunRecord) {
@@ -186,7 +229,7 @@ func (b *sharedLedger) noteSkip() {
 	v := &b.view
 	due, ours := v.DueAt, v.run.nonce == b.nonce
 	held := v.run.nonce != 0 && !v.run.manual
-	before := b.accounted.IsZero() && !held && v.last.CompletedAt.Before(b.editedAt.Add(v.storeAt.Sub(v.localAt.Round(0))))
+	before := b.accounted.IsZero() && !held && v.last.CompletedAt.Before(b.openedAt.Add(v.skew()))
 	b.mu.Unlock()
 	if ours {
 		return

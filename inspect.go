@@ -28,23 +28,30 @@ func (s *Scheduler) rest() (rest inspect.Rest) {
 		rest.Turns += uint64(turn)
 		note(name, until, asleep)
 	}
-	if s.fleet != nil {
-		sleeper("the guard's periodic read", &s.fleet.alarm)
-	}
+	polling := false
 	for _, l := range s.everyLoop() {
 		sleeper(l.name, &l.alarm)
-		if r := l.running(); r != nil {
-			if b, ok := r.book.(*sharedLedger); ok { // between attempts, its lease is still renewed
-				b.mu.Lock()
-				v := &b.view
-				renewAt := v.run.renewedAt.Add(v.run.lease/3 - v.storeAt.Sub(v.localAt))
-				renewing := v.run.nonce == b.nonce && b.trouble == nil
-				b.mu.Unlock()
-				if renewing {
-					note(l.name, renewAt, renewAt.After(s.opts.Clock.Now()))
-				}
+		_, book := l.current()
+		if b, ok := book.(*sharedLedger); ok {
+			polling = true
+			if at := b.nextRenewal(); !at.IsZero() { // the lease is kept between attempts too
+				note(l.name, at, at.After(s.opts.Clock.Now()))
 			}
 		}
 	}
+	if polling {
+		sleeper("the periodic read of the guard", &s.fleet.alarm)
+	}
 	return rest
+}
+
+// nextRenewal is on the scheduler's clock, and zero unless a lease is being renewed with success.
+func (b *sharedLedger) nextRenewal() time.Time {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	v := &b.view
+	if v.run.nonce != b.nonce || b.trouble != nil {
+		return time.Time{}
+	}
+	return v.run.renewedAt.Add(v.run.lease/3 - v.skew())
 }

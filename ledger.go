@@ -76,7 +76,7 @@ func (b *localLedger) change(now instant, how amendment) bool {
 func (b *localLedger) open(def *definition, now instant) {
 	b.change(now, func(a *agenda, now time.Time) bool {
 		b.follows = def.countsElapsed()
-		return a.DueAt.IsZero() && a.restart(now)
+		return a.began.IsZero() && a.restart(now)
 	})
 }
 
@@ -99,7 +99,7 @@ func (b *localLedger) amend(_ context.Context, how amendment) (bool, error) {
 }
 
 func (b *localLedger) forget(context.Context) error {
-	b.change(b.s.now(), (*agenda).restart)
+	b.change(b.s.now(), func(a *agenda, now time.Time) bool { return !a.began.IsZero() && a.restart(now) })
 	return nil
 }
 

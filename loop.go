@@ -109,6 +109,7 @@ func (l *loop) conclude(r *run) {
 	for l.awaitRetry(r) {
 		l.attempt(r)
 	}
+	r.cancel(nil) // whatever the job left running ends before the claim does
 	l.report(r)
 	r.book.release(r)
 	l.end(r)

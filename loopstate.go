@@ -39,15 +39,12 @@ type promise struct {
 
 func newLoop(s *Scheduler, def *definition) *loop {
 	l := &loop{s: s, name: def.Name, alarm: clocks.NewAlarm(), def: def}
-	l.book = l.newLedger(def, agenda{})
-	return l
-}
-
-func (l *loop) newLedger(def *definition, a agenda) ledger {
 	if def.Exclusive {
-		return newSharedLedger(l, a)
+		l.book = newSharedLedger(l, nil)
+	} else {
+		l.book = &localLedger{s: s}
 	}
-	return &localLedger{s: l.s, agenda: a}
+	return l
 }
 
 func (l *loop) current() (*definition, ledger) {
@@ -66,7 +63,8 @@ func (l *loop) running() *run {
 	return l.inFlight
 }
 
-// redefine swaps the definition. If it is not edited, only the job is new, and the loop sleeps on.
+// redefine swaps the definition, with the scheduler's mutex held. If it is not edited, only the
+// job is new, and the loop sleeps on.
 func (l *loop) redefine(def *definition, edited bool, now instant) {
 	if !edited {
 		l.mu.Lock()
@@ -76,10 +74,15 @@ func (l *loop) redefine(def *definition, edited bool, now instant) {
 	}
 	l.mu.Lock()
 	if def.Exclusive != l.def.Exclusive {
-		st := l.book.read(now)
-		st.shift(-st.skew)
-		l.book = l.newLedger(def, st.agenda)
-		l.book.open(def, now)
+		if carried := l.book.read(now).agenda; def.Exclusive {
+			l.book = newSharedLedger(l, &carried)
+		} else {
+			carried.clamp(now.wall, l.def.countsElapsed())
+			l.book = &localLedger{s: l.s, agenda: carried, back: now.back}
+		}
+		if l.s.base != nil {
+			l.book.open(l.def, now)
+		}
 	}
 	if def.text != l.def.text {
 		l.book.retrigger(def, now)

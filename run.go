@@ -248,7 +248,6 @@ func (l *loop) report(r *run) {
 
 // end frees the loop for the next run.
 func (l *loop) end(r *run) {
-	r.cancel(nil)
 	l.mu.Lock()
 	l.inFlight = nil
 	removed, book := l.removed.Load(), l.book

@@ -29,6 +29,9 @@ func (v *view) now(local time.Time) time.Time {
 	return v.storeAt.Add(max(local.Sub(v.localAt), 0))
 }
 
+// skew is the store's clock less the scheduler's wall clock, as of the latest reply.
+func (v *view) skew() time.Duration { return v.storeAt.Sub(v.localAt) }
+
 // setClock takes in a reading of the store's clock, made at some time between sent and received.
 // An estimate that agrees with it stays, so clocks that are in step are not put out of it by
 // latency. It returns the correction.

@@ -11,7 +11,7 @@ import (
 
 const (
 	// Timers count elapsed time, so only a fresh look at the wall clock shows a step or a suspend.
-	watchEvery = 15 * time.Second
+	watchEvery = 25 * time.Second
 	// A smaller difference between wall and elapsed time may be a pause between their readings.
 	smallestStep = time.Second
 )

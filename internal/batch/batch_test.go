@@ -1,0 +1,82 @@
+package batch
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+// doubler takes a second for each batch, and notes their sizes.
+func doubler(sizes *[]int) *Batcher[int, int] {
+	return &Batcher[int, int]{Size: 4, Lanes: 1, Timeout: time.Minute, Flush: func(_ context.Context, in []int) (out []int, _ error) {
+		*sizes = append(*sizes, len(in))
+		time.Sleep(time.Second)
+		for _, n := range in {
+			out = append(out, 2*n)
+		}
+		return out, nil
+	}}
+}
+
+func TestCallersShareBatches(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var sizes []int
+		var callers sync.WaitGroup
+		b, start := doubler(&sizes), time.Now()
+		for n := range 7 {
+			callers.Go(func() {
+				if got, err := b.Do(t.Context(), n); got != 2*n || err != nil {
+					t.Errorf("%d gave %d, %v", n, got, err)
+				}
+			})
+			synctest.Wait()
+		}
+		callers.Wait()
+		if got := fmt.Sprint(sizes, time.Since(start)); got != "[1 4 2] 3s" {
+			t.Error(got)
+		}
+	})
+}
+
+func TestABatchThatNobodyWaitsForIsNotSent(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var sizes []int
+		b := doubler(&sizes)
+		go func() { _, _ = b.Do(t.Context(), 1) }()
+		synctest.Wait()
+		ctx, cancel := context.WithTimeout(t.Context(), time.Millisecond)
+		defer cancel()
+		if _, err := b.Do(ctx, 2); !errors.Is(err, context.DeadlineExceeded) {
+			t.Errorf("got %v", err)
+		}
+		if got, err := b.Do(t.Context(), 3); got != 6 || err != nil || fmt.Sprint(sizes) != "[1 1]" {
+			t.Errorf("got %d, %v after batches %v", got, err, sizes)
+		}
+	})
+}
+
+func TestABadFlushIsAnError(t *testing.T) {
+	for want, flush := range map[string]func(){
+		"panic: oops":           func() { panic("oops") },
+		"no answer":             func() { time.Sleep(time.Hour) },
+		"0 results for 1 items": func() {},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			b := Batcher[int, int]{Size: 1, Lanes: 1, Timeout: time.Second, Flush: func(context.Context, []int) ([]int, error) {
+				flush()
+				return nil, nil
+			}}
+			for range 2 { // the lane is free again
+				if _, err := b.Do(t.Context(), 1); !strings.Contains(fmt.Sprint(err), want) {
+					t.Errorf("got %v, want %q", err, want)
+				}
+			}
+			time.Sleep(time.Hour)
+		})
+	}
+}
