@@ -46,7 +46,10 @@ var (
 // inFakeTime runs a test in a synctest bubble, which also fails it if a goroutine is left over.
 func inFakeTime(t *testing.T, test func(*testing.T, *harness)) {
 	t.Helper()
-	synctest.Test(t, func(t *testing.T) { test(t, belfrytest.New(t, nil)) })
+	synctest.Test(t, func(t *testing.T) {
+		t.Cleanup(func() { time.Sleep(minute) }) // after the schedulers stop, for a slow guard's last call
+		test(t, belfrytest.New(t, nil))
+	})
 }
 
 // bothScopes runs a test of a rule that holds whether or not the schedule is exclusive.
