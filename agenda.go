@@ -43,7 +43,7 @@ func (a *agenda) restart(now time.Time) bool {
 }
 
 // take marks o as started, so that it is never owed again.
-func (a *agenda) take(o occurrence) {
+func (a *agenda) take(o *occurrence) {
 	if a.lastManual = o.manual; o.manual {
 		a.requestedAt = time.Time{}
 	} else {
@@ -52,7 +52,7 @@ func (a *agenda) take(o occurrence) {
 }
 
 // untake undoes take, for a run that never started.
-func (a *agenda) untake(o occurrence) {
+func (a *agenda) untake(o *occurrence) {
 	switch {
 	case o.manual:
 		a.requestedAt = o.due

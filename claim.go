@@ -21,12 +21,12 @@ type record struct {
 	unknown string // the lines of a later release, kept as they are
 }
 
-// claim is a grant with its holder.
+// claim is an occurrence that has been granted.
 type claim struct {
-	grant
+	occurrence
 	holder
-	renewedAt time.Time
-	crashes   int
+	startedAt, renewedAt time.Time
+	attempt, crashes     int
 }
 
 // holder is the instance that asks for a run, and its terms.
@@ -70,8 +70,8 @@ func (r *record) grant(o occurrence, h holder, now time.Time) {
 	if o.again {
 		r.run.attempt++
 	} else {
-		r.take(o)
-		r.run = claim{grant: grant{occurrence: o, attempt: 1}}
+		r.take(&o)
+		r.run = claim{occurrence: o, attempt: 1}
 	}
 	// The time keeps tokens rising even in a store that has lost its data.
 	r.token = max(r.token+1, uint64(max(now.UnixMicro(), 0)))
@@ -85,7 +85,7 @@ func (r *record) giveBack() {
 		r.run.nonce = 0
 		return
 	}
-	r.untake(r.run.occurrence)
+	r.untake(&r.run.occurrence)
 	r.run = claim{}
 }
 

@@ -21,6 +21,7 @@ type sharedLedger struct {
 	nonce    uint64    // of this loop's next claim, or the one that it holds
 	openedAt time.Time // on the scheduler's clock
 	edit     *edit     // what is still to be registered, or nil
+	hangBack bool      // see fleet.lostAmongMany
 	fresh    bool      // the view has changed since the loop last acted on it
 	trouble  error     // the latest of the failures
 	failures int       // in a row
@@ -88,7 +89,7 @@ func (b *sharedLedger) read(instant) standing {
 		b.edit.apply(&edited, v.now(local))
 		v = &edited
 	}
-	st := standing{agenda: v.agenda, now: v.now(local), revision: v.version}
+	st := standing{agenda: v.agenda, now: v.now(local), revision: v.version, hangBack: b.hangBack}
 	st.skew = st.now.Sub(local.Round(0))
 	switch run := &v.run; {
 	case run.nonce != 0 && run.nonce != b.nonce:
@@ -159,7 +160,8 @@ func (b *sharedLedger) maintain(def *definition) error {
 	b.mu.Lock()
 	v := &b.view
 	// A view that allows a claim needs no read, as the claim is conditional. One that forbids it does.
-	stale := v.replies == 0 || v.err != nil || b.edit != nil || v.run.nonce != 0 && v.run.nonce != b.nonce && !b.fresh
+	doubtful := b.hangBack || v.run.nonce != 0 && v.run.nonce != b.nonce
+	stale := v.replies == 0 || v.err != nil || b.edit != nil || doubtful && !b.fresh
 	edit, nonce := b.edit, b.nonce
 	b.fresh = false
 	b.mu.Unlock()
@@ -236,6 +238,10 @@ func (b *sharedLedger) noteSkip() {
 	}
 	skipped := due.After(b.accounted) && !before
 	if b.accounted = due; skipped {
+		many := b.s.fleet.lostAmongMany(due)
+		b.mu.Lock()
+		b.hangBack = many
+		b.mu.Unlock()
 		b.l.pass(Skipped, due, nil)
 		b.s.emit(Event{Kind: EventSkipped, Schedule: b.name, Run: ScheduledRun{Name: b.name, DueAt: due}, Outcome: Skipped})
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -264,5 +265,36 @@ func TestForgetDeletesTheRecordOfARemovedSchedule(t *testing.T) {
 		equal(t, "outcome", h.NextRun("a").Outcome, belfry.Succeeded)
 		must(t, errors.Join(s.Forget(bg, "a"), s.Forget(bg, "a")))
 		equal(t, "version", stored(t, store, "a").Version, 0)
+	})
+}
+
+func TestInACrowdLosersHangBackButMissNothing(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, h *harness) {
+		defs := make([]def, 200)
+		for i := range defs {
+			defs[i] = def{Name: fmt.Sprint(i), Trigger: belfry.Cron("* * * * *"), Job: succeed, Exclusive: true}
+		}
+		store := belfry.NewMemoryGuard(nil)
+		winner, _ := startLinked(h, store, "winner", defs...)
+		_, loser := startLinked(h, store, "loser", defs...)
+		var written atomic.Int64
+		loser.set(func(_ context.Context, writes []belfry.GuardWrite, call func()) error {
+			written.Add(int64(len(writes)))
+			time.Sleep(ms)
+			call()
+			return nil
+		})
+		h.Advance(61 * second)
+		written.Store(0)
+		h.Advance(minute)
+		equal(t, "the loser's writes are few", written.Load() <= 64, true)
+
+		must(t, winner.Close())
+		h.Advance(2 * minute)
+		equal(t, "runs", count(h, belfry.EventSucceeded), 800)
+		for _, e := range h.Events(belfry.EventSucceeded) {
+			limit := map[time.Duration]time.Duration{3 * minute: 110 * ms, 4 * minute: 10 * ms}[e.Run.DueAt.Sub(epoch)]
+			equal(t, "it started in time", e.Run.StartedAt.Sub(e.Run.DueAt) <= limit, true)
+		}
 	})
 }

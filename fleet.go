@@ -27,7 +27,9 @@ type fleet struct {
 	alarm clocks.Alarm
 
 	mu      sync.Mutex
-	trouble error // of the latest periodic read
+	trouble error     // of the latest periodic read
+	lostDue time.Time // the latest occurrence that went to another instance
+	lost    int       // how many schedules were due then
 }
 
 func newFleet(s *Scheduler) *fleet {
@@ -85,6 +87,20 @@ func checkReply(r GuardRecord, err error) (GuardRecord, error) {
 		return r, nil
 	}
 	return r, fmt.Errorf("guard: %w", err)
+}
+
+// lostAmongMany notes a schedule whose occurrence went to another instance, and reports whether
+// this one has lost more at that instant than are worth contesting. Next time, those hang back and
+// read before they claim: in a large burst the losers' writes would hold up the winners'.
+func (f *fleet) lostAmongMany(due time.Time) bool {
+	const contested = 64
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if !due.Equal(f.lostDue) {
+		f.lostDue, f.lost = due, 0
+	}
+	f.lost++
+	return f.lost > contested
 }
 
 // erase deletes the record of a schedule that this scheduler does not host. If that is not safe

@@ -9,10 +9,13 @@ import (
 	"github.com/belfry-go/belfry/internal/lease"
 )
 
-func (b *sharedLedger) claim(def *definition, st *standing, o occurrence) (grant, bool) {
-	v := b.snapshot()
-	if v.version != st.revision || v.err != nil {
-		return grant{}, false
+func (b *sharedLedger) claim(r *run, _ instant) bool {
+	b.mu.Lock()
+	v, edited := b.view, b.edit != nil
+	b.mu.Unlock()
+	now := v.now(b.s.opts.Clock.Now())
+	if edited || v.err != nil || !r.holds(v.version, now) {
+		return false
 	}
 	// A stop lets the claim finish: were it granted unseen, nobody would run the occurrence.
 	ctx, cancel := b.s.life.Grace()
@@ -22,12 +25,12 @@ func (b *sharedLedger) claim(def *definition, st *standing, o occurrence) (grant
 	// renewed first, so that the job starts with most of a lease.
 	recognised := v.run.nonce == b.nonce
 	if recognised {
-		v.run.renewedAt, v.run.startedAt = st.now, st.now
+		v.run.renewedAt, v.run.startedAt = now, now
 	} else {
-		v.grant(o, holder{b.nonce, b.s.opts.Instance, def.Lease, def.Recover}, st.now)
+		v.grant(r.occurrence, holder{b.nonce, b.s.opts.Instance, r.def.Lease, r.def.Recover}, now)
 	}
 	b.heldSince = b.s.opts.Clock.Now()
-	applied, err := b.write(ctx, v.version, &v.record, st.now)
+	applied, err := b.write(ctx, v.version, &v.record, now)
 	took := b.s.opts.Clock.Since(b.heldSince)
 	slow := took > v.run.lease/2
 	if applied && slow && recognised {
@@ -35,20 +38,21 @@ func (b *sharedLedger) claim(def *definition, st *standing, o occurrence) (grant
 	}
 	if err != nil {
 		b.refused, b.unsure = err, !errors.Is(err, ErrStopped)
-		return grant{}, false
+		return false
 	}
 
 	b.mu.Lock()
+	b.hangBack = b.hangBack && !applied
 	b.fresh, b.unsure = true, b.view.run.nonce == b.nonce || b.unsure && b.view.version == v.version
 	b.mu.Unlock()
 	if !applied || slow {
-		return grant{}, false
+		return false
 	}
 	b.unsure, b.accounted = false, v.DueAt
 	b.mended()
-	g := v.run.grant
-	g.token, g.startedAt = v.token, st.now.Add(took)
-	return g, true
+	r.info.Attempt, r.info.Token = v.run.attempt, v.token
+	r.began, r.lag = b.s.now(), now.Add(took).Sub(r.start)
+	return true
 }
 
 // hold keeps the lease from the first attempt on, and stores the number of each later one.
@@ -102,7 +106,7 @@ func (b *sharedLedger) whileHeld(ctx context.Context, change func(r *record, now
 	})
 }
 
-func (b *sharedLedger) giveBack(*grant) {
+func (b *sharedLedger) giveBack(*run) {
 	b.letGo(func(r *record, _ time.Time) { r.giveBack() })
 }
 

@@ -24,22 +24,14 @@ type ledger interface {
 
 	// refresh makes read fit to act on, or says when to try again.
 	refresh(def *definition) (retryAt time.Time, ok bool)
-	// claim takes o, unless the ledger has changed since st. The grant is then either given back,
-	// or held before each attempt and released after the last.
-	claim(def *definition, st *standing, o occurrence) (grant, bool)
-	giveBack(g *grant)
+	// claim takes r's occurrence, unless the plan behind it is out of date. The run is then either
+	// given back, or held before each attempt and released after the last.
+	claim(r *run, now instant) bool
+	giveBack(r *run)
 	hold(r *run)
 	release(r *run)
 	// close ends the loop's use of the ledger.
 	close()
-}
-
-// grant is the right to do one run.
-type grant struct {
-	occurrence
-	attempt   int
-	token     uint64
-	startedAt time.Time // on the ledger's clock
 }
 
 // localLedger is the ledger of a schedule that is not exclusive.
@@ -105,20 +97,21 @@ func (b *localLedger) forget(context.Context) error {
 
 func (b *localLedger) refresh(*definition) (time.Time, bool) { return time.Time{}, true }
 
-func (b *localLedger) claim(_ *definition, st *standing, o occurrence) (grant, bool) {
+func (b *localLedger) claim(r *run, now instant) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.revision != st.revision {
-		return grant{}, false
+	if b.catchUp(now); !r.holds(b.revision, now.wall) {
+		return false
 	}
-	b.agenda.take(o)
-	return grant{occurrence: o, attempt: 1, startedAt: st.now}, true
+	b.agenda.take(&r.occurrence)
+	r.began, r.lag = now, now.wall.Sub(r.start)
+	return true
 }
 
-func (b *localLedger) giveBack(g *grant) {
+func (b *localLedger) giveBack(r *run) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.agenda.untake(g.occurrence)
+	b.agenda.untake(&r.occurrence)
 }
 
 func (b *localLedger) hold(*run) {}

@@ -4,11 +4,15 @@ import (
 	"time"
 
 	"github.com/belfry-go/belfry/internal/lifecycle"
-	"github.com/belfry-go/belfry/internal/safe"
 )
 
-// longSleep is worth a fresh goroutine: the runtime does not give back the stack that a run grew.
-const longSleep = 10 * time.Second
+// A sleeping loop should be small and a waking one quick, and it cannot be both. So a long sleep
+// happens on a fresh goroutine, without the stack that the last run grew, and ends a little early.
+// In the short sleep that follows, the run is ready to go.
+const (
+	longSleep = 10 * time.Second
+	warmUp    = 3 * time.Second
+)
 
 // launch plans the first run on the caller's goroutine, and starts the loop's own.
 func (l *loop) launch(now instant) {
@@ -18,89 +22,96 @@ func (l *loop) launch(now instant) {
 	defer func() { go l.run() }()
 	def, book := l.current()
 	book.open(def, now)
-	if !def.Exclusive {
-		st := book.read(now)
-		if p := l.plan(def, &st); p.run.due.IsZero() {
-			l.s.alarms.Set(&l.alarm, p.wake)
-			return
-		}
+	if def.Exclusive || !l.think() {
+		l.alarm.Ring()
 	}
-	l.alarm.Ring()
 }
 
 // run is the schedule's goroutine.
 func (l *loop) run() {
-	over := false
+	over, working := false, false
 	defer func() {
 		if over {
 			l.s.life.Leave()
-		} else { // before a long sleep, or because user code called runtime.Goexit
-			go l.run()
+			return
 		}
+		if working { // user code called runtime.Goexit
+			l.alarm.Ring()
+		}
+		go l.run()
 	}()
-	for sleep := time.Duration(0); sleep < longSleep && !over; {
+	for {
 		l.alarm.Wait(nil)
-		sleep, over = l.work()
+		working = true
+		over = l.work()
+		if working = false; over || l.dozing {
+			return
+		}
 	}
 }
 
-// work does what is due, and sets the alarm for what is not.
-func (l *loop) work() (sleep time.Duration, over bool) {
-	returned := false
-	defer func() {
-		if l.freeSlot(); !returned {
-			l.alarm.Ring() // the next goroutine goes on from here
+// work does what is due, until the loop can sleep or is over. It can be called at any time: a loop
+// that wakes for no reason comes to the same plan.
+func (l *loop) work() (over bool) {
+	l.withdraw()
+	for {
+		switch {
+		case l.inFlight != nil:
+			l.conclude(l.inFlight)
+		case l.over():
+			l.freeSlot()
+			_, book := l.current()
+			book.close()
+			l.s.alarms.Set(&l.alarm, time.Time{})
+			return true
+		case l.next != nil:
+			r := l.next
+			l.next = nil
+			l.start(r)
+		case l.think():
+			return false
 		}
-	}()
-	if l.inFlight != nil {
-		l.conclude(l.inFlight)
 	}
-	for !l.over() {
-		if wake, asleep := l.step(); asleep {
-			l.s.alarms.Set(&l.alarm, wake)
-			returned = true
-			return wake.Sub(l.lastLook), false
-		}
-	}
-	_, book := l.current()
-	book.close()
-	l.s.alarms.Set(&l.alarm, time.Time{})
-	returned = true
-	return 0, true
 }
 
-// step runs one occurrence, or says how long to sleep. It can be called at any time: a loop that
-// wakes for no reason comes to the same plan.
-func (l *loop) step() (wake time.Time, asleep bool) {
+// think plans the next run, and prepares it if it is near. It sets the alarm, unless the run is
+// due now.
+func (l *loop) think() (asleep bool) {
 	def, book := l.current()
-	if retryAt, ok := book.refresh(def); !ok {
-		return retryAt, true
+	l.dozing = false
+	wake, ok := book.refresh(def)
+	if ok {
+		now := l.s.now()
+		st := book.read(now)
+		p := l.plan(def, &st)
+		wake = st.local(p.wake)
+		l.dozing = !p.now && (wake.IsZero() || wake.Sub(now.wall) >= longSleep)
+		if planned := !p.run.due.IsZero(); planned && l.dozing {
+			wake = wake.Add(-warmUp)
+		} else if planned {
+			l.next = l.prepare(def, book, &st, &p)
+		}
+		if p.now {
+			return false
+		}
 	}
-	now := l.s.now()
-	l.lastLook = now.wall
-	st := book.read(now)
-	p := l.plan(def, &st)
-	if p.run.due.IsZero() {
-		return st.local(p.wake), true
-	}
+	l.freeSlot()
+	l.offer()
+	l.s.alarms.Set(&l.alarm, wake)
+	return true
+}
 
-	if waited := l.takeSlot(def); waited {
-		return wake, false
+// start claims r and makes its first attempt, if its time has come and its plan still holds.
+func (l *loop) start(r *run) {
+	now := l.s.now()
+	if now.wall.Before(r.wake) || !l.takeSlot(r.def) || !r.book.claim(r, now) {
+		return
 	}
-	g, ok := book.claim(def, &st, p.run)
-	if !ok {
-		return wake, false
-	}
-	r := l.begin(book, &g, now)
-	if r == nil {
-		book.giveBack(&g)
-		return wake, false
-	}
-	if r.outcome != Missed {
+	if !l.begin(r) {
+		r.book.giveBack(r)
+	} else if r.outcome != Missed {
 		l.attempt(r)
 	}
-	l.conclude(r)
-	return wake, false
 }
 
 // conclude takes a run from the end of its first attempt to its release. After a runtime.Goexit
@@ -118,46 +129,25 @@ func (l *loop) conclude(r *run) {
 // over reports whether the loop may start nothing more.
 func (l *loop) over() bool { return l.removed.Load() || l.s.life.Phase() > lifecycle.Running }
 
-// plan asks the definition what to do, and keeps the answer for snapshots.
-func (l *loop) plan(def *definition, st *standing) (p plan) {
-	promised, parked := l.beforePlan(def, st)
-	if !def.foreign {
-		p, _ = def.plan(st, time.Time{}) // only a foreign trigger can fail
-		return l.afterPlan(def, st, p)
-	}
-	if !parked {
-		safe.Do(func() (err error) {
-			p, err = def.plan(st, promised)
-			return err
-		}, func(err error) { parked = l.park(err) })
-	}
-	if parked {
-		unscheduled := *def // RunNow still works
-		unscheduled.Trigger, unscheduled.foreign = invalid{}, false
-		p, _ = unscheduled.plan(st, time.Time{})
-	}
-	return l.afterPlan(def, st, p)
-}
-
-// takeSlot takes a place under the group's limit. If it had to wait, it may have been woken
-// without one, and either way the plan is out of date.
-func (l *loop) takeSlot(def *definition) (waited bool) {
+// takeSlot takes a place under the group's limit, and reports whether it could at once. If not,
+// it waits for one or for the alarm, after which any plan is out of date.
+func (l *loop) takeSlot(def *definition) bool {
 	if l.slot == def.slots {
-		return false
+		return true
 	}
 	if l.freeSlot(); def.slots == nil {
-		return false
+		return true
 	}
 	select {
 	case def.slots <- struct{}{}:
 		l.slot = def.slots
-		return false
+		return true
 	default:
 	}
 	if l.alarm.Acquire(def.slots) {
 		l.slot = def.slots
 	}
-	return true
+	return false
 }
 
 func (l *loop) freeSlot() {

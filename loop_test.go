@@ -209,3 +209,28 @@ func TestIdleLoopsStayAsleep(t *testing.T) {
 		equal(t, "further plans", asked.Load(), before)
 	})
 }
+
+func TestInACrowdNoJobHoldsUpAnother(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, h *harness) {
+		exits := func(context.Context, belfry.ScheduledRun) error { runtime.Goexit(); return nil }
+		kinds := []struct {
+			job  belfry.Job
+			want string
+		}{{succeed, "1m0s 2m0s 3m0s"}, {exits, "1m0s 2m0s 3m0s"}, {takes(90 * second), "1m0s 2m0s@2m30s"}}
+		defs := make([]def, 600)
+		for i := range defs {
+			defs[i] = def{Name: fmt.Sprint(i), Trigger: belfry.Cron("* * * * *"), Job: kinds[i%3].job}
+		}
+		s := h.Start(options{Logger: quiet}, defs...)
+		h.Advance(70 * second)
+		for _, d := range defs {
+			must(t, s.Update(d)) // wakes each loop while its job runs
+		}
+		h.Advance(2 * minute)
+		must(t, s.Stop(bg))
+		for i, d := range defs[:30] {
+			wantStarts(t, h, d.Name, kinds[i%3].want)
+		}
+		equal(t, "outcomes", fmt.Sprint(count(h, belfry.EventSucceeded), count(h, belfry.EventFailed), count(h, belfry.EventCanceled)), "800 600 200")
+	})
+}

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/belfry-go/belfry/internal/clocks"
+	"github.com/belfry-go/belfry/internal/safe"
 )
 
 // loop is one schedule. This file has what other goroutines share with the schedule's own.
@@ -13,11 +14,14 @@ type loop struct {
 	s       *Scheduler
 	name    string
 	alarm   clocks.Alarm
+	onOffer atomic.Pointer[run]
 	removed atomic.Bool
 
-	// For the loop's goroutine alone.
+	// For the loop's goroutine alone, or its errand.
 	slot     chan struct{} // the group limit under which it holds a place
-	lastLook time.Time
+	next     *run          // prepared, and not yet claimed
+	offered  bool          // and put on offer
+	dozing   bool          // the sleep ahead is long
 	sequence uint64
 
 	mu       sync.Mutex // never held across user code or a call to the guard
@@ -39,6 +43,7 @@ type promise struct {
 
 func newLoop(s *Scheduler, def *definition) *loop {
 	l := &loop{s: s, name: def.Name, alarm: clocks.NewAlarm(), def: def}
+	l.alarm.Errand = l
 	if def.Exclusive {
 		l.book = newSharedLedger(l, nil)
 	} else {
@@ -111,20 +116,14 @@ func (l *loop) retire() bool {
 	return l.inFlight != nil
 }
 
-func (l *loop) beforePlan(def *definition, st *standing) (promised time.Time, parked bool) {
-	if !def.foreign {
-		return promised, false
+// plan asks the definition what to do, and keeps the answer for snapshots.
+func (l *loop) plan(def *definition, st *standing) (p plan) {
+	if def.foreign {
+		p = l.planForeign(def, st)
+	} else {
+		p, _ = def.plan(st, time.Time{}) // only a foreign trigger can fail
 	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.promise != nil && l.promise.history == st.History {
-		promised = l.promise.due
-	}
-	return promised, l.parked != nil
-}
 
-// afterPlan notes p, and holds back its run while a predecessor's is in flight.
-func (l *loop) afterPlan(def *definition, st *standing, p plan) plan {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if def.foreign && def.text == l.def.text {
@@ -136,6 +135,29 @@ func (l *loop) afterPlan(def *definition, st *standing, p plan) plan {
 	}
 	if l.behind {
 		return plan{}
+	}
+	return p
+}
+
+func (l *loop) planForeign(def *definition, st *standing) (p plan) {
+	var promised time.Time
+	l.mu.Lock()
+	if l.promise != nil && l.promise.history == st.History {
+		promised = l.promise.due
+	}
+	parked := l.parked != nil
+	l.mu.Unlock()
+
+	if !parked {
+		safe.Do(func() (err error) {
+			p, err = def.plan(st, promised)
+			return err
+		}, func(err error) { parked = l.park(err) })
+	}
+	if parked {
+		unscheduled := *def // RunNow still works
+		unscheduled.Trigger, unscheduled.foreign = invalid{}, false
+		p, _ = unscheduled.plan(st, time.Time{})
 	}
 	return p
 }

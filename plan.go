@@ -1,6 +1,7 @@
 package belfry
 
 import (
+	"cmp"
 	"errors"
 	"hash/fnv"
 	"math/rand/v2"
@@ -27,6 +28,7 @@ type standing struct {
 
 	// Only exclusive schedules have these.
 	unfinished occurrence // a granted run that comes before all else
+	hangBack   bool       // another instance is likely to take the next occurrence, among many
 	heldUntil  time.Time  // when another instance's claim could be taken over
 }
 
@@ -40,13 +42,17 @@ func (st *standing) local(t time.Time) time.Time {
 
 // plan is what a schedule does next.
 type plan struct {
-	run  occurrence // to start now, if it has a due time
-	wake time.Time  // otherwise, when to look again; zero for when something changes
-	next occurrence // the trigger's next, whether or not it is the one to start
+	run     occurrence // the one to start, if it has a due time
+	now     bool       // and at once; otherwise at wake
+	wake    time.Time  // when to look again; zero for when something changes
+	expires time.Time  // when a later occurrence would replace run; zero if it need not be checked
+	next    occurrence // the trigger's next, whether or not it is the one to start
 }
 
-// leastWatch paces the reads of an instance that waits for another's run to end.
-const leastWatch = 100 * time.Millisecond
+const (
+	leastWatch = 100 * time.Millisecond // between the reads of an instance that waits for another's run
+	headStart  = 100 * time.Millisecond // that an instance which hangs back gives the others
+)
 
 // plan decides what to do from st. promised is a foreign trigger's earlier answer for the same
 // history, or zero.
@@ -65,13 +71,18 @@ func (d *definition) plan(st *standing, promised time.Time) (p plan, err error) 
 			p.wake = earlier(p.wake, later(coming, st.now.Add(leastWatch)))
 		}
 	case st.unfinished.again:
-		p.run = st.unfinished
+		p.run, p.now = st.unfinished, true
 	case !st.requestedAt.IsZero() && (!st.lastManual || !p.next.ready(st.now)): // neither kind starves the other
-		p.run = occurrence{due: st.requestedAt, start: st.requestedAt, previous: st.DueAt, manual: true}
+		p.run, p.now = occurrence{due: st.requestedAt, start: st.requestedAt, previous: st.DueAt, manual: true}, true
 	case p.next.ready(st.now):
-		p.run = p.next
-	default:
+		p.run, p.now = p.next, true
+	case d.foreign || st.hangBack || p.next.due.IsZero():
 		p.wake = p.next.start
+	default:
+		p.run, p.wake, p.expires = p.next, p.next.start, d.following(st.Since, p.next.due, p.next.due)
+	}
+	if st.hangBack && p.wake.After(st.now) {
+		p.wake = p.wake.Add(min(headStart, p.wake.Sub(st.now)/10, cmp.Or(d.MaxLateness/2, headStart)))
 	}
 	return p, err
 }
@@ -152,10 +163,4 @@ func jitter(name string, due time.Time, limit time.Duration, following time.Time
 	h := fnv.New64a()
 	h.Write([]byte(name))
 	return time.Duration(rand.NewPCG(h.Sum64(), uint64(due.UnixNano())).Uint64() % uint64(limit))
-}
-
-// tooLate reports whether g is to be Missed. What was asked for by hand is never too late, nor is
-// what was begun and must be finished.
-func (d *definition) tooLate(g *grant) bool {
-	return d.MaxLateness > 0 && !g.manual && g.attempt == 1 && g.startedAt.Sub(g.start) > d.MaxLateness
 }

@@ -54,7 +54,7 @@ func fullRecord() record {
 		agenda: agenda{History: History{at(2), at(3), at(4)}, began: at(1), requestedAt: at(5), paused: true, lastManual: true},
 		serial: 12, trigger: "CRON_TZ=Europe/Paris 0 2 * * *", token: 1893456000000000,
 		run: claim{
-			grant:     grant{occurrence: occurrence{due: at(6), start: at(7), previous: at(8), manual: true}, attempt: 3, startedAt: at(9)},
+			occurrence: occurrence{due: at(6), start: at(7), previous: at(8), manual: true}, attempt: 3, startedAt: at(9),
 			holder:    holder{nonce: 77, instance: `é "x"`, lease: 30 * time.Second, recover: true},
 			renewedAt: at(10).Add(1), crashes: 2,
 		},

@@ -4,12 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/jonboulle/clockwork"
 
 	"github.com/belfry-go/belfry/internal/clocks"
-	"github.com/belfry-go/belfry/internal/retry"
 	"github.com/belfry-go/belfry/internal/safe"
 )
 
@@ -25,78 +25,78 @@ type run struct {
 	cancel context.CancelCauseFunc
 	traced context.Context // ctx with the span; nil without one
 
+	// The plan, on the ledger's clock.
+	occurrence
+	revision int64
+	expires  time.Time
+	wake     time.Time // on the scheduler's clock; zero if the run was due when planned
+
 	began, ended instant
 	lag          time.Duration // from when it could first start
-	outcome      Outcome       // of the latest attempt
-	err          error
-	retryAt      time.Time // on a clock that never steps back; zero unless a retry is decided
-	final        bool      // no attempt follows
-	cutShort     bool      // but one would have, had a stop or a lost claim allowed it
+	err          error         // of the latest attempt, as is outcome
+	outcome      Outcome
+	final        bool // no attempt follows
+	cutShort     bool // but one would have, had a stop or a lost claim allowed it
 
-	// Written under the loop's mutex.
-	info       ScheduledRun
+	// Written under the loop's mutex once the run has begun.
 	attempting bool
-	watchdog   clockwork.Timer
 	stuck      bool
 	reported   bool
+	info       ScheduledRun
+	watchdog   clockwork.Timer
+
+	errand  sync.WaitGroup // for a first attempt on another goroutine
+	retryAt time.Time      // on a clock that never steps back; zero unless a retry is decided
 }
 
-// begin makes the granted run the loop's own. It returns nil if that is no longer allowed.
-func (l *loop) begin(book ledger, g *grant, now instant) *run {
-	if g.token != 0 {
-		now = l.s.now() // the claim took a round trip
-	}
-	r := &run{l: l, book: book, began: now, ended: now, lag: g.startedAt.Sub(g.start)}
-	r.info = ScheduledRun{
-		Name: l.name, DueAt: g.due, PreviousDueAt: g.previous, StartedAt: now.wall,
-		Manual: g.manual, Attempt: g.attempt, Token: g.token,
+// prepare does all that can be done for a run before its time.
+func (l *loop) prepare(def *definition, book ledger, st *standing, p *plan) *run {
+	r := &run{
+		l: l, def: def, book: book, occurrence: p.run, revision: st.revision, expires: p.expires, wake: st.local(p.wake),
+		info: ScheduledRun{Name: l.name, DueAt: p.run.due, PreviousDueAt: p.run.previous, Manual: p.run.manual, Attempt: 1},
 	}
 	r.ctx, r.cancel = context.WithCancelCause(l.s.base)
+	return r
+}
 
+// holds reports whether a ledger that is at the given revision and time would plan r again.
+func (r *run) holds(revision int64, now time.Time) bool {
+	return revision == r.revision && (r.wake.IsZero() || !now.Before(r.start)) && (r.expires.IsZero() || now.Before(r.expires))
+}
+
+// begin makes a claimed run the loop's own, unless that is no longer allowed.
+func (l *loop) begin(r *run) bool {
 	l.mu.Lock()
-	if l.over() || l.book != book {
+	if l.over() || l.book != r.book {
 		l.mu.Unlock()
-		r.cancel(nil)
-		return nil
+		return false
 	}
-	l.inFlight, r.def = r, l.def
-	if !g.manual {
+	l.inFlight, r.def, r.info.StartedAt = r, l.def, r.began.wall
+	if !r.manual {
 		l.owedAt = time.Time{}
 	}
-	if r.def.tooLate(g) {
-		r.outcome, r.final, r.reported = Missed, true, true
-		r.err = fmt.Errorf("%v late, which is over MaxLateness (%v)", r.lag, r.def.MaxLateness)
+	// What was asked for by hand is never too late, nor is what was begun and must be finished.
+	if r.def.MaxLateness > 0 && r.lag > r.def.MaxLateness && !r.manual && r.info.Attempt == 1 {
+		r.outcome, r.ended, r.final, r.reported = Missed, r.began, true, true
 		l.mu.Unlock()
-		l.pass(Missed, g.due, r.err)
-		l.s.emit(r.event(EventMissed))
-		return r
+		l.miss(r)
+		return true
 	}
 	l.sequence++
 	r.info.Sequence, r.attempting = l.sequence, true
-	l.tally.startedAt = now.wall
 	l.mu.Unlock()
-	return r
+	return true
+}
+
+func (l *loop) miss(r *run) {
+	r.err = fmt.Errorf("%v late, which is over MaxLateness (%v)", r.lag, r.def.MaxLateness)
+	l.pass(Missed, r.due, r.err)
+	r.emit(EventMissed)
 }
 
 // attempt calls the job once, and leaves the outcome in r.
 func (l *loop) attempt(r *run) {
-	safe.Do(func() error {
-		r.book.hold(r)
-		l.s.tracer.begin(r)
-		ctx := r.spanned()
-		if l.s.hears(EventRunStarted) {
-			l.s.emit(Event{Kind: EventRunStarted, Schedule: l.name, Run: r.info})
-		}
-		if r.def.Timeout > 0 {
-			var cancel context.CancelFunc
-			ctx, cancel = clocks.WithTimeout(ctx, l.s.opts.Clock, r.def.Timeout, ErrTimedOut)
-			defer cancel()
-			defer context.AfterFunc(ctx, r.watcher(r.info.Attempt))()
-		}
-		err := r.def.job(ctx, r.info)
-		r.outcome, r.err = judge(ctx, err)
-		return nil
-	}, func(panicked error) {
+	safe.Do(r.call, func(panicked error) {
 		if panicked != nil {
 			r.outcome, r.err = Failed, panicked
 		}
@@ -109,6 +109,27 @@ func (l *loop) attempt(r *run) {
 			r.watchdog = nil
 		}
 	})
+}
+
+// call is the part of an attempt that user code can cut short.
+func (r *run) call() error {
+	s := r.l.s
+	r.book.hold(r)
+	if s.tracer != nil {
+		s.tracer.begin(r)
+	}
+	if s.hears(EventRunStarted) {
+		r.emit(EventRunStarted)
+	}
+	ctx := r.spanned()
+	if r.def.Timeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = clocks.WithTimeout(ctx, s.opts.Clock, r.def.Timeout, ErrTimedOut)
+		defer cancel()
+		defer context.AfterFunc(ctx, r.watcher(r.info.Attempt))()
+	}
+	r.outcome, r.err = judge(ctx, r.def.job(ctx, r.info))
+	return nil
 }
 
 // judge gives the outcome of an attempt that returned err.
@@ -165,70 +186,6 @@ func (r *run) watcher(attempt int) func() {
 	}
 }
 
-// awaitRetry waits until another attempt may start, and reports whether one is to.
-func (l *loop) awaitRetry(r *run) bool {
-	if r.final {
-		return false
-	}
-	if r.retryAt.IsZero() && !l.decideRetry(r) {
-		return false
-	}
-	for {
-		now := l.s.now()
-		wait := r.retryAt.Sub(now.wall.Add(now.back))
-		if r.cutShort = l.over() || r.ctx.Err() != nil; r.cutShort || r.superseded(now, 0) {
-			r.final = true
-			return false
-		}
-		if wait > 0 {
-			l.s.alarms.Set(&l.alarm, now.wall.Add(wait))
-			l.alarm.Wait(nil)
-		} else if waited := l.takeSlot(r.def); !waited {
-			l.mu.Lock()
-			defer l.mu.Unlock()
-			r.info.Attempt++
-			r.info.StartedAt, r.attempting, r.retryAt = now.wall, true, time.Time{}
-			return true
-		}
-	}
-}
-
-// decideRetry sets the time of the next attempt, if the policy and the schedule allow one.
-func (l *loop) decideRetry(r *run) bool {
-	policy := retry.Policy(r.def.Retry)
-	if r.outcome != Failed && r.outcome != TimedOut || !policy.Allows(r.info.Attempt, r.err) {
-		r.final, r.cutShort = true, r.outcome == Canceled || r.outcome == ClaimLost
-		return false
-	}
-	wait := policy.Delay(r.info.Attempt)
-	if r.final = r.superseded(r.ended, wait); r.final {
-		return false
-	}
-	r.retryAt = r.ended.wall.Add(r.ended.back).Add(wait)
-	if !l.over() {
-		l.s.tracer.retrying(r)
-		l.s.emit(Event{Kind: EventRetrying, Schedule: l.name, Run: r.info, Outcome: r.outcome, Err: r.err, Duration: wait})
-	}
-	return true
-}
-
-// superseded reports whether the schedule has been paused, or its next occurrence comes within wait.
-func (r *run) superseded(now instant, wait time.Duration) bool {
-	def, _ := r.l.current()
-	st := r.book.read(now)
-	if st.paused {
-		return !r.info.Manual
-	}
-	st.now = st.now.Add(wait)
-	st.complete(st.now)
-	var next occurrence
-	safe.Do(func() (err error) {
-		next, err = def.next(&st, time.Time{})
-		return err
-	}, func(err error) { r.final = err != nil }) // the next plan parks the schedule
-	return r.final || !next.due.IsZero() && !next.due.After(st.now)
-}
-
 // report records the run's outcome, once.
 func (l *loop) report(r *run) {
 	if r.reported {
@@ -242,7 +199,7 @@ func (l *loop) report(r *run) {
 	r.def.series.ran(r)
 	l.s.tracer.end(r)
 	if kind := r.outcome.event(); l.s.hears(kind) {
-		l.s.emit(r.event(kind))
+		r.emit(kind)
 	}
 }
 
@@ -270,6 +227,10 @@ func (r *run) duration() time.Duration {
 	return max(r.ended.wall.Sub(r.began.wall)+r.ended.back-r.began.back, 0)
 }
 
-func (r *run) event(kind EventKind) Event {
-	return Event{Kind: kind, Schedule: r.info.Name, Run: r.info, Outcome: r.outcome, Err: r.err, Duration: r.duration()}
+func (r *run) emit(kind EventKind) {
+	e := Event{Kind: kind, Schedule: r.info.Name, Run: r.info}
+	if kind != EventRunStarted {
+		e.Outcome, e.Err, e.Duration = r.outcome, r.err, r.duration()
+	}
+	r.l.s.emit(e)
 }

@@ -94,6 +94,9 @@ func (l *loop) snapshot(state *ScheduleState, now instant) *definition {
 	def, book, r, t := l.def, l.book, l.inFlight, &l.tally
 	state.Name, state.Running = l.name, r != nil && !r.reported
 	state.LastStartedAt, state.LastCompletedAt, state.LastSucceededAt = t.startedAt, t.completedAt, t.succeededAt
+	if state.Running {
+		state.LastStartedAt = r.began.wall
+	}
 	state.LastOutcome, state.LastError, state.counts, state.recent = t.outcome, t.err, t.counts, t.recent
 	stuck, parked, promise, owedAt := r != nil && r.stuck, l.parked, l.promise, l.owedAt
 	st := book.read(now)
@@ -179,7 +182,7 @@ func (t *tally) add(r RunRecord) {
 	t.outcome, t.err = r.Outcome, r.Err
 	t.counts[r.Outcome-1]++
 	if r.Outcome.ran() {
-		t.completedAt = r.CompletedAt
+		t.startedAt, t.completedAt = r.StartedAt, r.CompletedAt
 	}
 	if r.Outcome == Succeeded {
 		t.succeededAt = r.CompletedAt

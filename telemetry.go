@@ -187,7 +187,7 @@ func newTracer(provider trace.TracerProvider) *tracer {
 
 // begin starts r's span, unless an earlier attempt has.
 func (t *tracer) begin(r *run) {
-	if t == nil || r.traced != nil {
+	if r.traced != nil {
 		return
 	}
 	// The span is a root: the one in Start's context belongs to start-up.

@@ -16,53 +16,6 @@ const (
 	smallestStep = time.Second
 )
 
-// Alarm wakes one sleeper. Rings merge, and one that comes early is kept.
-type Alarm struct {
-	ring  chan struct{}
-	rung  atomic.Bool
-	turns atomic.Uint32 // odd while the sleeper sleeps
-	slot  *slot         // guarded by the mutex of Alarms, as is index
-	index int
-}
-
-// NewAlarm returns an alarm that is not set.
-func NewAlarm() Alarm { return Alarm{ring: make(chan struct{}, 1)} }
-
-// Ring wakes the sleeper now.
-func (a *Alarm) Ring() {
-	a.rung.Store(true)
-	select {
-	case a.ring <- struct{}{}:
-	default:
-	}
-}
-
-// Wait sleeps until the alarm rings or done, which may be nil, is closed.
-func (a *Alarm) Wait(done <-chan struct{}) {
-	a.turns.Add(1)
-	if done == nil {
-		<-a.ring // cheaper than a select, in time and in stack
-	} else {
-		select {
-		case <-a.ring:
-		case <-done:
-		}
-	}
-	a.turns.Add(1)
-	a.rung.Store(false)
-}
-
-// Acquire waits until it can send on the semaphore, or the alarm rings. It reports which.
-func (a *Alarm) Acquire(semaphore chan<- struct{}) bool {
-	select {
-	case semaphore <- struct{}{}:
-		return true
-	case <-a.ring:
-		a.rung.Store(false)
-		return false
-	}
-}
-
 // Alarms rings any number of alarms by the wall clock, from one timer. When the clock steps back
 // it rings them all.
 type Alarms struct {
@@ -86,7 +39,7 @@ type mark struct {
 // slip returns how far the wall clock has fallen behind since the mark, given a lower bound on
 // the time that has passed.
 func (m *mark) slip(now time.Time, passed time.Duration) time.Duration {
-	return max(now.Sub(m.at), passed) - now.Round(0).Sub(m.at)
+	return max(now.Sub(m.at), passed) - time.Duration(now.UnixNano()-m.at.UnixNano())
 }
 
 // slot holds the alarms of one instant.
@@ -201,9 +154,7 @@ func (q *Alarms) look(passed time.Duration) {
 	q.mu.Unlock()
 
 	for _, alarms := range due {
-		for _, a := range alarms {
-			a.Ring()
-		}
+		ringAll(alarms)
 	}
 	if stepped {
 		q.stepped(slip)

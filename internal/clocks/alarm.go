@@ -1,0 +1,93 @@
+package clocks
+
+import "sync/atomic"
+
+// Alarm wakes one sleeper. Rings merge, and one that comes early is kept.
+type Alarm struct {
+	// Errand, if set, is the sleeper's most urgent work. When many alarms are due at once, another
+	// goroutine calls it before the ring. It may block.
+	Errand interface{ RunErrand() }
+
+	ring  chan struct{}
+	rung  atomic.Bool
+	turns atomic.Uint32 // odd while the sleeper sleeps
+	slot  *slot         // guarded by the mutex of Alarms, as is index
+	index int
+}
+
+// NewAlarm returns an alarm that is not set.
+func NewAlarm() Alarm { return Alarm{ring: make(chan struct{}, 1)} }
+
+// Ring wakes the sleeper now.
+func (a *Alarm) Ring() {
+	a.rung.Store(true)
+	select {
+	case a.ring <- struct{}{}:
+	default:
+	}
+}
+
+// Wait sleeps until the alarm rings or done, which may be nil, is closed.
+func (a *Alarm) Wait(done <-chan struct{}) {
+	a.turns.Add(1)
+	if done == nil {
+		<-a.ring // cheaper than a select, in time and in stack
+	} else {
+		select {
+		case <-a.ring:
+		case <-done:
+		}
+	}
+	a.turns.Add(1)
+	a.rung.Store(false)
+}
+
+// Acquire waits until it can send on the semaphore, or the alarm rings. It reports which.
+func (a *Alarm) Acquire(semaphore chan<- struct{}) bool {
+	select {
+	case semaphore <- struct{}{}:
+		return true
+	case <-a.ring:
+		a.rung.Store(false)
+		return false
+	}
+}
+
+// crowdSize is how many alarms must be due at once for errands to pay.
+const crowdSize = 256
+
+// ringAll wakes the sleepers of one instant.
+//
+// Waking a goroutine that has slept is mostly cache misses, which in a crowd add up to the last
+// one's lateness. So a few warm goroutines run the errands first, one after another, and one more
+// always stands ready to go on with the rest should an errand block.
+func ringAll(alarms []*Alarm) {
+	ring := func() {
+		for _, a := range alarms {
+			a.Ring()
+		}
+	}
+	if len(alarms) < crowdSize {
+		ring()
+		return
+	}
+	var taken atomic.Int64
+	var standingBy atomic.Bool
+	var help func()
+	help = func() {
+		standingBy.Store(false)
+		i := int(taken.Add(1)) - 1
+		for ; i < len(alarms); i = int(taken.Add(1)) - 1 {
+			if !standingBy.Load() && !standingBy.Swap(true) {
+				go help()
+			}
+			if errand := alarms[i].Errand; errand != nil {
+				errand.RunErrand()
+			}
+		}
+		if i == len(alarms) {
+			ring()
+		}
+	}
+	go help()
+}
