@@ -40,7 +40,7 @@ func (s *Scheduler) onClosure(ctx context.Context, id TaskID, do func(*closure, 
 		return nil, notFound(id)
 	}
 	err := do(c, now)
-	r := c.Record
+	r := c.Record // blank if that completed it, and then of no interest
 	return &r, err
 }
 

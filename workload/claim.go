@@ -44,7 +44,7 @@ func (q *queue) claim() {
 	}
 	c := Claim{
 		Queue: q.name, Kinds: s.kinds, Owner: s.opts.Instance, Version: newVersion(),
-		Limit: min(max(q.limit-q.busy+1-len(q.ready), 1), batchSize),
+		Limit: min(max(q.limit-q.busy+1-q.ready.len, 1), batchSize),
 	}
 	if s.store.own == nil {
 		c.Lease = s.opts.Lease

@@ -3,7 +3,6 @@ package workload
 import (
 	"context"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/belfry-go/belfry"
@@ -12,18 +11,18 @@ import (
 // closures holds the tasks that are functions. They follow the same rules as stored tasks, but are
 // changed in place under the scheduler's mutex, which all these methods need.
 //
-// The table grows to MaxTasks plus MaxRetained entries, and then reuses them.
+// Entries are reused, so the table never has more than MaxTasks plus MaxRetained of them.
 type closures struct {
-	s        *Scheduler
-	epoch    time.Time // wake-up times are ranked from here, on the monotonic clock
-	all      []*closure
-	free     []*closure
-	keys     map[taskKey]*closure
-	waking   heap[closure]
-	alarm    alarm
-	closed   bool
-	retired  closure // the head of a ring of finished closures, oldest next
-	retained int
+	s       *Scheduler
+	epoch   time.Time // wake-up times are ranked from here, on the monotonic clock
+	all     []*closure
+	free    []*closure
+	keys    map[taskKey]*closure
+	waking  line[closure]
+	alarm   alarm
+	closed  bool
+	retired line[closure] // finished, oldest first
+	briefs  briefs        // of those that finished and needed no entry
 }
 
 type closure struct {
@@ -36,8 +35,7 @@ type closure struct {
 	queue   *queue // while it is in queue.ready
 	attempt *Task  // until the handler returns, whatever the state
 
-	inReady, inWaking int
-	prev, next        *closure
+	inLine, inWaking link[closure] // the line is its queue's, or that of the retired
 }
 
 type closureBody interface {
@@ -57,7 +55,6 @@ const (
 func (cs *closures) init(s *Scheduler) {
 	cs.s, cs.epoch, cs.keys = s, s.clock.Now(), map[taskKey]*closure{}
 	cs.alarm = alarm{clock: s.clock, ring: cs.wake}
-	cs.retired.prev, cs.retired.next = &cs.retired, &cs.retired
 }
 
 // add returns a blank entry, for the caller to fill in and accept.
@@ -79,14 +76,18 @@ func (cs *closures) find(id TaskID, now time.Time) *closure {
 	if !ok || place >= len(cs.all) {
 		return nil
 	}
-	c := cs.all[place]
-	if c.State == 0 || cs.id(c) != id {
-		return nil
+	serial := id.serial()
+	if c := cs.all[place]; c.serial == serial && cs.id(c) == id {
+		if cs.catchUp(c, now); c.State != 0 {
+			return c
+		}
 	}
-	if cs.catchUp(c, now); c.State == 0 {
-		return nil
+	for b := range cs.briefs.newestFirst {
+		if b.serial == serial && cs.s.closureID(b.ref) == id {
+			return &closure{Record: cs.expand(b)}
+		}
 	}
-	return c
+	return nil
 }
 
 func (cs *closures) id(c *closure) TaskID {
@@ -140,7 +141,7 @@ func (cs *closures) revive(c *closure, e *event, now time.Time) error {
 	if err := cs.s.room.follow(c.State, Queued); err != nil {
 		return err
 	}
-	cs.unretire(c)
+	cs.retired.remove(&c.inLine)
 	return cs.apply(c, e, now)
 }
 
@@ -153,7 +154,7 @@ func (cs *closures) apply(c *closure, e *event, now time.Time) error {
 	if s.halted && c.State == Queued {
 		_ = step(&c.Record, &event{verb: cancel, problem: engineHalted}, now) // cancel cannot fail
 	}
-	cs.line(c)
+	cs.enqueue(c)
 	if c.WakeAt != wakeAt {
 		cs.waking.remove(&c.inWaking)
 		if !c.WakeAt.IsZero() {
@@ -170,8 +171,7 @@ func (cs *closures) apply(c *closure, e *event, now time.Time) error {
 		t.suspect(c.Deadline)
 	}
 	if s.tel.cares(from, &c.Record, notes) {
-		cs.id(c)
-		s.news = append(s.news, news{Record: c.Record, before: notes, role: c.role})
+		cs.announce(c, notes)
 	}
 	if from.Terminal() != c.State.Terminal() {
 		if c.State.Terminal() {
@@ -185,15 +185,21 @@ func (cs *closures) apply(c *closure, e *event, now time.Time) error {
 	return nil
 }
 
-// line keeps the closure in its queue's line for as long as it is ready.
-func (cs *closures) line(c *closure) {
+// announce is apart from apply so that a new worker's first stack is large enough for that.
+func (cs *closures) announce(c *closure, before *Notes) {
+	cs.id(c)
+	cs.s.news = append(cs.s.news, news{Record: c.Record, before: before, role: c.role})
+}
+
+// enqueue keeps the closure in its queue's line for as long as it is ready.
+func (cs *closures) enqueue(c *closure) {
 	switch q := c.queue; {
 	case c.Ready && q == nil:
 		c.queue = cs.s.queue(c.Queue)
-		c.queue.ready.push(c, &c.inReady, turn(c.Priority, c.serial))
+		c.queue.ready.push(c, &c.inLine, turn(c.Priority, c.serial))
 		c.queue.rouse()
 	case !c.Ready && q != nil:
-		q.ready.remove(&c.inReady)
+		q.ready.remove(&c.inLine)
 		if c.queue = nil; c.State != Running || !c.ExpiresAt.IsZero() {
 			q.rouse() // no worker has taken it, so the queue may be idle
 		}
@@ -201,8 +207,8 @@ func (cs *closures) line(c *closure) {
 }
 
 func (cs *closures) arm() {
-	if len(cs.waking) > 0 && !cs.closed {
-		cs.alarm.set(cs.waking[0].item.WakeAt)
+	if cs.waking.len > 0 && !cs.closed {
+		cs.alarm.set(cs.waking.first().item.WakeAt)
 	}
 }
 
@@ -211,8 +217,8 @@ func (cs *closures) wake() {
 	cs.s.mu.Lock()
 	defer cs.s.unlock()
 	now := cs.s.clock.Now()
-	for len(cs.waking) > 0 && cs.waking[0].item.due(now) {
-		cs.catchUp(cs.waking[0].item, now)
+	for cs.waking.len > 0 && cs.waking.first().item.due(now) {
+		cs.catchUp(cs.waking.first().item, now)
 	}
 	cs.alarm.clear()
 	cs.arm()
@@ -228,72 +234,4 @@ func (cs *closures) close(now time.Time) {
 			_ = cs.apply(c, &event{verb: decline, owner: c.Owner, token: c.Token}, now) // the lease is live
 		}
 	}
-}
-
-// retire keeps a finished closure's status, and lets go of what that does not need.
-func (cs *closures) retire(c *closure) {
-	if c.State == Completed || c.role == streamed {
-		if c.values = nil; c.Key == "" {
-			c.body = nil
-		}
-	}
-	c.prev, c.next = cs.retired.prev, &cs.retired
-	c.prev.next, c.next.prev = c, c
-	if cs.retained++; cs.retained > cs.s.opts.MaxRetained {
-		cs.drop(cs.retired.next)
-	}
-}
-
-func (cs *closures) unretire(c *closure) {
-	c.prev.next, c.next.prev = c.next, c.prev
-	cs.retained--
-}
-
-// expire drops what is older than Retention.
-func (cs *closures) expire(now time.Time) {
-	for cs.retained > 0 && now.Sub(cs.retired.next.FinishedAt) > cs.s.opts.Retention {
-		cs.drop(cs.retired.next)
-	}
-}
-
-func (cs *closures) drop(c *closure) {
-	cs.unretire(c)
-	if c.Key != "" {
-		delete(cs.keys, taskKey{c.Kind, c.Key})
-	}
-	*c = closure{ref: ref{place: c.place}}
-	cs.free = append(cs.free, c)
-}
-
-func (cs *closures) count(into map[Count]int, now time.Time) {
-	cs.expire(now)
-	for _, c := range cs.all {
-		if c.State != 0 {
-			into[c.group()]++
-		}
-	}
-}
-
-// list returns the newest closures that match f, newest first.
-func (cs *closures) list(f Filter, now time.Time) []Record {
-	cs.expire(now)
-	before := f.Before.serial()
-	var newest heap[closure]
-	var at int // nothing is removed from the middle
-	for _, c := range cs.all {
-		if !f.matches(&c.Record) || f.Before != "" && (c.serial > before || c.serial == before && cs.id(c) >= f.Before) {
-			continue
-		}
-		if newest.push(c, &at, rank{major: c.serial}); len(newest) > f.Limit {
-			newest.pop()
-		}
-	}
-	var records []Record
-	for len(newest) > 0 {
-		c := newest.pop()
-		cs.id(c)
-		records = append(records, c.Record)
-	}
-	slices.Reverse(records)
-	return records
 }

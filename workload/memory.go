@@ -29,9 +29,9 @@ type memory struct {
 	rows      map[TaskID]*row
 	byID      []*row // rising; pruned rows stay until they are half of it
 	keys      map[taskKey]*row
-	ready     map[Source]*heap[row]
-	waking    heap[row]
-	finished  heap[row]
+	ready     map[Source]*line[row]
+	waking    line[row]
+	finished  line[row]
 	counts    map[Count]int // keyed with Tasks zero
 	listeners map[*func(Notice)]bool
 }
@@ -39,7 +39,7 @@ type memory struct {
 type row struct {
 	Record                        // zero once pruned
 	serial                        int64
-	inReady, inWaking, inFinished int
+	inReady, inWaking, inFinished link[row]
 	last                          *Record // if not nil, receives the record when it is pruned
 }
 
@@ -47,7 +47,7 @@ type taskKey struct{ kind, key string }
 
 func newMemory(clock clockwork.Clock) *memory {
 	return &memory{
-		clock: clock, rows: map[TaskID]*row{}, keys: map[taskKey]*row{}, ready: map[Source]*heap[row]{},
+		clock: clock, rows: map[TaskID]*row{}, keys: map[taskKey]*row{}, ready: map[Source]*line[row]{},
 		counts: map[Count]int{}, listeners: map[*func(Notice)]bool{},
 	}
 }
@@ -151,8 +151,8 @@ func (m *memory) update(writes []Write) ([]bool, error) {
 		r.Record, applied[i] = next, true
 		m.index(r)
 	}
-	for m.keep > 0 && len(m.finished) > m.keep {
-		m.drop(m.finished[0].item)
+	for m.keep > 0 && m.finished.len > m.keep {
+		m.drop(m.finished.first().item)
 	}
 	return applied, nil
 }
@@ -166,8 +166,8 @@ func (m *memory) Claim(ctx context.Context, c Claim) ([]Record, error) {
 	now := m.clock.Now()
 	var claimed []Record
 	if c.Again {
-		for _, e := range m.waking {
-			if r := e.item; r.State == Running && r.Version == c.Version {
+		for _, r := range m.byID {
+			if r.State == Running && r.Version == c.Version {
 				r.extend(c.Lease, now)
 				claimed = append(claimed, r.with(WithPayload|WithCheckpoint))
 			}
@@ -199,16 +199,17 @@ func (m *memory) Due(ctx context.Context, limit int) (Due, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	due := Due{Now: m.clock.Now()}
-	var taken []heapEntry[row]
-	for len(m.waking) > 0 && len(taken) < limit && m.waking[0].item.due(due.Now) {
-		taken = append(taken, m.waking[0])
-		due.Records = append(due.Records, m.waking.pop().with(0))
+	var taken []*row
+	for k := m.waking.first(); k != nil && len(taken) < limit; k = m.waking.first() {
+		if !k.item.due(due.Now) {
+			due.Next = k.item.WakeAt
+			break
+		}
+		taken, due.Records = append(taken, k.item), append(due.Records, k.item.with(0))
+		m.waking.remove(k)
 	}
-	if len(m.waking) > 0 && len(taken) < limit {
-		due.Next = m.waking[0].item.WakeAt
-	}
-	for _, e := range taken {
-		m.waking.push(e.item, e.at, e.rank)
+	for _, r := range taken {
+		m.waking.push(r, &r.inWaking, r.inWaking.rank)
 	}
 	return due, ctx.Err()
 }
@@ -222,7 +223,7 @@ func (m *memory) List(ctx context.Context, f Filter) ([]Record, error) {
 	}
 	var records []Record
 	for i := end - 1; i >= 0 && len(records) < f.Limit; i-- {
-		if r := m.byID[i]; f.matches(&r.Record) {
+		if r := m.byID[i]; f.matches(r.group()) {
 			records = append(records, r.with(0))
 		}
 	}
@@ -242,8 +243,8 @@ func (m *memory) Prune(ctx context.Context, before time.Time, limit int) (int, e
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	n := 0
-	for ; n < limit && len(m.finished) > 0 && m.finished[0].item.FinishedAt.Before(before); n++ {
-		m.drop(m.finished[0].item)
+	for ; n < limit && m.finished.len > 0 && m.finished.first().item.FinishedAt.Before(before); n++ {
+		m.drop(m.finished.first().item)
 	}
 	return n, nil
 }
@@ -270,10 +271,10 @@ func (m *memory) notify(n Notice) {
 
 // first returns the ready row that c should take next.
 func (m *memory) first(c Claim) *row {
-	var best heapEntry[row]
+	var best link[row]
 	for _, kind := range c.Kinds {
-		if h := m.ready[Source{kind, c.Queue}]; h != nil && (best.item == nil || (*h)[0].before(best.rank)) {
-			best = (*h)[0]
+		if l := m.ready[Source{kind, c.Queue}]; l != nil && (best.item == nil || l.first().rank.before(best.rank)) {
+			best = *l.first()
 		}
 	}
 	return best.item
@@ -290,7 +291,7 @@ func (m *memory) index(r *row) {
 	if r.Ready {
 		source := Source{r.Kind, r.Queue}
 		if m.ready[source] == nil {
-			m.ready[source] = new(heap[row])
+			m.ready[source] = new(line[row])
 		}
 		m.ready[source].push(r, &r.inReady, turn(r.Priority, r.serial))
 	}
@@ -308,7 +309,7 @@ func (m *memory) unindex(r *row) {
 	}
 	if r.Ready {
 		source := Source{r.Kind, r.Queue}
-		if m.ready[source].remove(&r.inReady); len(*m.ready[source]) == 0 {
+		if m.ready[source].remove(&r.inReady); m.ready[source].len == 0 {
 			delete(m.ready, source)
 		}
 	}

@@ -2,6 +2,7 @@ package workload
 
 import (
 	"cmp"
+	"runtime"
 	"time"
 
 	"github.com/belfry-go/belfry/internal/lifecycle"
@@ -21,7 +22,7 @@ type queue struct {
 
 	busy     int           // slots in use, by attempts and by a claim in flight
 	starting bool          // a worker is on its way
-	ready    heap[closure] // waiting for a slot
+	ready    line[closure] // waiting for a slot
 	granted  []*Task       // owned already, and so first in line
 
 	backlog    bool // the store may have tasks for this queue
@@ -48,7 +49,7 @@ func (q *queue) wantsClaim() bool { return q.backlog && !q.claiming }
 
 // rouse starts a worker if there is something for one to do, and drops the queue if it is idle.
 func (q *queue) rouse() {
-	work := len(q.granted) > 0 || len(q.ready) > 0 || q.wantsClaim()
+	work := len(q.granted) > 0 || q.ready.len > 0 || q.wantsClaim()
 	switch {
 	case q.starting:
 	case work && q.busy < q.limit && q.s.base != nil:
@@ -97,6 +98,14 @@ func (q *queue) next(last *Task) *Task {
 		last.leave(&outcome, now)
 	}
 	t := q.take(now)
+	if t == nil && last != nil && !q.starting && !s.halted {
+		// Whoever awaited that task may be about to submit another. Yielding to them first, as the
+		// worker that is on its way, saves a new goroutine for each task.
+		q.starting = true
+		s.unlock()
+		runtime.Gosched()
+		return q.next(nil)
+	}
 	if t == nil {
 		s.workers--
 	}
@@ -113,13 +122,13 @@ func (q *queue) take(now time.Time) *Task {
 		case len(q.granted) > 0:
 			t, q.granted[0] = q.granted[0], nil
 			q.granted = q.granted[1:]
-		case q.wantsClaim() && (q.claimsTurn || len(q.ready) == 0):
+		case q.wantsClaim() && (q.claimsTurn || q.ready.len == 0):
 			q.claimsTurn = false
 			q.claim()
 			now = q.s.clock.Now()
-		case len(q.ready) > 0:
+		case q.ready.len > 0:
 			q.claimsTurn = true
-			t = q.s.closures.start(q.ready[0].item, now)
+			t = q.s.closures.start(q.ready.first().item, now)
 		default:
 			return nil
 		}
@@ -136,8 +145,8 @@ func (q *queue) take(now time.Time) *Task {
 func (q *queue) lastCall(now time.Time) {
 	s := q.s
 	draining := s.base != nil && s.life.Phase() == lifecycle.Draining
-	for draining && len(q.ready) > 0 && q.busy+len(q.granted) < q.limit {
-		if t := s.closures.start(q.ready[0].item, now); t != nil {
+	for draining && q.ready.len > 0 && q.busy+len(q.granted) < q.limit {
+		if t := s.closures.start(q.ready.first().item, now); t != nil {
 			q.granted = append(q.granted, t)
 		}
 	}

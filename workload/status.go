@@ -129,7 +129,7 @@ type Filter struct {
 	Limit       int    // 100 by default, and 1,000 at most
 }
 
-func (f *Filter) matches(r *Record) bool {
+func (f *Filter) matches(r Count) bool {
 	return r.State != 0 && (f.State == 0 || f.State == r.State) &&
 		(f.Kind == "" || f.Kind == r.Kind) && (f.Queue == "" || f.Queue == r.Queue)
 }
