@@ -1,8 +1,11 @@
 package workload_test
 
 import (
+	"context"
 	"runtime"
 	"testing"
+
+	"github.com/belfry-go/belfry/workload"
 )
 
 func BenchmarkClosure(b *testing.B) {
@@ -26,4 +29,13 @@ func BenchmarkKind(b *testing.B) {
 			must(must(double.Submit(bg, s, 1, TaskOptions{})).Await(bg))
 		}
 	})
+}
+
+func BenchmarkScatterGather(b *testing.B) {
+	s := started(b, Options{})
+	request := workload.ScatterGatherRequest[int]{Candidates: []int{1, 2, 3}}
+	b.ReportAllocs()
+	for b.Loop() {
+		must(workload.ScatterGather(bg, s, request, func(ctx context.Context, n int) (int, error) { return n, ctx.Err() }))
+	}
 }

@@ -55,12 +55,13 @@ type gather[C, R any] struct {
 	invoke    func(context.Context, C) (R, error)
 	perTarget time.Duration
 	strict    bool
+	settled   chan struct{} // the caller need wait no longer
 
 	mu        sync.Mutex
 	replies   Gathered[C, R]
 	called    []bool // of those to attempt: in flight, with no reply yet
 	next      int    // the first not yet called
-	open      int    // replies to come; 0 once the call has returned
+	open      int    // replies to come
 	succeeded int
 	failure   error // the first
 }
@@ -96,8 +97,15 @@ func (g *gather[C, R]) run(ctx context.Context, s *Scheduler, candidates []C, mo
 	if most == 0 {
 		return nil
 	}
+	g.settled = make(chan struct{}, 1)
 	g.spawn()
-	<-g.ctx.Done()
+	select {
+	case <-g.ctx.Done():
+	case <-g.settled: // the caller cancels, on a stack that is already deep enough
+		if g.strict && g.failure != nil {
+			g.cancel(errOtherFailed)
+		}
+	}
 	if cut := g.close(); cut && ctx.Err() != nil {
 		return ended(ctx)
 	} else if cut && errors.Is(context.Cause(g.ctx), belfry.ErrStopped) {
@@ -128,7 +136,7 @@ func (g *gather[C, R]) call(first bool) bool {
 	defer g.s.fanOut.Release(1)
 	g.mu.Lock()
 	i := g.next
-	if i == len(g.called) || g.ctx.Err() != nil {
+	if i == len(g.called) || g.over() {
 		g.mu.Unlock()
 		return false
 	}
@@ -147,15 +155,17 @@ func (g *gather[C, R]) call(first bool) bool {
 		defer context.AfterFunc(ctx, func() { g.reply(i, *new(R), ended(ctx)) })()
 	}
 	var value R
+	var failure error
+	defer func() { // also after runtime.Goexit
+		if failure != nil && ctx.Err() != nil {
+			failure = because(ended(ctx), failure)
+		}
+		g.reply(i, value, failure)
+	}()
 	safe.Do(func() (err error) {
 		value, err = g.invoke(ctx, candidate)
 		return err
-	}, func(err error) {
-		if err != nil && ctx.Err() != nil {
-			err = because(ended(ctx), err)
-		}
-		g.reply(i, value, err)
-	})
+	}, func(err error) { failure = err })
 	return true
 }
 
@@ -163,7 +173,7 @@ func (g *gather[C, R]) call(first bool) bool {
 func (g *gather[C, R]) reply(i int, value R, err error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if !g.called[i] || g.ctx.Err() != nil {
+	if !g.called[i] || g.over() {
 		return
 	}
 	g.called[i], g.replies[i].Value, g.replies[i].Err = false, value, err
@@ -172,15 +182,18 @@ func (g *gather[C, R]) reply(i int, value R, err error) {
 	} else if g.failure == nil {
 		g.failure = err
 	}
-	if g.open--; g.open == 0 {
-		g.cancel(errGathered)
-	} else if err != nil && g.strict {
-		g.cancel(errOtherFailed)
+	if g.open--; g.over() {
+		nudge(g.settled)
 	}
 }
 
+// over reports whether the replies are final. The caller holds the mutex.
+func (g *gather[C, R]) over() bool {
+	return g.open == 0 || g.strict && g.failure != nil || g.ctx.Err() != nil
+}
+
 // close gives the targets in flight the reason why nobody waits for them, and reports whether any
-// reply is missing. The context has ended, so no goroutine touches the replies after this.
+// reply is missing.
 func (g *gather[C, R]) close() (cut bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()

@@ -90,7 +90,7 @@ func (q *queue) next(last *Task) *Task {
 		}
 	}
 	now := s.clock.Now()
-	s.mu.Lock()
+	s.lockSoon()
 	if last == nil {
 		q.starting = false
 	} else {

@@ -129,6 +129,17 @@ func (s *Scheduler) Run(ctx context.Context) error {
 // Running reports whether the scheduler has started and has not begun to stop.
 func (s *Scheduler) Running() bool { return s.life.Phase() == lifecycle.Running }
 
+// lockSoon is mu.Lock for the path of every closure. A sync.Mutex parks at once when other goroutines
+// are runnable, which costs far more than the wait for a holder who is about to leave.
+func (s *Scheduler) lockSoon() {
+	for range 1000 {
+		if s.mu.TryLock() {
+			return
+		}
+	}
+	s.mu.Lock()
+}
+
 // unlock releases mu, and then does what could not be done under it.
 func (s *Scheduler) unlock() {
 	news, leave := s.news, s.halted && s.workers == 0 && !s.left

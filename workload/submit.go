@@ -72,7 +72,7 @@ func (s *Scheduler) submitClosure(ctx context.Context, name string, b closureBod
 		if !o.RunAt.IsZero() {
 			o.RunAt = now.Add(o.RunAt.Sub(now)) // onto the monotonic clock, with the other times
 		}
-		s.mu.Lock()
+		s.lockSoon()
 		var c *closure
 		if o.Key != "" {
 			cs.expire(now)

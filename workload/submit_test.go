@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"log/slog"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -198,7 +199,7 @@ func TestJobSubmitsEachOccurrenceOnce(t *testing.T) {
 	onStores(t, func(t *testing.T, o Options) {
 		s := unstarted(t, o)
 		for range 2 { // without a guard, each instance runs every occurrence
-			cron := must(belfry.New(belfry.Options{}, belfry.ScheduleDefinition{
+			cron := must(belfry.New(belfry.Options{Logger: slog.New(slog.DiscardHandler)}, belfry.ScheduleDefinition{
 				Name: "minutely", Trigger: belfry.Cron("* * * * *"),
 				Job: double.Job(s, func(run belfry.ScheduledRun) int { return run.DueAt.Minute() }),
 			}))

@@ -1,0 +1,97 @@
+package workload_test
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/belfry-go/belfry/workload"
+)
+
+func parentOf(submit submitter, o TaskOptions) func(context.Context, *Task) (int, error) {
+	return func(ctx context.Context, _ *Task) (int, error) {
+		time.Sleep(time.Second) // until the other parents have their slots
+		return submit(o, one).Await(ctx)
+	}
+}
+
+func TestHandlersThatFillTheirOwnQueue(t *testing.T) {
+	everyWay(t, Options{MaxConcurrent: 3}, func(t *testing.T, _ *Scheduler, submit submitter) {
+		deadlocks := func(parents int, child TaskOptions) (n int) {
+			var results []*workload.AsyncResult[int]
+			for range parents {
+				results = append(results, submit(TaskOptions{}, parentOf(submit, child)))
+			}
+			for _, r := range results {
+				if _, err := r.Await(bg); err != nil {
+					is(t, err, workload.ErrDeadlock, "another Queue", "MaxConcurrent")
+					n++
+				}
+			}
+			return n
+		}
+		equal(t, "with a slot to spare", deadlocks(2, TaskOptions{}), 0)
+		equal(t, "with another queue", deadlocks(9, TaskOptions{Queue: "children"}), 0)
+		equal(t, "without", deadlocks(3, TaskOptions{}) > 0, true)
+	})
+}
+
+func TestHandlersThatWaitForEachOther(t *testing.T) {
+	everyWay(t, Options{}, func(t *testing.T, _ *Scheduler, submit submitter) {
+		for n := 1; n <= 3; n++ {
+			ring, ready := make([]*workload.AsyncResult[int], n), make(chan bool)
+			for i := range ring {
+				ring[i] = submit(TaskOptions{}, func(ctx context.Context, _ *Task) (int, error) {
+					<-ready
+					return ring[(i+1)%n].Await(ctx)
+				})
+			}
+			close(ready)
+			for _, r := range ring {
+				is(t, errOf(r.Await(bg)), workload.ErrDeadlock)
+			}
+		}
+	})
+}
+
+func TestBusyParentsAreNoDeadlock(t *testing.T) {
+	s := started(t, Options{MaxConcurrent: 5})
+	var parents []*workload.AsyncResult[int]
+	for range 4 {
+		parents = append(parents, async(s, TaskOptions{Deadline: -1}, func(ctx context.Context, _ *Task) (_ int, err error) {
+			for i := 0; i < 1000 && err == nil; i++ {
+				_, err = async(s, TaskOptions{Deadline: -1}, one).Await(ctx)
+			}
+			return 0, err
+		}))
+	}
+	for _, r := range parents {
+		ok(t, errOf(r.Await(bg)))
+	}
+}
+
+func TestHandlerThatWaitsForRoomOrAStream(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := started(t, Options{MaxConcurrent: 1, MaxTasks: 2})
+		fill := func(o TaskOptions) error {
+			return errOf(async(s, TaskOptions{Deadline: -1}, func(ctx context.Context, _ *Task) (_ int, err error) {
+				for i := 0; i < 3 && err == nil; i++ {
+					_, err = workload.SubmitOneWay(ctx, s, "child", func(context.Context, *Task) error { time.Sleep(3 * time.Second); return nil }, o)
+				}
+				return 0, err
+			}).Await(bg))
+		}
+		is(t, fill(TaskOptions{Backpressure: workload.Wait}), workload.ErrDeadlock, "MaxTasks")
+		ok(t, fill(TaskOptions{Backpressure: workload.Wait, Queue: "children"}))
+		time.Sleep(time.Minute)
+
+		is(t, errOf(async(s, TaskOptions{}, func(ctx context.Context, _ *Task) (_ int, err error) {
+			for _, e := range workload.Stream(ctx, s, "numbers", counting(3, nil), TaskOptions{}) {
+				err = errors.Join(err, e)
+			}
+			return 0, err
+		}).Await(bg)), workload.ErrDeadlock)
+	})
+}

@@ -1,0 +1,176 @@
+package workload_test
+
+import (
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"testing"
+	"time"
+
+	"github.com/belfry-go/belfry"
+	"github.com/belfry-go/belfry/workload"
+)
+
+// modelTask is what a task should be, worked out apart from the rules under test.
+type modelTask struct {
+	result             *workload.AsyncResult[int]
+	state              workload.State
+	attempt, attempts  int
+	once, cancel       bool
+	lease              workload.Lease
+	notBefore, expires time.Time // the second is the deadline
+	deadline           time.Duration
+	checkpoint         string
+	value              int
+}
+
+func (m *modelTask) live(l workload.Lease) bool {
+	return m.state == workload.Running && l.Token == m.lease.Token && l.Owner == m.lease.Owner
+}
+
+func (m *modelTask) late(by time.Duration) bool {
+	return m.deadline > 0 && !time.Now().Before(m.expires.Add(by))
+}
+
+func (m *modelTask) attemptOver(retry bool) {
+	switch {
+	case m.cancel:
+		m.state = workload.Canceled
+	case m.late(0):
+		m.state = workload.Expired
+	case retry && m.attempt < m.attempts:
+		m.state = workload.Queued
+	default:
+		m.state = workload.Failed
+	}
+}
+
+func (m *modelTask) passTime() {
+	if m.state == workload.Running && (!time.Now().Before(m.lease.ExpiresAt) || m.late(5*time.Second)) {
+		m.attemptOver(true)
+	}
+	if m.state == workload.Queued && m.late(0) {
+		m.state = workload.Expired
+	}
+}
+
+// TestModel makes random calls with every lease that was ever granted, and after each compares every
+// task with the model. So a stale call changes nothing, and a terminal state changes only by Retry.
+func TestModel(t *testing.T) {
+	for seed := range uint64(12) {
+		t.Run(fmt.Sprint("seed", seed), func(t *testing.T) {
+			onStores(t, func(t *testing.T, o Options) { runModel(t, o, rand.New(rand.NewPCG(seed, 0))) })
+		})
+	}
+}
+
+func runModel(t *testing.T, o Options, random *rand.Rand) {
+	s := unstarted(t, o)
+	closures := random.IntN(2) == 0 // they would run by themselves on a started scheduler
+	if !closures {
+		ok(t, s.Start(bg))
+	}
+	seconds := func(n int) time.Duration { return time.Duration(random.IntN(n)) * time.Second }
+	var tasks []*modelTask
+	leases := map[*modelTask][]workload.Lease{}
+	for step := range 400 {
+		if step%40 == 0 {
+			m := &modelTask{state: workload.Queued, attempts: 1 + random.IntN(4), notBefore: time.Now().Add(seconds(3)), deadline: seconds(2) * 20}
+			task := TaskOptions{RunAt: m.notBefore, Deadline: -1, Delivery: workload.AtLeastOnce, Retry: belfry.RetryPolicy{MaxAttempts: m.attempts, MaxBackoff: time.Second}}
+			if m.expires = m.notBefore.Add(m.deadline); m.deadline > 0 {
+				task.Deadline = m.deadline
+			}
+			if m.once = m.attempts == 1; m.once {
+				task.Delivery = workload.AtMostOnce
+			}
+			if closures {
+				m.result = async(s, task, one)
+			} else {
+				m.result = must(double.Submit(bg, s, 0, task))
+			}
+			tasks = append(tasks, m)
+		}
+		m := tasks[max(len(tasks)-1-random.IntN(3), 0)]
+		id, l := m.result.ID(), workload.Lease{Task: m.result.ID(), Owner: "nobody"}
+		if n := len(leases[m]); n > 0 {
+			l = leases[m][max(n-1-random.IntN(4)/2*random.IntN(n), 0)]
+		}
+		live := m.live(l)
+		fenced := func(err error) bool {
+			if live && err != nil || !live && !errors.Is(err, workload.ErrStaleLease) {
+				t.Fatalf("step %d: a lease that is live=%v got %v", step, live, err)
+			}
+			return live
+		}
+		switch op := random.IntN(24); {
+		case op < 6:
+			granted, err := s.AcquireLease(bg, id, fmt.Sprint("owner", random.IntN(2)), time.Second+seconds(12))
+			if equal(t, "acquired", err == nil, m.state == workload.Queued && !time.Now().Before(m.notBefore)); err == nil {
+				equal(t, "token", granted.Token, m.lease.Token+1)
+				m.state, m.lease, leases[m] = workload.Running, granted, append(leases[m], granted)
+				m.attempt++
+			}
+		case op < 9:
+			if d := time.Second + seconds(12); fenced(errOf(s.RenewLease(bg, l, d))) {
+				m.lease.ExpiresAt = time.Now().Add(d)
+			}
+		case op < 12:
+			if fenced(s.Checkpoint(bg, l, step)) {
+				m.checkpoint = fmt.Sprint(step)
+			}
+		case op < 13:
+			if fenced(s.Complete(bg, l, step)) {
+				m.state, m.value = workload.Completed, step
+			}
+		case op < 15:
+			if fenced(s.Fail(bg, l, errBoom)) {
+				m.attemptOver(true)
+				m.notBefore = time.Now().Add(time.Second)
+			}
+		case op < 17:
+			if fenced(s.ReleaseLease(bg, l)) {
+				if !m.once && !m.cancel {
+					m.attempt--
+				}
+				m.attemptOver(!m.once)
+			}
+		case op < 18:
+			ok(t, s.Cancel(bg, id))
+			if m.cancel = m.cancel || m.state == workload.Running; m.state == workload.Queued {
+				m.state = workload.Canceled
+			}
+		case op < 20:
+			if retried := s.Retry(bg, id) == nil; retried != (m.state.Terminal() && m.state != workload.Completed) {
+				t.Fatalf("step %d: Retry of a task that is %v gave %v", step, m.state, retried)
+			} else if retried {
+				m.state, m.attempt, m.cancel, m.notBefore, m.expires = workload.Queued, 0, false, time.Now(), time.Now().Add(m.deadline)
+			}
+		default:
+			for range 1 + random.IntN(5) {
+				time.Sleep(time.Second)
+				compare(t, s, tasks, step)
+			}
+		}
+		compare(t, s, tasks, step)
+	}
+	for _, m := range tasks {
+		ok(t, m.result.Cancel(bg))
+		value, err := m.result.Await(bg)
+		equal(t, "result", value, m.value)
+		equal(t, "succeeded", err == nil, m.state == workload.Completed)
+		if st := must(s.Status(bg, m.result.ID())); !st.State.Terminal() || m.state.Terminal() && st.State != m.state {
+			t.Errorf("a task that was %v ended as %v", m.state, st.State)
+		}
+	}
+}
+
+func compare(t *testing.T, s *Scheduler, tasks []*modelTask, step int) {
+	t.Helper()
+	for _, m := range tasks {
+		m.passTime()
+		st, checkpoint := must(s.Status(bg, m.result.ID())), string(must(s.Contents(bg, m.result.ID())).Checkpoint)
+		if st.State != m.state || st.Attempt != m.attempt || checkpoint != m.checkpoint {
+			t.Fatalf("step %d: got %+v with checkpoint %q, want %+v", step, st, checkpoint, m)
+		}
+	}
+}
