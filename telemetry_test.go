@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/codes"
@@ -101,4 +103,20 @@ func TestOneSpanForEachRun(t *testing.T) {
 		equal(t, "status", span.Status().Code, codes.Error)
 		equal(t, "errors", len(span.Events()), 3)
 	})
+}
+
+func TestMetricsAllocateNothingForARun(t *testing.T) {
+	perRun := func(o options) (allocs float64) {
+		synctest.Test(t, func(t *testing.T) {
+			o.Logger = quiet
+			s, err := belfry.New(o, def{Name: "a", Trigger: belfry.FixedRate(second), Job: succeed})
+			must(t, err)
+			must(t, s.Start(bg))
+			defer s.Close()
+			allocs = testing.AllocsPerRun(500, func() { time.Sleep(second) })
+		})
+		return allocs
+	}
+	provider := sdkmetric.NewMeterProvider(sdkmetric.WithReader(sdkmetric.NewManualReader()))
+	equal(t, "allocations with metrics", perRun(options{MeterProvider: provider}), perRun(options{}))
 }
