@@ -46,7 +46,9 @@ func tormentSchedules(t *testing.T, store *Store, schedules int) {
 	for more := true; more; more = h.count() < *long {
 		fleet.Torment(rng, scheduleLease, victim)
 	}
+	healed := time.Now()
 	Await(t, h.working(schedules))
+	resumed := time.Since(healed)
 	fleet.Stop()
 
 	rows, _ := connect(t, ledger).Pool.Query(t.Context(), "SELECT name, due FROM ledger")
@@ -54,8 +56,8 @@ func tormentSchedules(t *testing.T, store *Store, schedules int) {
 	check(t, err)
 	runs := h.verifyRuns(t)
 	abandoned := h.verifyLedger(t, booked)
-	t.Logf("seed %d, %d occurrences in %v\nfaults: %v\nruns: %+v\nevents: %v\nledger: %d rows, %d abandoned",
-		*seed, h.count(), time.Since(began).Round(time.Second), fleet, runs, h.events, len(booked), abandoned)
+	t.Logf("%s, seed %d: %d occurrences in %v, all working %v after the last fault\nfaults: %v\nruns: %+v\nevents: %v\nledger: %d rows, %d abandoned",
+		store.Kind, *seed, h.count(), time.Since(began).Round(time.Second), resumed.Round(100*time.Millisecond), fleet, runs, h.events, len(booked), abandoned)
 	if len(booked) == 0 || runs.Killed+runs.ClaimLost == 0 {
 		t.Error("no fault met a run, so nothing was tested")
 	}

@@ -2,6 +2,7 @@ package testserver
 
 import (
 	"context"
+	"io"
 	"net"
 	"sync"
 	"sync/atomic"
@@ -79,6 +80,12 @@ func (p *Proxy) accept() {
 
 func (p *Proxy) serve(era context.Context, client net.Conn) {
 	defer client.Close()
+	defer context.AfterFunc(era, func() { client.Close() })()
+	// The server must not see this one: PostgreSQL puts off a shutdown for a caller that is silent.
+	if Fault(p.fault.Load()) == BlackHole {
+		_, _ = io.Copy(io.Discard, client)
+		return
+	}
 	server, err := new(net.Dialer).DialContext(era, "tcp", p.target)
 	if err != nil {
 		return
