@@ -8,6 +8,7 @@ package postgres
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"strings"
@@ -26,6 +27,7 @@ type Options struct {
 	Schema string
 
 	// MaxConns limits Belfry's own connections, which are opened as needed. The default is 8.
+	// A process that runs or awaits tasks has one more, to listen on.
 	MaxConns int
 
 	// SkipMigrations makes Open only check the tables' version. Apply [Migrations] yourself.
@@ -51,6 +53,8 @@ func (o Options) validate() error {
 type DB struct {
 	pool   *pgxpool.Pool // private; see send
 	schema string
+	origin string // marks this DB's notifications
+	tasks  *taskStore
 
 	closing    context.Context // ends at Close
 	cancel     context.CancelFunc
@@ -90,7 +94,8 @@ func open(ctx context.Context, pool *pgxpool.Pool, o Options) (*DB, error) {
 	if err != nil {
 		return nil, err
 	}
-	db := &DB{pool: private, schema: o.Schema}
+	db := &DB{pool: private, schema: o.Schema, origin: rand.Text()}
+	db.tasks = newTaskStore(db)
 	db.closing, db.cancel = context.WithCancel(context.Background())
 	if err := db.migrate(ctx, o.SkipMigrations); err != nil {
 		return nil, errors.Join(err, db.Close())
@@ -104,6 +109,7 @@ func (db *DB) Close() error {
 	db.cancel()
 	db.spawning.Unlock()
 	db.background.Wait()
+	db.tasks.listeners.Close()
 	db.pool.Close()
 	return nil
 }

@@ -45,6 +45,7 @@ type DB struct {
 	options Options
 	writer  *sql.DB // one connection, so that this process's writers queue in Go; see write
 	readers *sql.DB // see read
+	tasks   *taskStore
 }
 
 // Open opens the file at path, creating it if need be, and brings Belfry's tables up to date. The
@@ -79,6 +80,7 @@ func open(ctx context.Context, path string, o Options) (*DB, error) {
 		return nil, err
 	}
 	db := &DB{path: path, options: o, writer: pool(path, writerParams, 1), readers: pool(path, readerParams, maxReaders)}
+	db.tasks = newTaskStore(db)
 	if err := db.migrate(ctx); err != nil {
 		if code(err) == sqlite3.SQLITE_READONLY {
 			err = fmt.Errorf("its folder, or its -wal or -shm file, is read-only: %w", err)
@@ -123,6 +125,7 @@ func checkWritable(ctx context.Context, path string) error {
 
 // Close closes the file. Stop the schedulers that use it first.
 func (db *DB) Close() error {
+	db.tasks.listeners.Close()
 	return errors.Join(db.readers.Close(), db.writer.Close())
 }
 

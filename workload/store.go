@@ -49,7 +49,8 @@ type Store interface {
 // Records is the part of a [Store] that a transaction has too.
 type Records interface {
 	// Insert adds the records, all or none, and returns an ID for each. If a record's Kind and Key
-	// are taken, also by one earlier in the call, it is left out and the ID is the holder's.
+	// are taken, also by one earlier in the call, it is left out and the ID is the holder's. The
+	// records are Queued, and have never been attempted.
 	Insert(ctx context.Context, records []Record) ([]TaskID, error)
 
 	// Get returns a record for each ID, the zero Record if there is none, and the store's time.

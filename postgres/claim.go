@@ -1,0 +1,84 @@
+package postgres
+
+import (
+	"context"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/belfry-go/belfry/internal/sqltask"
+	"github.com/belfry-go/belfry/workload"
+)
+
+// The parameters are the queue, the kinds, the version, the lease, the owner and the limit.
+const (
+	readyTasks = `FROM {schema}.belfry_tasks
+		WHERE ready AND queue = $1 AND kind = turn.kind AND (wake_at > statement_timestamp()) IS NOT FALSE
+		ORDER BY priority DESC, id`
+
+	lockOneKind = `SELECT t.ctid FROM (SELECT ($2::text[])[1] AS kind) turn,
+		LATERAL (SELECT ctid ` + readyTasks + ` LIMIT $6 FOR UPDATE SKIP LOCKED) t`
+
+	// Locking as many of each kind as the limit would hide the surplus from other claims. So each
+	// kind gets its share of the front of the queue. If other claims have taken some of those, a
+	// second round, which is not run otherwise, makes up the number from whatever is left.
+	lockManyKinds = `WITH share AS (
+			SELECT kind, count(*) AS n FROM (
+				SELECT turn.kind FROM unnest($2::text[]) turn (kind), LATERAL (SELECT priority, id ` + readyTasks + ` LIMIT $6) t
+				ORDER BY priority DESC, id LIMIT $6) front
+			GROUP BY kind)
+		SELECT t.ctid FROM (
+			SELECT kind, 0 AS skip, n FROM share
+			UNION ALL
+			SELECT kind, coalesce(n, 0), $6 FROM unnest($2::text[]) kind LEFT JOIN share USING (kind) WHERE (SELECT sum(n) FROM share) = $6
+		) turn, LATERAL (SELECT ctid ` + readyTasks + ` OFFSET turn.skip LIMIT turn.n FOR UPDATE SKIP LOCKED) t LIMIT $6`
+
+	grantLease = `UPDATE {schema}.belfry_tasks SET state = 2, ready = false, attempt = attempt + 1, token = token + 1,
+		version = $3, owner = $5, started_at = statement_timestamp(), expires_at = statement_timestamp() + $4::interval,
+		wake_at = least(wake_at, statement_timestamp() + $4::interval)`
+
+	// A process that froze with more of a reply unread than its socket holds would keep the rows
+	// locked, so large parts are read after the commit.
+	large     = `coalesce(octet_length(payload), 0) + coalesce(octet_length(checkpoint), 0) > 2000`
+	returning = ` RETURNING ` + fixedColumns + `, CASE WHEN NOT ` + large + ` THEN payload END,
+		CASE WHEN NOT ` + large + ` THEN checkpoint END, NULL, ` + large
+
+	claimOneKind   = grantLease + ` WHERE ctid = ANY (ARRAY(` + lockOneKind + `))` + returning
+	claimManyKinds = grantLease + ` WHERE ctid = ANY (ARRAY(` + lockManyKinds + `))` + returning
+	claimAgain     = `UPDATE {schema}.belfry_tasks SET expires_at = statement_timestamp() + $4::interval
+		WHERE state = 2 AND wake_at IS NOT NULL AND queue = $1 AND kind = ANY ($2) AND version = $3` + returning
+)
+
+func (s *taskStore) Claim(ctx context.Context, c workload.Claim) ([]record, error) {
+	claim := statement{sql: claimManyKinds, args: []any{c.Queue, c.Kinds, c.Version, c.Lease.Round(time.Microsecond), c.Owner, c.Limit}}
+	if c.Again {
+		claim.sql, claim.args = claimAgain, claim.args[:4]
+	} else if len(c.Kinds) == 1 {
+		claim.sql = claimOneKind
+	}
+	var isLarge bool
+	var unread []workload.TaskID
+	var places []int
+	claimed := newScanner(0, &isLarge)
+	claim.each = func(row pgx.Row) error {
+		err := claimed.scan(row)
+		if isLarge {
+			unread, places = append(unread, claimed.record.ID), append(places, len(claimed.records)-1)
+		}
+		return err
+	}
+	if err := s.write(ctx, nil, statement{sql: followIndexes}, claim); err != nil {
+		return nil, err
+	}
+	if len(unread) > 0 {
+		whole, _, err := s.Get(ctx, unread, workload.WithPayload|workload.WithCheckpoint)
+		if err != nil {
+			return nil, err
+		}
+		for i, place := range places {
+			claimed.records[place].Payload, claimed.records[place].Checkpoint = whole[i].Payload, whole[i].Checkpoint
+		}
+	}
+	sqltask.InClaimOrder(claimed.records)
+	return claimed.records, nil
+}

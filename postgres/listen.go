@@ -1,0 +1,113 @@
+package postgres
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"hash/fnv"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jonboulle/clockwork"
+
+	"github.com/belfry-go/belfry/internal/clocks"
+	"github.com/belfry-go/belfry/internal/retry"
+	"github.com/belfry-go/belfry/workload"
+)
+
+const (
+	maxNotification = 7999 // the server's limit
+	maxChanged      = 150  // IDs that leave room in it for the rest
+	maxSilence      = 15 * time.Second
+)
+
+// notification is a notice on its way. A DB passes over its own, which it has delivered directly.
+type notification struct {
+	From string `json:"from,omitempty"`
+	workload.Notice
+}
+
+// channel is short enough for a name, however long the schema's is.
+func (db *DB) channel() string {
+	h := fnv.New64a()
+	h.Write([]byte(db.schema))
+	return fmt.Sprintf("belfry_%x", h.Sum64())
+}
+
+// announce returns the statement that sends n.
+func (db *DB) announce(from string, n workload.Notice) statement {
+	if len(n.Changed) > maxChanged {
+		n.Changed, n.ManyChanged = nil, true
+	}
+	text, err := json.Marshal(notification{from, n})
+	if err != nil || len(text) > maxNotification {
+		text, _ = json.Marshal(notification{from, workload.Notice{Missed: true}})
+	}
+	return statement{sql: "SELECT pg_notify($1::text, $2::text)", args: []any{db.channel(), string(text)}}
+}
+
+func (s *taskStore) Listen(notify func(workload.Notice)) (stop func()) {
+	return s.listeners.Listen(notify)
+}
+
+var errPooled = errors.New("the connection goes through a pooler")
+
+// watch keeps a connection listening. It reports no failures: the scheduler's polls meet the same
+// ones, and do its work meanwhile.
+func (s *taskStore) watch(ctx context.Context) {
+	for failures := 1; ; failures++ {
+		began := time.Now()
+		err := s.listenOnce(ctx)
+		if time.Since(began) > maxSilence {
+			failures = 1
+		}
+		if errors.Is(err, errPooled) || clocks.Sleep(ctx, clockwork.NewRealClock(), retry.Store.Delay(failures)) != nil {
+			return
+		}
+	}
+}
+
+func (s *taskStore) listenOnce(ctx context.Context) error {
+	pooled, err := s.db.pool.Acquire(ctx)
+	if err != nil {
+		return err
+	}
+	conn := pooled.Hijack()
+	defer conn.Close(ctx)
+	if err := s.subscribe(ctx, conn); err != nil {
+		return err
+	}
+	s.listeners.Notify(workload.Notice{Missed: true})
+	for {
+		silence, cancel := context.WithTimeout(ctx, maxSilence)
+		heard, err := conn.WaitForNotification(silence)
+		cancel()
+		var n notification
+		switch {
+		case heard != nil && json.Unmarshal([]byte(heard.Payload), &n) == nil && n.From != s.db.origin:
+			s.listeners.Notify(n.Notice)
+		case errors.Is(err, context.DeadlineExceeded):
+			err = s.subscribe(ctx, conn) // which shows whether the connection is still there
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// subscribe refuses to listen through a pooler, which has process IDs of its own making. The
+// subscription would stay behind on a shared connection, and pile notifications up in other clients.
+func (s *taskStore) subscribe(ctx context.Context, conn *pgx.Conn) error {
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	var server uint32
+	if err := conn.QueryRow(ctx, "SELECT pg_backend_pid()").Scan(&server); err != nil {
+		return err
+	}
+	if server != conn.PgConn().PID() {
+		return errPooled
+	}
+	_, err := conn.Exec(ctx, "LISTEN "+s.db.channel())
+	return err
+}

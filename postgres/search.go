@@ -1,0 +1,101 @@
+package postgres
+
+import (
+	"context"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"time"
+
+	"github.com/belfry-go/belfry/workload"
+)
+
+// The queries that find tasks by time, by filter and by number.
+const (
+	waking = `FROM (VALUES (1), (2)) unfinished (s), LATERAL (SELECT * FROM {schema}.belfry_tasks WHERE state = s AND wake_at`
+
+	// Both statements run in one transaction, so they have the same now().
+	selectDue  = `SELECT ` + columns + ` ` + waking + ` <= now() ORDER BY wake_at LIMIT $1) t ORDER BY wake_at LIMIT $1`
+	selectNext = `SELECT now(), min(wake_at) ` + waking + ` > now() ORDER BY wake_at LIMIT 1) t`
+
+	listAll = `SELECT ` + columns + ` FROM {schema}.belfry_tasks WHERE id < $1 ORDER BY id DESC LIMIT $2`
+
+	// A filter is the newest of each group that it matches, from the index that has the group in order.
+	// Only running tasks are sorted, and there are no more of those than workers.
+	newest   = ` AND id < $1 ORDER BY id DESC LIMIT $2`
+	listSome = `WITH groups AS (
+			SELECT state, queue, kind FROM (` + selectCounts + `) counts
+			WHERE tasks <> 0 AND $3::int2 IN (0, state) AND $4 IN ('', queue) AND $5 IN ('', kind)
+		), page AS (
+			SELECT id AS task FROM groups g, LATERAL (SELECT id FROM {schema}.belfry_tasks
+				WHERE state <> 2 AND (NOT ready OR priority <> 0) AND (state, queue, kind) = (g.state, g.queue, g.kind)` + newest + `) t
+			UNION ALL
+			SELECT id FROM groups g, LATERAL (SELECT id FROM {schema}.belfry_tasks
+				WHERE ready AND (queue, kind, priority) = (g.queue, g.kind, 0) AND g.state = 1` + newest + `) t
+			UNION ALL
+			SELECT id FROM {schema}.belfry_tasks
+			WHERE state = 2 AND wake_at IS NOT NULL AND id < $1 AND $3::int2 IN (0, 2) AND $4 IN ('', queue) AND $5 IN ('', kind)
+			ORDER BY 1 DESC LIMIT $2)
+		SELECT t.* FROM page, LATERAL (SELECT ` + columns + ` FROM {schema}.belfry_tasks WHERE id = task LIMIT 1) t ORDER BY task DESC`
+
+	selectCounts = `SELECT state, queue, kind, sum(tasks)::int8 AS tasks, count(*) AS parts FROM {schema}.belfry_task_counts GROUP BY 1, 2, 3`
+	foldCounts   = `WITH parts AS (
+			DELETE FROM {schema}.belfry_task_counts
+			WHERE ctid = ANY (ARRAY(SELECT ctid FROM {schema}.belfry_task_counts FOR UPDATE SKIP LOCKED)) RETURNING *)
+		INSERT INTO {schema}.belfry_task_counts SELECT sum(tasks), state, queue, kind FROM parts GROUP BY 2, 3, 4 HAVING sum(tasks) <> 0`
+	maxCountParts = 500 // beyond one for each count
+
+	deleteFinished = `WITH deleted AS (
+			DELETE FROM {schema}.belfry_tasks WHERE ctid = ANY (ARRAY(
+				SELECT ctid FROM {schema}.belfry_tasks WHERE finished_at < $1 ORDER BY finished_at LIMIT $2 FOR UPDATE SKIP LOCKED))
+			RETURNING true)
+		SELECT count(*) FROM deleted`
+)
+
+func (s *taskStore) Due(ctx context.Context, limit int) (due workload.Due, err error) {
+	found := newScanner(0)
+	err = s.read(ctx, statement{sql: followIndexes},
+		statement{sql: selecting(selectDue, 0), args: []any{limit}, each: found.scan},
+		statement{sql: selectNext, each: func(row pgx.Row) error { return row.Scan(&due.Now, nullable(&due.Next)) }})
+	due.Records = found.records
+	return due, err
+}
+
+func (s *taskStore) List(ctx context.Context, f workload.Filter) ([]record, error) {
+	before := pgtype.UUID{Bytes: [16]byte{0xff}, Valid: true}
+	if f.Before != "" {
+		before = uuid(f.Before)
+	}
+	found := newScanner(0)
+	list := statement{sql: listSome, args: []any{before, f.Limit, int(f.State), f.Queue, f.Kind}, each: found.scan}
+	if f.State == 0 && f.Queue == "" && f.Kind == "" {
+		list.sql, list.args = listAll, list.args[:2]
+	}
+	list.sql = selecting(list.sql, 0)
+	err := s.read(ctx, statement{sql: followIndexes}, list)
+	return found.records, err
+}
+
+func (s *taskStore) Count(ctx context.Context) (counts []workload.Count, err error) {
+	total := 0
+	err = s.read(ctx, statement{sql: selectCounts, each: func(row pgx.Row) error {
+		var c workload.Count
+		var state, parts int
+		err := row.Scan(&state, &c.Queue, &c.Kind, &c.Tasks, &parts)
+		if c.State, total = workload.State(state), total+parts; c.Tasks != 0 {
+			counts = append(counts, c)
+		}
+		return err
+	}})
+	if err == nil && total-len(counts) > maxCountParts {
+		_ = s.write(ctx, nil, statement{sql: foldCounts}) // the counts are right without it, and the next call tries again
+	}
+	return counts, err
+}
+
+func (s *taskStore) Prune(ctx context.Context, before time.Time, limit int) (n int, err error) {
+	err = s.write(ctx, nil, statement{sql: followIndexes},
+		statement{sql: deleteFinished, args: []any{before, limit}, each: func(row pgx.Row) error { return row.Scan(&n) }})
+	return n, err
+}
