@@ -4,6 +4,9 @@
 // failover to a replica that lags, a restart without "appendfsync always", a flush or an eviction
 // can lose the latest claims, and then an occurrence may run again or beside its first run. The
 // keys never expire, so any maxmemory-policy but the allkeys ones leaves them alone.
+//
+// In a cluster, a shard that hangs delays the calls to the others by about a second. Keep leases at
+// five seconds or more, so that their claims and renewals outlast that.
 package redisguard
 
 import (
