@@ -55,11 +55,22 @@ const (
 
 // Describe takes a snapshot of s. It runs nothing and does no I/O.
 func Describe(s *Scheduler) Probe {
-	loops, now := s.sortedLoops(), s.now()
+	p, loops, now := Overview(s), s.sortedLoops(), s.now()
+	p.Schedules = make([]ScheduleReport, len(loops))
+	for i, l := range loops {
+		report := &p.Schedules[i]
+		def := l.snapshot(&report.State, now)
+		report.Definition, report.trigger = def.ScheduleDefinition, def.text
+		p.Problems = append(p.Problems, report.State.Problems...)
+	}
+	return p
+}
+
+// Overview is [Describe] without the schedules and their problems. It takes constant time.
+func Overview(s *Scheduler) Probe {
 	p := Probe{
-		Time: now.wall, Instance: s.opts.Instance, Enabled: !s.opts.Disabled, Phase: s.life.Phase().String(),
-		Clock: "real", Guard: "none",
-		Schedules: make([]ScheduleReport, len(loops)), Problems: []Problem{},
+		Time: s.now().wall, Instance: s.opts.Instance, Enabled: !s.opts.Disabled, Phase: s.life.Phase().String(),
+		Clock: "real", Guard: "none", Problems: []Problem{},
 	}
 	if !clocks.IsReal(s.opts.Clock) {
 		p.Clock = fmt.Sprintf("%T", s.opts.Clock)
@@ -72,17 +83,10 @@ func Describe(s *Scheduler) Probe {
 		_, inProcess := s.opts.Guard.(interface{ inProcess() })
 		p.Coordinated = !inProcess
 		f.mu.Lock()
-		trouble := f.trouble
-		f.mu.Unlock()
-		if trouble != nil {
-			p.Problems = append(p.Problems, Problem{Kind: ProblemGuardFailing, Detail: trouble.Error()})
+		defer f.mu.Unlock()
+		if f.trouble != nil {
+			p.Problems = append(p.Problems, Problem{Kind: ProblemGuardFailing, Detail: f.trouble.Error()})
 		}
-	}
-	for i, l := range loops {
-		report := &p.Schedules[i]
-		def := l.snapshot(&report.State, now)
-		report.Definition, report.trigger = def.ScheduleDefinition, def.text
-		p.Problems = append(p.Problems, report.State.Problems...)
 	}
 	return p
 }

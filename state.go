@@ -48,6 +48,12 @@ type RunRecord struct {
 	Instance    string    `json:"instance,omitzero"` // set in a FleetState
 }
 
+// IsFailure reports whether an occurrence that ended in o needs attention: it failed, timed out,
+// lost its claim or was missed. A run that a stop cancelled does not.
+func (o Outcome) IsFailure() bool {
+	return o == Failed || o == TimedOut || o == ClaimLost || o == Missed
+}
+
 // Count returns how many occurrences have ended in o on this instance. For GuardFailed it counts
 // each try.
 func (s ScheduleState) Count(o Outcome) uint64 {
@@ -87,6 +93,10 @@ func (s *Scheduler) States() []ScheduleState {
 
 // overdueAfter is how long a run may be owed before that is a problem.
 const overdueAfter = time.Minute
+
+func overdue(owedAt time.Time, now instant) bool {
+	return !owedAt.IsZero() && now.wall.Sub(owedAt) > overdueAfter
+}
 
 // snapshot fills in state, and returns the definition that goes with it. It calls no user code.
 func (l *loop) snapshot(state *ScheduleState, now instant) *definition {
@@ -137,8 +147,8 @@ func (l *loop) snapshot(state *ScheduleState, now instant) *definition {
 	if r != nil && owedAt.IsZero() && !state.NextDue.IsZero() && !def.foreign { // the loop is too busy to plan
 		owedAt = st.local(def.following(st.Since, st.DueAt, st.DueAt))
 	}
-	if late := now.wall.Sub(owedAt); !owedAt.IsZero() && late > overdueAfter {
-		problem(ProblemOverdue, "a run has been owed for %v", late.Truncate(time.Second))
+	if overdue(owedAt, now) {
+		problem(ProblemOverdue, "a run has been owed for %v", now.wall.Sub(owedAt).Truncate(time.Second))
 	}
 	return def
 }

@@ -1,40 +1,14 @@
 package belfry
 
 import (
-	"fmt"
 	"iter"
 	"maps"
+	"reflect"
 	"slices"
 	"time"
 
-	"github.com/belfry-go/belfry/internal/clocks"
 	"github.com/belfry-go/belfry/internal/lifecycle"
 )
-
-// Overview is [Describe] without the schedules and their problems. It takes constant time.
-func Overview(s *Scheduler) Probe {
-	p := Probe{
-		Time: s.now().wall, Instance: s.opts.Instance, Enabled: !s.opts.Disabled, Phase: s.life.Phase().String(),
-		Clock: "real", Guard: "none", Problems: []Problem{},
-	}
-	if !clocks.IsReal(s.opts.Clock) {
-		p.Clock = fmt.Sprintf("%T", s.opts.Clock)
-	}
-	if f := s.fleet; f != nil {
-		p.Guard = fmt.Sprintf("%T", s.opts.Guard)
-		if named, ok := s.opts.Guard.(fmt.Stringer); ok {
-			p.Guard = fmt.Sprint(named)
-		}
-		_, inProcess := s.opts.Guard.(interface{ inProcess() })
-		p.Coordinated = !inProcess
-		f.mu.Lock()
-		defer f.mu.Unlock()
-		if f.trouble != nil {
-			p.Problems = append(p.Problems, Problem{Kind: ProblemGuardFailing, Detail: f.trouble.Error()})
-		}
-	}
-	return p
-}
 
 // Summary is as much of a schedule as it takes to search, sort or count very many.
 type Summary struct {
@@ -56,49 +30,91 @@ func (s *Scheduler) Summaries() iter.Seq[Summary] {
 		s.mu.Lock()
 		loops := slices.AppendSeq(make([]*loop, 0, len(s.loops)), maps.Values(s.loops))
 		s.mu.Unlock()
-		now, running := s.now(), s.life.Phase() == lifecycle.Running
-		for _, l := range loops {
-			if !yield(l.summarize(now, running)) {
-				return
-			}
+		s.survey(loops, func(g *glance) bool { return yield(g.Summary) })
+	}
+}
+
+// glance is a Summary, with what the gauges need besides.
+type glance struct {
+	Summary
+	series                              *series
+	runningHere, stuck, overdue, parked bool
+	succeededAt                         time.Time // the latest that is known, on any instance
+}
+
+// survey glances at each loop, until visit returns false. The glance is reused.
+func (s *Scheduler) survey(loops []*loop, visit func(*glance) bool) {
+	now, running := s.now(), s.life.Phase() == lifecycle.Running
+	var g glance
+	for _, l := range byAddress(loops) {
+		if l.glance(&g, now, running); !visit(&g) {
+			return
 		}
 	}
 }
 
-// summarize reads little, since its time goes on cache misses. It leaves the hard cases, which are
+// byAddress returns the loops roughly as they lie in memory, in which order a survey of very many
+// misses the cache far less than in a map's. It is a counting sort by page.
+func byAddress(loops []*loop) []*loop {
+	page := func(l *loop) uintptr { return reflect.ValueOf(l).Pointer() >> 12 % uintptr(len(loops)) }
+	ends, sorted := make([]int32, len(loops)), make([]*loop, len(loops))
+	for _, l := range loops {
+		ends[page(l)]++
+	}
+	for i := 1; i < len(ends); i++ {
+		ends[i] += ends[i-1]
+	}
+	for _, l := range loops {
+		end := &ends[page(l)]
+		*end--
+		sorted[*end] = l
+	}
+	return sorted
+}
+
+// glance reads little, since its time goes on cache misses. It leaves the hard cases, which are
 // few at any moment, to snapshot.
-func (l *loop) summarize(now instant, running bool) Summary {
+func (l *loop) glance(g *glance, now instant, running bool) {
 	l.mu.Lock()
-	sum := Summary{Name: l.name, Group: l.def.Group, Troubled: l.parked != nil, LastOutcome: l.tally.outcome, NextStart: l.owedAt}
+	*g = glance{
+		Summary: Summary{Name: l.name, Group: l.def.Group, LastOutcome: l.tally.outcome, NextStart: l.owedAt},
+		series:  l.def.series, parked: l.parked != nil, succeededAt: l.tally.succeededAt,
+	}
 	book, hard := l.book, l.inFlight != nil
 	l.mu.Unlock()
 
 	switch b := book.(type) {
 	case *localLedger:
 		b.mu.Lock()
-		sum.Paused, hard = b.agenda.paused, hard || b.agenda.DueAt.After(now.wall)
+		g.Paused, hard = b.agenda.paused, hard || b.agenda.DueAt.After(now.wall)
 		b.mu.Unlock()
 	case *sharedLedger:
 		b.mu.Lock()
 		v := &b.view
-		sum.Paused, hard = v.paused, hard || v.DueAt.After(v.storeAt)
-		sum.Running, sum.LastOutcome, sum.Troubled = v.run.nonce != 0, v.last.Outcome, sum.Troubled || b.trouble != nil
+		g.Paused, hard = v.paused, hard || v.DueAt.After(v.storeAt)
+		g.Running, g.LastOutcome, g.Troubled = v.run.nonce != 0, v.last.Outcome, b.trouble != nil
+		if v.last.Outcome == Succeeded {
+			g.succeededAt = later(g.succeededAt, v.last.CompletedAt)
+		}
 		b.mu.Unlock()
 	}
-	if sum.Paused || !running {
-		sum.NextStart = time.Time{}
+	if g.Paused || !running {
+		g.NextStart = time.Time{}
 	}
 	if !hard {
-		sum.Troubled = sum.Troubled || !sum.NextStart.IsZero() && now.wall.Sub(sum.NextStart) > overdueAfter
-		return sum
+		g.overdue = overdue(g.NextStart, now)
+		g.Troubled = g.Troubled || g.parked || g.overdue
+		return
 	}
 	var state ScheduleState
 	l.snapshot(&state, now)
-	sum.Running, sum.Troubled = sum.Running || state.Running, state.Problems != nil
-	if sum.NextStart.IsZero() {
-		sum.NextStart = state.NextDue
+	g.runningHere, g.Running, g.Troubled = state.Running, g.Running || state.Running, state.Problems != nil
+	for _, p := range state.Problems {
+		g.stuck, g.overdue = g.stuck || p.Kind == ProblemStuck, g.overdue || p.Kind == ProblemOverdue
 	}
-	return sum
+	if g.NextStart.IsZero() {
+		g.NextStart = state.NextDue
+	}
 }
 
 // Upcoming yields the times at which a schedule will be due if its runs take no time. Unlike

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"go.opentelemetry.io/otel/attribute"
@@ -18,6 +19,19 @@ const instrumentation = "github.com/belfry-go/belfry"
 var secondsBuckets = metric.WithExplicitBucketBoundaries(
 	0.001, 0.005, 0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600, 1800, 3600)
 
+// gauges each count the schedules of which something is true.
+var gauges = [...]struct {
+	name, about string
+	counts      func(*glance) bool
+}{
+	{"running", "Schedules with a run in flight.", func(g *glance) bool { return g.runningHere }},
+	{"paused", "Schedules that are paused.", func(g *glance) bool { return g.Paused }},
+	{"failing", "Schedules whose last occurrence failed, timed out, lost its claim or was missed.", func(g *glance) bool { return g.LastOutcome.IsFailure() }},
+	{"stuck", "Schedules whose job goes on after its context ended.", func(g *glance) bool { return g.stuck }},
+	{"overdue", "Schedules that have owed a run for over a minute.", func(g *glance) bool { return g.overdue }},
+	{"parked", "Schedules whose trigger has failed.", func(g *glance) bool { return g.parked }},
+}
+
 // meters holds the instruments. A nil one records nothing.
 type meters struct {
 	meter         metric.Meter
@@ -26,35 +40,30 @@ type meters struct {
 
 	// These are read from the loops at collection, so they cost a run nothing, and a removed
 	// schedule leaves no series behind.
-	running     metric.Int64ObservableGauge
-	problems    map[ProblemKind]metric.Int64ObservableGauge
+	gauges      []metric.Int64ObservableGauge
 	lastSuccess metric.Float64ObservableGauge
 	observing   metric.Registration
+
+	mu      sync.Mutex
+	byLabel map[string]*series
 }
 
 func newMeters(provider metric.MeterProvider) (*meters, error) {
 	if provider == nil {
 		return nil, nil
 	}
-	m := &meters{meter: provider.Meter(instrumentation)}
+	m := &meters{meter: provider.Meter(instrumentation), byLabel: map[string]*series{}}
 	var errs []error
 	seconds := func(name, about string) metric.Float64Histogram {
 		h, err := m.meter.Float64Histogram(name, metric.WithDescription(about), metric.WithUnit("s"), secondsBuckets)
 		errs = append(errs, err)
 		return h
 	}
-	gauge := func(name, about string) metric.Int64ObservableGauge {
-		g, err := m.meter.Int64ObservableGauge(name, metric.WithDescription(about), metric.WithUnit("{schedule}"))
-		errs = append(errs, err)
-		return g
-	}
 	m.duration = seconds("belfry.schedule.run.duration", "How long runs took, retries included.")
 	m.lag = seconds("belfry.schedule.start.lag", "How long after they were due runs started, jitter aside.")
-	m.running = gauge("belfry.schedule.running", "Schedules with a run in flight.")
-	m.problems = map[ProblemKind]metric.Int64ObservableGauge{
-		ProblemStuck:   gauge("belfry.schedule.stuck", "Schedules whose job goes on after its context ended."),
-		ProblemOverdue: gauge("belfry.schedule.overdue", "Schedules that have owed a run for over a minute."),
-		ProblemParked:  gauge("belfry.schedule.parked", "Schedules whose trigger has failed."),
+	for _, g := range gauges {
+		gauge, err := m.meter.Int64ObservableGauge("belfry.schedule."+g.name, metric.WithDescription(g.about), metric.WithUnit("{schedule}"))
+		m.gauges, errs = append(m.gauges, gauge), append(errs, err)
 	}
 	var skipsErr, successErr error
 	m.skips, skipsErr = m.meter.Int64Counter("belfry.schedule.skips",
@@ -71,8 +80,8 @@ func (m *meters) observe(s *Scheduler) {
 	if m == nil {
 		return
 	}
-	instruments := []metric.Observable{m.running, m.lastSuccess}
-	for _, gauge := range m.problems {
+	instruments := []metric.Observable{m.lastSuccess}
+	for _, gauge := range m.gauges {
 		instruments = append(instruments, gauge)
 	}
 	// This fails only for instruments of another meter.
@@ -90,76 +99,86 @@ func (m *meters) stopObserving() {
 
 func (m *meters) collect(s *Scheduler, o metric.Observer) {
 	type totals struct {
-		running     int64
-		problems    map[ProblemKind]int64
+		counts      [len(gauges)]int64
 		lastSuccess time.Time
 	}
-	byLabel := map[string]totals{}
-	now := s.now()
-	for _, l := range s.everyLoop() {
-		var state ScheduleState
-		label := l.snapshot(&state, now).label()
-		t := byLabel[label]
-		if state.Running {
-			t.running++
+	bySeries := map[*series]*totals{}
+	s.survey(s.everyLoop(), func(g *glance) bool {
+		t := bySeries[g.series]
+		if t == nil {
+			t = new(totals)
+			bySeries[g.series] = t
 		}
-		for _, p := range state.Problems {
-			if t.problems == nil {
-				t.problems = map[ProblemKind]int64{}
+		for i := range gauges {
+			if gauges[i].counts(g) {
+				t.counts[i]++
 			}
-			t.problems[p.Kind]++
 		}
-		t.lastSuccess = later(t.lastSuccess, state.LastSucceededAt)
-		byLabel[label] = t
-	}
-	for label, t := range byLabel {
-		attrs := metric.WithAttributes(attribute.String("schedule", label))
-		o.ObserveInt64(m.running, t.running, attrs)
-		for kind, gauge := range m.problems {
-			o.ObserveInt64(gauge, t.problems[kind], attrs)
+		t.lastSuccess = later(t.lastSuccess, g.succeededAt)
+		return true
+	})
+	for series, t := range bySeries {
+		label := series.attrs(0).observe[:]
+		for i, gauge := range m.gauges {
+			o.ObserveInt64(gauge, t.counts[i], label...)
 		}
 		if !t.lastSuccess.IsZero() {
-			o.ObserveFloat64(m.lastSuccess, float64(t.lastSuccess.UnixMilli())/1e3, attrs)
+			o.ObserveFloat64(m.lastSuccess, float64(t.lastSuccess.UnixMilli())/1e3, label...)
 		}
 	}
 }
 
-// series has one schedule's attribute sets, each made when first needed, so that recording
-// allocates nothing. A nil one records nothing.
+// series has one label's attribute sets, each made when first needed, so that recording allocates
+// nothing. A nil one records nothing.
 type series struct {
 	*meters
-	label string
-
-	mu        sync.Mutex
-	byOutcome [len(outcomes)]*attrs // the first has no outcome
+	label     string
+	byOutcome [len(outcomes)]atomic.Pointer[attrs] // the first has no outcome
 }
 
 type attrs struct {
-	record [1]metric.RecordOption
-	add    [1]metric.AddOption
+	record  [1]metric.RecordOption
+	add     [1]metric.AddOption
+	observe [1]metric.ObserveOption
 }
+
+// Labels past mostLabels are counted together. The SDK has a limit too, but past that a gauge keeps
+// only the last value, which would hide an overdue schedule behind a healthy one.
+const (
+	mostLabels = 1000
+	otherLabel = "other"
+)
 
 func (m *meters) seriesOf(def *definition) *series {
 	if m == nil {
 		return nil
 	}
-	return &series{meters: m, label: def.label()}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	label := def.label()
+	if m.byLabel[label] == nil && len(m.byLabel) >= mostLabels {
+		label = otherLabel
+	}
+	if m.byLabel[label] == nil {
+		m.byLabel[label] = &series{meters: m, label: label}
+	}
+	return m.byLabel[label]
 }
 
 func (s *series) attrs(o Outcome) *attrs {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.byOutcome[o] == nil {
-		set := []attribute.KeyValue{attribute.String("schedule", s.label)}
-		if o != 0 && o.ran() {
-			set = append(set, attribute.String("outcome", o.String()))
-		} else if o != 0 {
-			set = append(set, attribute.String("reason", o.String()))
-		}
-		option := metric.WithAttributes(set...)
-		s.byOutcome[o] = &attrs{[1]metric.RecordOption{option}, [1]metric.AddOption{option}}
+	if a := s.byOutcome[o].Load(); a != nil {
+		return a
 	}
-	return s.byOutcome[o]
+	set := []attribute.KeyValue{attribute.String("schedule", s.label)}
+	if o != 0 && o.ran() {
+		set = append(set, attribute.String("outcome", o.String()))
+	} else if o != 0 {
+		set = append(set, attribute.String("reason", o.String()))
+	}
+	option := metric.WithAttributes(set...)
+	a := &attrs{[1]metric.RecordOption{option}, [1]metric.AddOption{option}, [1]metric.ObserveOption{option}}
+	s.byOutcome[o].Store(a)
+	return a
 }
 
 func (s *series) ran(r *run) {

@@ -72,10 +72,49 @@ func TestMetrics(t *testing.T) {
 			"belfry.schedule.skips{reason=missed,schedule=late} 1\n",
 			"belfry.schedule.running{schedule=deaf} 1\n", "belfry.schedule.running{schedule=tenants} 0\n",
 			"belfry.schedule.stuck{schedule=deaf} 1\n", "belfry.schedule.overdue{schedule=deaf} 1\n", "belfry.schedule.parked{schedule=deaf} 0\n",
+			"belfry.schedule.failing{schedule=bad} 1\n", "belfry.schedule.failing{schedule=late} 1\n", "belfry.schedule.failing{schedule=tenants} 0\n",
 			"belfry.schedule.last_success{schedule=tenants} 4\n")
+		must(t, s.Pause(bg, "t1"))
+		must(t, s.Add(def{Name: "broken", Trigger: triggerFunc(func(belfry.History, time.Time) time.Time { panic("no") }), Job: succeed}))
+		h.Advance(second)
+		wantText(t, scrape(t, reader), "belfry.schedule.paused{schedule=tenants} 1\n", "belfry.schedule.parked{schedule=broken} 1\n")
 		must(t, s.Sync("tenants"))
 		h.Advance(minute)
 		equal(t, "a removed schedule has a gauge", strings.Contains(scrape(t, reader), "last_success{schedule=tenants}"), false)
+	})
+}
+
+// A new instance reports what the fleet has done, so a deploy neither clears nor raises an alert.
+func TestGaugesOfExclusiveSchedulesOutliveAnInstance(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, h *harness) {
+		defs := []def{
+			{Name: "good", Trigger: belfry.FixedRate(day), Job: takes(minute), Exclusive: true},
+			{Name: "bad", Trigger: belfry.FixedRate(day), Job: fail, Exclusive: true},
+		}
+		old := h.Start(options{Logger: quiet}, defs...)
+		h.Advance(hour)
+		must(t, old.Close())
+		reader := sdkmetric.NewManualReader()
+		h.Start(options{MeterProvider: sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader))}, defs...)
+		h.Advance(second)
+		wantText(t, scrape(t, reader), "last_success{schedule=good} 60\n", "failing{schedule=good} 0\n", "failing{schedule=bad} 1\n")
+	})
+}
+
+func TestLabelsPastTheLimitAreSummed(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, h *harness) {
+		defs := make([]def, 1005)
+		for i := range defs {
+			defs[i] = def{Name: fmt.Sprint(i), Trigger: belfry.Once(epoch.Add(day)), Job: succeed}
+		}
+		defs[1001].Trigger, defs[1001].Job = belfry.Once(epoch), fail
+		defs[1003].Trigger, defs[1003].Job = belfry.Once(epoch), fail
+		reader := sdkmetric.NewManualReader()
+		h.Start(options{Logger: quiet, MeterProvider: sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader))}, defs...)
+		h.Advance(second)
+		text := scrape(t, reader)
+		wantText(t, text, "failing{schedule=999} 0\n", "failing{schedule=other} 2\n", "duration{outcome=failed,schedule=other} 2 ")
+		equal(t, "series", strings.Count(text, "belfry.schedule.failing{"), 1001)
 	})
 }
 
@@ -119,4 +158,29 @@ func TestMetricsAllocateNothingForARun(t *testing.T) {
 	}
 	provider := sdkmetric.NewMeterProvider(sdkmetric.WithReader(sdkmetric.NewManualReader()))
 	equal(t, "allocations with metrics", perRun(options{MeterProvider: provider}), perRun(options{}))
+}
+
+func BenchmarkScrape(b *testing.B) {
+	for _, shape := range []def{{Name: "grouped", Group: "tenants"}, {Name: "exclusive", Group: "tenants", Exclusive: true}, {Name: "ungrouped"}} {
+		b.Run(shape.Name, func(b *testing.B) {
+			defs := make([]def, 100_000)
+			for i := range defs {
+				defs[i] = def{Name: fmt.Sprint("tenant:", i), Group: shape.Group, Exclusive: shape.Exclusive, Trigger: belfry.Cron("0 0 29 2 *"), Job: succeed}
+			}
+			reader := sdkmetric.NewManualReader()
+			provider := sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader))
+			s, err := belfry.New(options{Logger: quiet, Guard: belfry.NewMemoryGuard(nil), MeterProvider: provider}, defs...)
+			if err != nil || s.Start(bg) != nil {
+				b.Fatal("no scheduler: ", err)
+			}
+			defer s.Close()
+			time.Sleep(2 * time.Second) // for the schedules to settle
+			var data metricdata.ResourceMetrics
+			for b.Loop() {
+				if err := reader.Collect(bg, &data); err != nil {
+					b.Fatal(err)
+				}
+			}
+		})
+	}
 }

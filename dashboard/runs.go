@@ -22,11 +22,6 @@ type run struct {
 	Error       string         `json:"error,omitzero"`
 }
 
-// failure reports whether an outcome needs attention. A run that a deploy cancelled does not.
-func failure(o belfry.Outcome) bool {
-	return o == belfry.Failed || o == belfry.TimedOut || o == belfry.ClaimLost || o == belfry.Missed
-}
-
 // Ran reports whether the run has a duration.
 func (r run) Ran() bool { return !r.StartedAt.IsZero() && r.Outcome != belfry.Missed }
 

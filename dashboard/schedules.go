@@ -46,13 +46,13 @@ func (d *dashboard) schedules(r *request) (any, error) {
 			}
 		}
 		count(&counts.All, true)
-		count(&counts.Attention, s.Troubled || failure(s.LastOutcome))
+		count(&counts.Attention, s.Troubled || s.LastOutcome.IsFailure())
 		count(&counts.Running, s.Running)
 		count(&counts.Paused, s.Paused)
 		switch { // running is no rank, or rows would jump about
 		case s.Troubled:
 			return 0, keep
-		case failure(s.LastOutcome):
+		case s.LastOutcome.IsFailure():
 			return 1, keep
 		}
 		return 2, keep
@@ -86,7 +86,7 @@ func (r *request) schedule(report *belfry.ScheduleReport) schedule {
 	switch {
 	case len(s.Problems) > 0:
 		s.Status = string(s.Problems[0].Kind)
-	case s.Last != nil && failure(s.Last.Outcome):
+	case s.Last != nil && s.Last.Outcome.IsFailure():
 		s.Status = "failing"
 	case s.Current != nil:
 		s.Status = "running"
