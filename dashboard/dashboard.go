@@ -30,7 +30,8 @@ import (
 type Options struct {
 	Scheduler *belfry.Scheduler
 
-	// Tasks is called with the request's context, so its Admit can decide by who is asking.
+	// Tasks is called with the request's context, so its Admit can decide by who is asking. An error
+	// that wraps fs.ErrPermission is answered with 403.
 	Tasks *workload.Scheduler
 
 	// Authorize is asked before each action. It returns who is acting, for the log, or an error,

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"hash/crc32"
 	"html/template"
+	"io/fs"
 	"net/http"
 	"net/url"
 	"strings"
@@ -133,6 +134,8 @@ func statusOf(err error) int {
 		return known.status
 	case errors.Is(err, belfry.ErrNotFound), errors.Is(err, workload.ErrNotFound):
 		return http.StatusNotFound
+	case errors.Is(err, fs.ErrPermission):
+		return http.StatusForbidden
 	case errors.Is(err, workload.ErrNotRetryable):
 		return http.StatusConflict
 	case errors.Is(err, belfry.ErrStopped), errors.Is(err, workload.ErrOverloaded), errors.Is(err, context.DeadlineExceeded):

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"net/http"
 	"slices"
 	"testing"
@@ -134,6 +135,15 @@ func TestContentsAreHiddenUnlessAllowed(t *testing.T) {
 		})})
 		wantNoText(t, guest, "secret")
 		wantText(t, guest, "not for guests")
+	})
+}
+
+func TestAdmitCanRefuseWithAStatus(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, _ *belfrytest.Harness) {
+		w := startTasks(t, workload.Options{Admit: func(context.Context, workload.Request) error { return fs.ErrPermission }})
+		d := open(t, dashboard.Options{Tasks: w, Authorize: allow})
+		d.do(http.StatusForbidden, http.MethodGet, "/tasks", "")
+		d.do(http.StatusForbidden, http.MethodPost, "/api/cancel", "id=0")
 	})
 }
 

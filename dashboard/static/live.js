@@ -70,7 +70,7 @@ async function refresh() {
 function plan(wait) {
   clearTimeout(timer);
   if (toggle?.getAttribute("aria-pressed") !== "true" || document.hidden) return;
-  timer = setTimeout(() => (String(getSelection()) ? plan(1000) : refresh()), wait); // someone is copying
+  timer = setTimeout(() => (getSelection().isCollapsed ? refresh() : plan(1000)), wait); // someone may be copying
 }
 
 function announce(text, failed) {
