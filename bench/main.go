@@ -14,6 +14,7 @@ import (
 	"runtime"
 	"runtime/pprof"
 	"slices"
+	"strconv"
 )
 
 // suites maps a name to a function that calls compare. Each file adds its own.
@@ -24,11 +25,16 @@ var (
 	only    = flag.String("only", "", "measure only the contenders whose name has this prefix")
 	profile = flag.String("cpuprofile", "", "write a CPU profile to this file")
 	list    = flag.Bool("list", false, "list the suites")
+	worker  = flag.Bool("worker", false, "be a worker process, as some suites need")
 )
 
 func main() {
 	log.SetFlags(0)
 	flag.Parse()
+	if *worker {
+		runWorker(flag.Arg(0), database(flag.Arg(1)), must(strconv.Atoi(flag.Arg(2))))
+		return
+	}
 	all := slices.Sorted(maps.Keys(suites))
 	if *list {
 		fmt.Println(all)

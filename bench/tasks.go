@@ -118,7 +118,9 @@ func kinds() {
 func streams() {
 	const n = 5_000_000
 	perItem := func(consume func() int) func() result {
-		return func() result { return result{value: amongCallers(1, 1, func(int) { mustEqual(consume(), n) }).value / n} }
+		return func() result {
+			return result{value: amongCallers(1, 1, func(int) { mustEqual(consume(), n) }).value / n}
+		}
 	}
 	compare("Stream an item through a buffer of 64", "ns",
 		contender{"belfry", 0, perItem(func() (items int) {
