@@ -67,7 +67,7 @@ func (s *taskStore) Claim(ctx context.Context, c workload.Claim) ([]record, erro
 		}
 		return err
 	}
-	if err := s.write(ctx, nil, statement{sql: followIndexes}, claim); err != nil {
+	if err := s.write(ctx, nil, claim); err != nil {
 		return nil, err
 	}
 	if len(unread) > 0 {

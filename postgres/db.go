@@ -1,8 +1,8 @@
 // Package postgres keeps Belfry's state in PostgreSQL 13 or later.
 //
 // It uses a few connections of its own, so that jobs which exhaust the application's pool cannot
-// cost a lease. It relies on no session state, so it works behind PgBouncer in transaction mode. Its
-// commits are durable, whatever the server's default for synchronous_commit.
+// cost a lease. Behind a pooler it keeps no session state, so it works with PgBouncer in transaction
+// mode. Its commits are durable, whatever the server's default for synchronous_commit.
 package postgres
 
 import (
@@ -52,6 +52,7 @@ func (o Options) validate() error {
 // DB is Belfry's part of a database. It is safe for concurrent use.
 type DB struct {
 	pool   *pgxpool.Pool // private; see send
+	direct bool          // its connections are not shared through a pooler, so they can hold session state
 	schema string
 	origin string // marks this DB's notifications
 	tasks  *taskStore
@@ -90,17 +91,39 @@ func open(ctx context.Context, pool *pgxpool.Pool, o Options) (*DB, error) {
 	config.ConnConfig.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe
 	config.ConnConfig.DescriptionCacheCapacity = 128
 
+	direct, err := isDirect(ctx, config.Copy())
+	if err != nil {
+		return nil, err
+	}
+	if direct { // which saves parsing, and planning where a statement asks for that
+		config.ConnConfig.DefaultQueryExecMode, config.ConnConfig.StatementCacheCapacity = pgx.QueryExecModeCacheStatement, 128
+		config.ConnConfig.RuntimeParams["plan_cache_mode"] = "force_custom_plan"
+	}
 	private, err := pgxpool.NewWithConfig(ctx, config)
 	if err != nil {
 		return nil, err
 	}
-	db := &DB{pool: private, schema: o.Schema, origin: rand.Text()}
+	db := &DB{pool: private, direct: direct, schema: o.Schema, origin: rand.Text()}
 	db.tasks = newTaskStore(db)
 	db.closing, db.cancel = context.WithCancel(context.Background())
 	if err := db.migrate(ctx, o.SkipMigrations); err != nil {
 		return nil, errors.Join(err, db.Close())
 	}
 	return db, nil
+}
+
+// isDirect reports whether connections reach the server itself. A pooler makes up the process ID
+// that it gives a client.
+func isDirect(ctx context.Context, config *pgxpool.Config) (direct bool, err error) {
+	pool, err := pgxpool.NewWithConfig(ctx, config)
+	if err != nil {
+		return false, err
+	}
+	defer pool.Close()
+	err = pool.AcquireFunc(ctx, func(conn *pgxpool.Conn) error {
+		return conn.QueryRow(ctx, "SELECT pg_backend_pid() = $1::int8", conn.Conn().PgConn().PID()).Scan(&direct)
+	})
+	return direct, err
 }
 
 // Close closes Belfry's connections. Stop the schedulers that use them first.

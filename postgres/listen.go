@@ -51,20 +51,19 @@ func (s *taskStore) Listen(notify func(workload.Notice)) (stop func()) {
 	return s.listeners.Listen(notify)
 }
 
-var errPooled = errors.New("the connection goes through a pooler")
-
 // watch keeps a connection listening. It reports no failures: the scheduler's polls meet the same
 // ones, and do its work meanwhile.
+//
+// It does not listen through a pooler. The subscription would stay behind on a shared connection,
+// and pile notifications up in other clients.
 func (s *taskStore) watch(ctx context.Context) {
-	for failures := 1; ; failures++ {
+	for failures := 1; s.db.direct && ctx.Err() == nil; failures++ {
 		began := time.Now()
-		err := s.listenOnce(ctx)
+		_ = s.listenOnce(ctx)
 		if time.Since(began) > maxSilence {
 			failures = 1
 		}
-		if errors.Is(err, errPooled) || clocks.Sleep(ctx, clockwork.NewRealClock(), retry.Store.Delay(failures)) != nil {
-			return
-		}
+		_ = clocks.Sleep(ctx, clockwork.NewRealClock(), retry.Store.Delay(failures))
 	}
 }
 
@@ -96,18 +95,9 @@ func (s *taskStore) listenOnce(ctx context.Context) error {
 	}
 }
 
-// subscribe refuses to listen through a pooler, which has process IDs of its own making. The
-// subscription would stay behind on a shared connection, and pile notifications up in other clients.
 func (s *taskStore) subscribe(ctx context.Context, conn *pgx.Conn) error {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
-	var server uint32
-	if err := conn.QueryRow(ctx, "SELECT pg_backend_pid()").Scan(&server); err != nil {
-		return err
-	}
-	if server != conn.PgConn().PID() {
-		return errPooled
-	}
 	_, err := conn.Exec(ctx, "LISTEN "+s.db.channel())
 	return err
 }

@@ -2,11 +2,10 @@ package postgres
 
 import (
 	"context"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
-
-	"time"
 
 	"github.com/belfry-go/belfry/workload"
 )
@@ -22,20 +21,22 @@ const (
 	listAll = `SELECT ` + columns + ` FROM {schema}.belfry_tasks WHERE id < $1 ORDER BY id DESC LIMIT $2`
 
 	// A filter is the newest of each group that it matches, from the index that has the group in order.
+	// BETWEEN stands for =, which would let the planner walk the primary key in search of a rare group.
 	// Only running tasks are sorted, and there are no more of those than workers.
-	newest   = ` AND id < $1 ORDER BY id DESC LIMIT $2`
+	matches  = ` $3::int2 IN (0, state) AND $4 IN ('', queue) AND $5 IN ('', kind)`
 	listSome = `WITH groups AS (
-			SELECT state, queue, kind FROM (` + selectCounts + `) counts
-			WHERE tasks <> 0 AND $3::int2 IN (0, state) AND $4 IN ('', queue) AND $5 IN ('', kind)
+			SELECT state, queue, kind FROM (` + selectCounts + `) counts WHERE tasks <> 0 AND` + matches + `
 		), page AS (
 			SELECT id AS task FROM groups g, LATERAL (SELECT id FROM {schema}.belfry_tasks
-				WHERE state <> 2 AND (NOT ready OR priority <> 0) AND (state, queue, kind) = (g.state, g.queue, g.kind)` + newest + `) t
+				WHERE state <> 2 AND (NOT ready OR priority <> 0) AND state = g.state AND queue = g.queue
+					AND kind BETWEEN g.kind AND g.kind AND id < $1 ORDER BY kind DESC, id DESC LIMIT $2) t
 			UNION ALL
 			SELECT id FROM groups g, LATERAL (SELECT id FROM {schema}.belfry_tasks
-				WHERE ready AND (queue, kind, priority) = (g.queue, g.kind, 0) AND g.state = 1` + newest + `) t
+				WHERE ready AND g.state = 1 AND queue = g.queue AND kind = g.kind
+					AND priority BETWEEN 0 AND 0 AND id < $1 ORDER BY priority, id DESC LIMIT $2) t
 			UNION ALL
-			SELECT id FROM {schema}.belfry_tasks
-			WHERE state = 2 AND wake_at IS NOT NULL AND id < $1 AND $3::int2 IN (0, 2) AND $4 IN ('', queue) AND $5 IN ('', kind)
+			SELECT id FROM (SELECT id, state, queue, kind FROM {schema}.belfry_tasks
+				WHERE state = 2 AND wake_at IS NOT NULL AND $3 IN (0, 2) OFFSET 0) t WHERE id < $1 AND` + matches + `
 			ORDER BY 1 DESC LIMIT $2)
 		SELECT t.* FROM page, LATERAL (SELECT ` + columns + ` FROM {schema}.belfry_tasks WHERE id = task LIMIT 1) t ORDER BY task DESC`
 
@@ -55,7 +56,7 @@ const (
 
 func (s *taskStore) Due(ctx context.Context, limit int) (due workload.Due, err error) {
 	found := newScanner(0)
-	err = s.read(ctx, statement{sql: followIndexes},
+	err = s.read(ctx,
 		statement{sql: selecting(selectDue, 0), args: []any{limit}, each: found.scan},
 		statement{sql: selectNext, each: func(row pgx.Row) error { return row.Scan(&due.Now, nullable(&due.Next)) }})
 	due.Records = found.records
@@ -73,7 +74,7 @@ func (s *taskStore) List(ctx context.Context, f workload.Filter) ([]record, erro
 		list.sql, list.args = listAll, list.args[:2]
 	}
 	list.sql = selecting(list.sql, 0)
-	err := s.read(ctx, statement{sql: followIndexes}, list)
+	err := s.read(ctx, list)
 	return found.records, err
 }
 
@@ -95,7 +96,7 @@ func (s *taskStore) Count(ctx context.Context) (counts []workload.Count, err err
 }
 
 func (s *taskStore) Prune(ctx context.Context, before time.Time, limit int) (n int, err error) {
-	err = s.write(ctx, nil, statement{sql: followIndexes},
+	err = s.write(ctx, nil,
 		statement{sql: deleteFinished, args: []any{before, limit}, each: func(row pgx.Row) error { return row.Scan(&n) }})
 	return n, err
 }
