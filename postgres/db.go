@@ -158,12 +158,20 @@ func qualify(query, schema string) string {
 
 // send runs b, and its callbacks, in one round trip.
 func (db *DB) send(ctx context.Context, b *pgx.Batch) error {
+	return db.use(ctx, func(conn *pgx.Conn) error { return conn.SendBatch(ctx, b).Close() })
+}
+
+// use lends fn a connection.
+func (db *DB) use(ctx context.Context, fn func(*pgx.Conn) error) error {
 	conn, err := db.pool.Acquire(ctx)
 	if err != nil {
 		return err
 	}
 	defer conn.Release()
-	err = conn.SendBatch(ctx, b).Close()
+	err = fn(conn.Conn())
+	if err != nil && conn.Conn().PgConn().TxStatus() == 'E' {
+		_, _ = conn.Exec(ctx, "ROLLBACK") // or else the pool closes the connection
+	}
 	if conn.Conn().IsClosed() {
 		// The pool would keep its place taken while pgx tries to cancel the query, for up to 15 s.
 		conn.Hijack()
@@ -175,10 +183,13 @@ func (db *DB) send(ctx context.Context, b *pgx.Batch) error {
 // isolation nor its synchronous_commit affects. The COMMIT travels with the rest, so a process that
 // freezes holds no locks, provided that the results fit in the socket's buffers.
 func durably(b *pgx.Batch, fill func()) {
-	b.Queue("BEGIN ISOLATION LEVEL READ COMMITTED")
+	b.Queue(begin)
 	b.Queue(syncCommit)
 	fill()
 	b.Queue("COMMIT")
 }
 
-const syncCommit = `SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') <> 'remote_apply'`
+const (
+	begin      = `BEGIN ISOLATION LEVEL READ COMMITTED`
+	syncCommit = `SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') <> 'remote_apply'`
+)

@@ -168,7 +168,7 @@ func (s *swap) readRefused(ctx context.Context) error {
 		names[n] = s.writes[i].Name
 	}
 	var b pgx.Batch
-	b.Queue("BEGIN ISOLATION LEVEL READ COMMITTED")
+	b.Queue(begin)
 	b.Queue(limitWait)
 	b.Queue(s.db.expand(awaitRivals), names)
 	b.Queue("COMMIT")

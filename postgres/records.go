@@ -25,7 +25,8 @@ type records struct {
 
 // A lateral subquery with a limit is always one look-up for each row, whatever the statistics say.
 const (
-	insertTasks = `INSERT INTO {schema}.belfry_tasks (id, kind, queue, key, priority, created_at, spec, version, ready, run_at, deadline, wake_at, payload)
+	newColumns  = `id, kind, queue, key, priority, created_at, spec, version, ready, run_at, deadline, wake_at, payload`
+	insertTasks = `INSERT INTO {schema}.belfry_tasks (` + newColumns + `)
 		SELECT * FROM (SELECT unnest($1::uuid[]), unnest($2::text[]) AS kind, unnest($3::text[]), unnest($4::bytea[]) AS key, unnest($5::int8[]),
 			unnest($6::timestamptz[]), unnest($7::bytea[]), unnest($8::int8[]), unnest($9::bool[]),
 			unnest($10::timestamptz[]), unnest($11::timestamptz[]), unnest($12::timestamptz[]), unnest($13::bytea[])) given`
@@ -81,6 +82,23 @@ func column[T, F any](items []T, field func(*T) F) pgtype.FlatArray[F] {
 	return values
 }
 
+// sparse is column for a field that is mostly unset. It leaves out the NULLs at the end, since unnest
+// pads the shorter arrays with those.
+func sparse[T any](items []T, field func(*T) []byte) pgtype.FlatArray[[]byte] {
+	for len(items) > 0 && field(&items[len(items)-1]) == nil {
+		items = items[:len(items)-1]
+	}
+	return column(items, field)
+}
+
+// times is sparse for a time.
+func times[T any](items []T, field func(*T) time.Time) pgtype.FlatArray[pgtype.Timestamptz] {
+	for len(items) > 0 && field(&items[len(items)-1]).IsZero() {
+		items = items[:len(items)-1]
+	}
+	return column(items, func(item *T) pgtype.Timestamptz { return timestamp(field(item)) })
+}
+
 type (
 	record = workload.Record
 	write  = workload.Write
@@ -110,20 +128,20 @@ func (rs records) Insert(ctx context.Context, all []record) ([]workload.TaskID, 
 // inserting returns the statements that insert the records, and that fill in their IDs.
 func inserting(part []record, ids []workload.TaskID) []statement {
 	var codec sqltask.Codec
-	kinds, keys := column(part, func(r *record) string { return r.Kind }), column(part, sqltask.Key)
+	kinds, keys := column(part, func(r *record) string { return r.Kind }), sparse(part, sqltask.Key)
 	insert := statement{sql: insertTasks, args: []any{
 		column(part, func(r *record) pgtype.UUID { return uuid(r.ID) }),
 		kinds,
 		column(part, func(r *record) string { return r.Queue }),
 		keys,
 		column(part, func(r *record) int64 { return int64(r.Priority) }),
-		column(part, func(r *record) pgtype.Timestamptz { return timestamp(r.CreatedAt) }),
+		times(part, func(r *record) time.Time { return r.CreatedAt }),
 		column(part, codec.Spec),
 		column(part, func(r *record) int64 { return r.Version }),
 		column(part, func(r *record) bool { return r.Ready }),
-		column(part, func(r *record) pgtype.Timestamptz { return timestamp(r.RunAt) }),
-		column(part, func(r *record) pgtype.Timestamptz { return timestamp(r.Deadline) }),
-		column(part, func(r *record) pgtype.Timestamptz { return timestamp(r.WakeAt) }),
+		times(part, func(r *record) time.Time { return r.RunAt }),
+		times(part, func(r *record) time.Time { return r.Deadline }),
+		times(part, func(r *record) time.Time { return r.WakeAt }),
 		column(part, func(r *record) []byte { return r.Payload }),
 	}}
 	for i := range part {
@@ -149,7 +167,7 @@ func inserting(part []record, ids []workload.TaskID) []statement {
 func (rs records) Get(ctx context.Context, ids []workload.TaskID, parts workload.Parts) ([]record, time.Time, error) {
 	var i int
 	var now time.Time
-	found, s := make([]record, len(ids)), newScanner(1, &i)
+	found, s := make([]record, len(ids)), newScanner(&i)
 	uuids := column(ids, func(id *workload.TaskID) pgtype.UUID { return uuid(*id) })
 	err := rs.read(ctx, statement{sql: selecting(selectTasks, parts), args: []any{uuids}, each: func(row pgx.Row) error {
 		err := s.scan(row)
@@ -182,15 +200,15 @@ func updating(part []write, applied []bool) statement {
 		column(part, func(w *write) int64 { return int64(w.Attempt) }),
 		column(part, func(w *write) int64 { return int64(w.Token) }),
 		column(part, func(w *write) string { return w.Owner }),
-		column(part, func(w *write) []byte { return sqltask.Notes(w.Record) }),
-		column(part, func(w *write) pgtype.Timestamptz { return timestamp(w.RunAt) }),
-		column(part, func(w *write) pgtype.Timestamptz { return timestamp(w.Deadline) }),
-		column(part, func(w *write) pgtype.Timestamptz { return timestamp(w.StartedAt) }),
-		column(part, func(w *write) pgtype.Timestamptz { return timestamp(w.FinishedAt) }),
-		column(part, func(w *write) pgtype.Timestamptz { return timestamp(w.ExpiresAt) }),
-		column(part, func(w *write) pgtype.Timestamptz { return timestamp(w.WakeAt) }),
-		column(part, func(w *write) []byte { return w.Checkpoint }),
-		column(part, func(w *write) []byte { return w.Result }),
+		sparse(part, func(w *write) []byte { return sqltask.Notes(w.Record) }),
+		times(part, func(w *write) time.Time { return w.RunAt }),
+		times(part, func(w *write) time.Time { return w.Deadline }),
+		times(part, func(w *write) time.Time { return w.StartedAt }),
+		times(part, func(w *write) time.Time { return w.FinishedAt }),
+		times(part, func(w *write) time.Time { return w.ExpiresAt }),
+		times(part, func(w *write) time.Time { return w.WakeAt }),
+		sparse(part, func(w *write) []byte { return w.Checkpoint }),
+		sparse(part, func(w *write) []byte { return w.Result }),
 	}, each: func(row pgx.Row) error {
 		var positions []byte // four bytes each, since not every driver of database/sql reads arrays
 		err := row.Scan(&positions)

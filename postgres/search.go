@@ -55,7 +55,7 @@ const (
 )
 
 func (s *taskStore) Due(ctx context.Context, limit int) (due workload.Due, err error) {
-	found := newScanner(0)
+	found := newScanner()
 	err = s.read(ctx,
 		statement{sql: selecting(selectDue, 0), args: []any{limit}, each: found.scan},
 		statement{sql: selectNext, each: func(row pgx.Row) error { return row.Scan(&due.Now, nullable(&due.Next)) }})
@@ -68,7 +68,7 @@ func (s *taskStore) List(ctx context.Context, f workload.Filter) ([]record, erro
 	if f.Before != "" {
 		before = uuid(f.Before)
 	}
-	found := newScanner(0)
+	found := newScanner()
 	list := statement{sql: listSome, args: []any{before, f.Limit, int(f.State), f.Queue, f.Kind}, each: found.scan}
 	if f.State == 0 && f.Queue == "" && f.Kind == "" {
 		list.sql, list.args = listAll, list.args[:2]

@@ -3,6 +3,7 @@ package postgres
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -20,6 +21,7 @@ func (db *DB) Tasks() workload.Store { return db.tasks }
 type taskStore struct {
 	records
 	listeners sqltask.Listeners
+	fronts    fronts
 }
 
 func newTaskStore(db *DB) *taskStore {
@@ -52,8 +54,9 @@ type statement struct {
 // would sort a million of them. So only plans that follow an index are left to choose from, and
 // those are good for any table and any parameters.
 const followIndexes = `SELECT set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true),
-	set_config('enable_hashjoin', 'off', true), set_config('enable_mergejoin', 'off', true), set_config('jit', 'off', true),
-	set_config('max_parallel_workers_per_gather', '0', true), set_config('plan_cache_mode', 'force_generic_plan', true)`
+	set_config('enable_hashjoin', 'off', true), set_config('enable_mergejoin', 'off', true), set_config('enable_sort', 'off', true),
+	set_config('jit', 'off', true), set_config('max_parallel_workers_per_gather', '0', true),
+	set_config('plan_cache_mode', 'force_generic_plan', true)`
 
 func (s *taskStore) read(ctx context.Context, statements ...statement) error {
 	var b pgx.Batch
@@ -139,8 +142,8 @@ type scanner struct {
 }
 
 // newScanner returns one for rows of the columns, followed by any extra ones.
-func newScanner(size int, extra ...any) *scanner {
-	s := &scanner{records: make([]workload.Record, 0, size)}
+func newScanner(extra ...any) *scanner {
+	s := new(scanner)
 	r, raw := &s.record, &s.raw
 	s.into = append([]any{
 		borrowed{&raw.ID}, borrowed{&raw.Kind}, borrowed{&raw.Queue}, borrowed{&raw.Owner}, borrowed{&raw.Key},
@@ -157,6 +160,9 @@ func (s *scanner) scan(row pgx.Row) error {
 	}
 	s.record.State, s.record.Token = workload.State(s.state), uint64(s.token)
 	s.codec.Decode(&s.record, &s.raw)
+	if len(s.records) == cap(s.records) { // records are large, and append would copy them too often
+		s.records = slices.Grow(s.records, 3*len(s.records))
+	}
 	s.records = append(s.records, s.record)
 	return nil
 }

@@ -21,8 +21,11 @@ const (
 	callTimeout = 15 * time.Second // for one call to a store, in real time
 )
 
-// contended paces the tries at a row or a key that a transaction has locked.
+// contended paces the tries at a row or a key that a transaction has locked. The first few have more
+// likely lost a race, and go at once.
 var contended = retry.Policy{Backoff: time.Millisecond, MaxBackoff: 250 * time.Millisecond}
+
+const eagerTries = 4
 
 // client is the scheduler's way to its store. Concurrent calls share a round trip and a commit,
 // every call has a deadline, and what is written is made known within the process at once.
@@ -235,8 +238,8 @@ func only[T any](results []T, err error) (result T, _ error) {
 
 // pause waits before another try at something contended. It passes in real time, as the store does.
 func pause(ctx context.Context, tries int) error {
-	if tries == 0 {
+	if tries < eagerTries {
 		return ctx.Err()
 	}
-	return clocks.Sleep(ctx, clockwork.NewRealClock(), contended.Delay(tries))
+	return clocks.Sleep(ctx, clockwork.NewRealClock(), contended.Delay(1+tries-eagerTries))
 }

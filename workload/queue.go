@@ -21,6 +21,7 @@ type queue struct {
 	limit int
 
 	busy     int           // slots in use, by attempts and by a claim in flight
+	unsaved  int           // attempts that have given up their slots: see completions
 	starting bool          // a worker is on its way
 	ready    line[closure] // waiting for a slot
 	granted  []*Task       // owned already, and so first in line
@@ -56,7 +57,7 @@ func (q *queue) rouse() {
 		q.starting = true
 		q.s.workers++
 		go q.work(nil)
-	case !work && q.busy == 0 && !q.claiming && q != q.s.main && q.s.queues[q.name] == q:
+	case !work && q.busy+q.unsaved == 0 && !q.claiming && q != q.s.main && q.s.queues[q.name] == q:
 		delete(q.s.queues, q.name)
 	}
 }
@@ -85,17 +86,13 @@ func (q *queue) next(last *Task) *Task {
 	var outcome event
 	if last != nil {
 		last.outcome(&outcome)
-		if last.stored != nil {
-			last.store(&outcome)
-		}
 	}
 	now := s.clock.Now()
 	s.lockSoon()
 	if last == nil {
 		q.starting = false
 	} else {
-		q.busy--
-		last.leave(&outcome, now)
+		now = q.vacate(last, &outcome, now)
 	}
 	t := q.take(now)
 	if t == nil && last != nil && !q.starting && !s.halted {
@@ -112,6 +109,25 @@ func (q *queue) next(last *Task) *Task {
 	q.rouse()
 	s.unlock()
 	return t
+}
+
+// vacate frees the slot of an attempt that has ended, and returns the time. It releases the mutex
+// while it writes to the store.
+func (q *queue) vacate(t *Task, outcome *event, now time.Time) time.Time {
+	s := q.s
+	switch {
+	case t.stored == nil:
+		t.leave(outcome, now)
+	case s.store.own == nil && outcome.verb == complete && q.handOver(t):
+	default:
+		s.unlock()
+		t.store(outcome)
+		now = s.clock.Now()
+		s.lockSoon()
+		t.leave(outcome, now)
+	}
+	q.busy--
+	return now
 }
 
 // take fills a slot, if it can. It releases the mutex while it claims from the store.

@@ -38,25 +38,26 @@ type Scheduler struct {
 
 	// mu guards the rest, and every queue, closure and watcher. It is never held across a call to
 	// the user's code or to a store. Release it with unlock.
-	mu       sync.Mutex
-	base     context.Context // has the values given to Start; nil before
-	halted   bool
-	left     bool // the workers' place in life is given up
-	workers  int  // goroutines that a stop waits for
-	main     *queue
-	queues   map[string]*queue
-	closures closures
-	handlers map[string]body
-	kinds    []string         // the keys of handlers; replaced, never modified
-	claimed  map[TaskID]*Task // the latest attempt here at each stored task
-	holders  map[*Task]bool   // those, and any earlier ones that still run
-	claims   int              // in flight
-	canceled []TaskID         // while they were, and perhaps among their tasks
-	gathers  map[*gathering]bool
-	stuck    int
-	watchers watchers
-	sweepAt  alarm
-	news     []news // to report once mu is released
+	mu          sync.Mutex
+	base        context.Context // has the values given to Start; nil before
+	halted      bool
+	left        bool // the workers' place in life is given up
+	workers     int  // goroutines that a stop waits for
+	main        *queue
+	queues      map[string]*queue
+	closures    closures
+	handlers    map[string]body
+	kinds       []string         // the keys of handlers; replaced, never modified
+	claimed     map[TaskID]*Task // the latest attempt here at each stored task
+	holders     map[*Task]bool   // those, and any earlier ones that still run
+	claims      int              // in flight
+	canceled    []TaskID         // while they were, and perhaps among their tasks
+	completions completions
+	gathers     map[*gathering]bool
+	stuck       int
+	watchers    watchers
+	sweepAt     alarm
+	news        []news // to report once mu is released
 }
 
 // New returns a scheduler, or an error that names every invalid option. The scheduler accepts tasks

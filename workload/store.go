@@ -17,7 +17,9 @@ type Store interface {
 
 	// Claim takes ready records of the given kinds and queue whose WakeAt has not come, highest
 	// Priority first and then lowest ID, and returns them with their payloads and checkpoints.
-	// Two calls never take the same record. With now as the store's time, it sets:
+	// Two calls never take the same record. A call that reaches its limit may, for under a second,
+	// pass over a record that has become ready among older ones of the same priority. With now as
+	// the store's time, it sets:
 	//
 	//	State, Ready        Running, false
 	//	Attempt, Token      one more than before
