@@ -1,0 +1,36 @@
+CREATE TABLE fixture_schema.belfry_fences (
+    name text NOT NULL COLLATE pg_catalog."C",
+    token bigint NOT NULL
+);
+CREATE TABLE fixture_schema.belfry_guard (
+    name text NOT NULL COLLATE pg_catalog."C",
+    version bigint NOT NULL,
+    data bytea,
+    CONSTRAINT belfry_guard_version_check CHECK ((version > 0))
+)
+WITH (fillfactor='30');
+CREATE TABLE fixture_schema.belfry_marks (
+    name text NOT NULL COLLATE pg_catalog."C",
+    manual boolean NOT NULL,
+    due_seconds bigint NOT NULL,
+    due_nanos integer NOT NULL,
+    token bigint NOT NULL,
+    repeated boolean DEFAULT false NOT NULL,
+    marked_at timestamp with time zone DEFAULT clock_timestamp() NOT NULL
+);
+CREATE TABLE fixture_schema.belfry_migrations (
+    version integer NOT NULL
+);
+INSERT INTO fixture_schema.belfry_fences VALUES ('launch é', 1798777119572743);
+INSERT INTO fixture_schema.belfry_guard VALUES ('launch é', 3908170018651186070, '\x62656c66727920310a73657269616c20330a74726967676572202240617420323032362d30312d30325430333a30343a30352e3030303030303030365a220a626567616e20323032372d30312d30315430343a31383a33392e3536353835363633355a0a73696e636520323032372d30312d30315430343a31383a33392e3536353835363633355a0a64756520323032362d30312d30325430333a30343a30352e3030303030303030365a0a636f6d706c6574656420323032372d30312d30315430343a31383a33392e3537363632333037335a0a746f6b656e20313739383737373131393537323734330a6c6173742e64756520323032362d30312d30325430333a30343a30352e3030303030303030365a0a6c6173742e7374617274656420323032372d30312d30315430343a31383a33392e35373237343331375a0a6c6173742e636f6d706c6574656420323032372d30312d30315430343a31383a33392e3537363632333037335a0a6c6173742e617474656d707420310a6c6173742e6f7574636f6d6520310a6c6173742e696e7374616e6365202266697874757265220a6372632038633232343231380a');
+INSERT INTO fixture_schema.belfry_marks VALUES ('launch é', false, 1767323045, 6, 1798777119572743, false, '2027-01-01 04:18:39.581781+00');
+INSERT INTO fixture_schema.belfry_migrations VALUES (1);
+ALTER TABLE ONLY fixture_schema.belfry_fences
+    ADD CONSTRAINT belfry_fences_pkey PRIMARY KEY (name);
+ALTER TABLE ONLY fixture_schema.belfry_guard
+    ADD CONSTRAINT belfry_guard_pkey PRIMARY KEY (name);
+ALTER TABLE ONLY fixture_schema.belfry_marks
+    ADD CONSTRAINT belfry_marks_pkey PRIMARY KEY (name, manual, due_seconds, due_nanos);
+ALTER TABLE ONLY fixture_schema.belfry_migrations
+    ADD CONSTRAINT belfry_migrations_pkey PRIMARY KEY (version);
+CREATE INDEX belfry_marks_age ON fixture_schema.belfry_marks USING btree (marked_at);
