@@ -4,8 +4,6 @@ import (
 	"context"
 	"time"
 
-	"github.com/jackc/pgx/v5"
-
 	"github.com/belfry-go/belfry/internal/sqltask"
 	"github.com/belfry-go/belfry/workload"
 )
@@ -43,9 +41,8 @@ const (
 
 	// A process that froze with more of a reply unread than its socket holds would keep the rows
 	// locked, so large parts are read after the commit.
-	large     = `coalesce(octet_length(payload), 0) + coalesce(octet_length(checkpoint), 0) > 2000`
-	returning = ` RETURNING ` + fixedColumns + `, CASE WHEN NOT ` + large + ` THEN payload END,
-		CASE WHEN NOT ` + large + ` THEN checkpoint END, NULL, ` + large
+	ifSmall   = `CASE WHEN octet_length(payload) + coalesce(octet_length(checkpoint), 0) <= 2000 THEN `
+	returning = ` RETURNING ` + fixedColumns + `, ` + ifSmall + `payload END, ` + ifSmall + `checkpoint END, NULL`
 
 	claimOneKind   = grantLease + ` WHERE ctid = ANY (ARRAY(` + lockOneKind + `))` + returning
 	claimManyKinds = grantLease + ` WHERE ctid = ANY (ARRAY(` + lockManyKinds + `))` + returning
@@ -66,8 +63,7 @@ func (s *taskStore) Claim(ctx context.Context, c workload.Claim) ([]record, erro
 		if more, err = s.claimFrom(ctx, c, front{}); err != nil {
 			return nil, err
 		}
-		records = append(more, records...)
-		sqltask.InClaimOrder(records)
+		return sqltask.Claimed(ctx, s, append(more, records...))
 	}
 	return records, err
 }
@@ -82,29 +78,10 @@ func (s *taskStore) claimFrom(ctx context.Context, c workload.Claim, f front) ([
 	} else if len(c.Kinds) == 1 {
 		claim.sql = claimOneKind
 	}
-	var isLarge bool
-	var unread []workload.TaskID
-	var places []int
-	claimed := newScanner(&isLarge)
-	claim.each = func(row pgx.Row) error {
-		err := claimed.scan(row)
-		if isLarge {
-			unread, places = append(unread, claimed.record.ID), append(places, len(claimed.records)-1)
-		}
-		return err
-	}
+	claimed := newScanner()
+	claim.each = claimed.scan
 	if err := s.write(ctx, nil, claim); err != nil {
 		return nil, err
 	}
-	if len(unread) > 0 {
-		whole, _, err := s.Get(ctx, unread, workload.WithPayload|workload.WithCheckpoint)
-		if err != nil {
-			return nil, err
-		}
-		for i, place := range places {
-			claimed.records[place].Payload, claimed.records[place].Checkpoint = whole[i].Payload, whole[i].Checkpoint
-		}
-	}
-	sqltask.InClaimOrder(claimed.records)
-	return claimed.records, nil
+	return sqltask.Claimed(ctx, s, claimed.records)
 }

@@ -64,7 +64,7 @@ func Open(ctx context.Context, path string, o Options) (*DB, error) {
 const (
 	readerParams = "_pragma=busy_timeout(10)&_pragma=query_only(1)"
 	writerParams = "_pragma=busy_timeout(10)&_pragma=synchronous(full)&_pragma=fullfsync(1)" +
-		"&_pragma=journal_size_limit(67108864)&_txlock=immediate"
+		"&_pragma=journal_size_limit(67108864)&_pragma=cache_size(-16384)&_pragma=temp_store(memory)&_txlock=immediate"
 	maxReaders = 4
 )
 

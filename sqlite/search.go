@@ -22,6 +22,9 @@ const (
 	claimManyKinds = grantLease + `(SELECT n FROM (SELECT value FROM json_each(?2)) CROSS JOIN "{prefix}tasks"
 		WHERE n IN (` + readyTasks + `value` + first + `)` + first + `) RETURNING ` + columns
 
+	// Large ones are read afterwards, which does not hold up the writers.
+	smallPayload = `(SELECT payload FROM "{prefix}task_payloads" WHERE task = n AND length(payload) <= 2000)`
+
 	waking     = `"{prefix}tasks" INDEXED BY "{prefix}tasks_wake"`
 	running    = `state = 2 AND wake_at IS NOT NULL`
 	claimAgain = `UPDATE ` + waking + ` SET expires_at = ?5 WHERE ` + running + ` AND version = ?3 RETURNING ` + columns
@@ -65,7 +68,7 @@ func (s *taskStore) Claim(ctx context.Context, c workload.Claim) ([]workload.Rec
 	err := s.write(ctx, s.db.with(func(st *statements) error {
 		claimed.records = nil
 		at := now()
-		err := claimed.all(st.query(selecting(query, workload.WithPayload|workload.WithCheckpoint),
+		err := claimed.all(st.query(sqltask.Parts(query, smallPayload, workload.WithPayload|workload.WithCheckpoint),
 			c.Queue, string(kinds), c.Version, micros(at), micros(at.Add(c.Lease)), c.Owner, c.Limit))
 		if err != nil || c.Again {
 			return err
@@ -80,8 +83,7 @@ func (s *taskStore) Claim(ctx context.Context, c workload.Claim) ([]workload.Rec
 	if err != nil {
 		return nil, s.db.wrap(err)
 	}
-	sqltask.InClaimOrder(claimed.records)
-	return claimed.records, nil
+	return sqltask.Claimed(ctx, s, claimed.records)
 }
 
 func (s *taskStore) Due(ctx context.Context, limit int) (due workload.Due, err error) {

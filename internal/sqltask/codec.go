@@ -105,13 +105,3 @@ func Parts(query, payload string, parts workload.Parts) string {
 	query = strings.ReplaceAll(query, "{checkpoint}", column(workload.WithCheckpoint, "checkpoint"))
 	return strings.ReplaceAll(query, "{result}", column(workload.WithResult, "result"))
 }
-
-// InClaimOrder sorts records as a claim returns them.
-func InClaimOrder(records []workload.Record) {
-	order := func(a, b workload.Record) int {
-		return cmp.Or(cmp.Compare(b.Priority, a.Priority), strings.Compare(string(a.ID), string(b.ID)))
-	}
-	if !slices.IsSortedFunc(records, order) {
-		slices.SortFunc(records, order)
-	}
-}
