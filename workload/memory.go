@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"maps"
+	"runtime"
 	"slices"
 	"sync"
 	"time"
@@ -214,20 +215,27 @@ func (m *memory) Due(ctx context.Context, limit int) (Due, error) {
 	return due, ctx.Err()
 }
 
-func (m *memory) List(ctx context.Context, f Filter) ([]Record, error) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	end := len(m.byID)
-	if f.Before != "" {
-		end = m.position(f.Before)
-	}
-	var records []Record
-	for i := end - 1; i >= 0 && len(records) < f.Limit; i-- {
-		if r := m.byID[i]; f.matches(r.group()) {
-			records = append(records, r.with(0))
+// List reads a stretch of rows at a time, so that a search for a rare task holds up no other.
+func (m *memory) List(ctx context.Context, f Filter) (records []Record, err error) {
+	const stretch = 1024
+	for {
+		m.mu.Lock()
+		i := len(m.byID)
+		if f.Before != "" {
+			i = m.position(f.Before)
 		}
+		for stop := max(i-stretch, 0); i > stop && len(records) < f.Limit; i-- {
+			r := m.byID[i-1]
+			if f.Before = r.ID; f.matches(r.group()) {
+				records = append(records, r.with(0))
+			}
+		}
+		m.mu.Unlock()
+		if i == 0 || len(records) >= f.Limit || ctx.Err() != nil {
+			return records, ctx.Err()
+		}
+		runtime.Gosched()
 	}
-	return records, ctx.Err()
 }
 
 func (m *memory) Count(ctx context.Context) ([]Count, error) {
