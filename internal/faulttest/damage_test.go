@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"slices"
 	"strings"
 	"sync"
@@ -34,7 +33,7 @@ func watch(t *testing.T, guard belfry.Guard, names ...string) *watched {
 		return nil
 	}
 	var err error
-	w.Scheduler, err = belfry.New(belfry.Options{Guard: guard, Logger: slog.New(slog.DiscardHandler), OnEvent: func(e belfry.Event) {
+	w.Scheduler, err = belfry.New(belfry.Options{Guard: guard, Logger: silent, OnEvent: func(e belfry.Event) {
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		w.events = append(w.events, e)

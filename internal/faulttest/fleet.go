@@ -32,6 +32,9 @@ func (c skewed) Until(t time.Time) time.Duration { return t.Sub(c.Now()) }
 
 // Fleet is one process for each of Skews, each with its own proxies in front of the store.
 type Fleet struct {
+	// SpareFirst passes the first member's kills and deploys to the second, so that it grows old.
+	SpareFirst bool
+
 	t       testing.TB
 	store   *Store
 	start   func(member int, store Address) *Process
@@ -124,13 +127,22 @@ func (f *Fleet) String() string {
 	return strings.Join(counts, ", ")
 }
 
+func (f *Fleet) mortal(m *member) *member {
+	if f.SpareFirst && m.index == 0 {
+		return f.members[1]
+	}
+	return m
+}
+
 func (f *Fleet) kill(m *member, _ *rand.Rand) func() {
+	m = f.mortal(m)
 	m.Kill()
 	m.Process = f.start(m.index, m.address)
 	return nil
 }
 
 func (f *Fleet) deploy(m *member, _ *rand.Rand) func() {
+	m = f.mortal(m)
 	m.Stop()
 	m.Process = f.start(m.index, m.address)
 	return nil

@@ -5,7 +5,6 @@ package faulttest
 import (
 	"context"
 	"fmt"
-	"log/slog"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -40,7 +39,7 @@ func TestIdleSchedulesCostOneReadEveryHalfMinute(t *testing.T) {
 				Job: func(context.Context, belfry.ScheduledRun) error { return nil },
 			}
 		}
-		s, err := belfry.New(belfry.Options{Guard: guard, Logger: slog.New(slog.DiscardHandler)}, defs...)
+		s, err := belfry.New(belfry.Options{Guard: guard, Logger: silent}, defs...)
 		check(t, err)
 		defer s.Close()
 		check(t, s.Start(t.Context()))

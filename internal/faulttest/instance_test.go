@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"math/rand/v2"
 	"strings"
 	"sync/atomic"
@@ -62,21 +61,31 @@ func scheduleName(i int) string {
 func keepsLedger(name string) bool { return strings.HasPrefix(name, "ledger") }
 
 var instanceRole = NewRole("instance", func(ctx context.Context, c instanceConfig, report func(sighting)) error {
-	go watchStalls(report)
-	in := &instance{report: report}
-	store := connectWhenUp(ctx, c.Store)
-	if in.ledger = connectWhenUp(ctx, c.Ledger); ctx.Err() != nil {
+	store, ledger := connectWhenUp(ctx, c.Store), connectWhenUp(ctx, c.Ledger)
+	if ctx.Err() != nil {
 		return nil
 	}
-	defs := make([]belfry.ScheduleDefinition, c.Schedules)
+	in := &instance{report: report, book: markAndBook(ledger)}
+	return in.run(ctx, store.Guard, c.Skew, c.Schedules)
+})
+
+type instance struct {
+	report   func(sighting)
+	book     belfry.Job // adds the run to the ledger, once
+	activeAt atomic.Int64
+}
+
+// run hosts the schedules until ctx ends.
+func (in *instance) run(ctx context.Context, guard belfry.Guard, skew time.Duration, schedules int) error {
+	go watchStalls(in.report)
+	defs := make([]belfry.ScheduleDefinition, schedules)
 	for i := range defs {
 		trigger := []belfry.Trigger{belfry.FixedRate(schedulePace), belfry.FixedDelay(schedulePace / 2), belfry.Cron("* * * * * *")}[i%3]
 		name := scheduleName(i)
 		defs[i] = belfry.ScheduleDefinition{Name: name, Trigger: trigger, Job: in.job, Exclusive: true, Recover: keepsLedger(name)}
 	}
 	s, err := belfry.New(belfry.Options{
-		Guard: store.Guard, Clock: SkewedClock(c.Skew), DefaultLease: scheduleLease,
-		Logger: slog.New(slog.DiscardHandler), OnEvent: in.onEvent,
+		Guard: guard, Clock: SkewedClock(skew), DefaultLease: scheduleLease, Logger: silent, OnEvent: in.onEvent,
 	}, defs...)
 	if err == nil {
 		err = s.Start(context.Background())
@@ -86,7 +95,7 @@ var instanceRole = NewRole("instance", func(ctx context.Context, c instanceConfi
 	}
 	<-ctx.Done()
 	return s.Stop(context.Background())
-})
+}
 
 func connectWhenUp(ctx context.Context, a Address) *Client {
 	for ctx.Err() == nil {
@@ -108,12 +117,6 @@ func watchStalls(report func(sighting)) {
 		}
 		before = now
 	}
-}
-
-type instance struct {
-	report   func(sighting)
-	ledger   *Client
-	activeAt atomic.Int64
 }
 
 func (in *instance) onEvent(e belfry.Event) {
@@ -150,21 +153,23 @@ func (in *instance) job(ctx context.Context, run belfry.ScheduledRun) (err error
 	return err
 }
 
-// book adds the run's row to the ledger. It tries for as long as it may, since a run that fails of
+// markAndBook keeps the ledger in a table. It tries for as long as it may, since a run that fails of
 // its own accord is finished, and is not recovered.
-func (in *instance) book(ctx context.Context, run belfry.ScheduledRun) error {
-	for {
-		err := pgx.BeginFunc(ctx, in.ledger.Pool, func(tx pgx.Tx) error {
-			first, err := in.ledger.Postgres.MarkRun(ctx, tx, run)
-			if first {
-				_, err = tx.Exec(ctx, "INSERT INTO ledger VALUES ($1, $2)", run.Name, run.DueAt.UnixNano())
+func markAndBook(ledger *Client) belfry.Job {
+	return func(ctx context.Context, run belfry.ScheduledRun) error {
+		for {
+			err := pgx.BeginFunc(ctx, ledger.Pool, func(tx pgx.Tx) error {
+				first, err := ledger.Postgres.MarkRun(ctx, tx, run)
+				if first {
+					_, err = tx.Exec(ctx, "INSERT INTO ledger VALUES ($1, $2)", run.Name, run.DueAt.UnixNano())
+				}
+				return err
+			})
+			if err == nil || ctx.Err() != nil || errors.Is(err, postgres.ErrStaleToken) {
+				return err
 			}
-			return err
-		})
-		if err == nil || ctx.Err() != nil || errors.Is(err, postgres.ErrStaleToken) {
-			return err
+			pause(ctx, 50*time.Millisecond)
 		}
-		pause(ctx, 50*time.Millisecond)
 	}
 }
 

@@ -4,14 +4,18 @@ package faulttest
 
 import (
 	"flag"
+	"log/slog"
 	"os"
 	"testing"
 )
 
 var (
 	seed = flag.Uint64("seed", 1, "chooses the faults")
-	long = flag.Int("long", 0, "run the long form, for at least this many occurrences on each store")
+	long = flag.Int("long", 0, "run the long form, for at least this many occurrences or tasks on each store")
+	soak = flag.Duration("soak", 0, "run TestSoak, for this long")
 )
+
+var silent = slog.New(slog.DiscardHandler)
 
 func TestMain(m *testing.M) {
 	PlayRole()

@@ -82,16 +82,20 @@ func (r Role[C, R]) Start(t testing.TB, config C, receive func(R)) *Process {
 	// In a group of its own, a frozen process is hung up by the kernel when its parent dies.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	p := &Process{t: t, cmd: cmd, stdin: must(cmd.StdinPipe()), exited: make(chan struct{})}
-	lines := bufio.NewScanner(must(cmd.StdoutPipe()))
+	lines := bufio.NewReader(must(cmd.StdoutPipe()))
 	if err := cmd.Start(); err != nil {
 		t.Fatal(err)
 	}
 	go func() {
 		defer close(p.exited)
-		for lines.Scan() {
+		for {
+			line, err := lines.ReadBytes('\n')
+			if err != nil { // a kill can cut the last line short
+				break
+			}
 			var report R
-			if err := json.Unmarshal(lines.Bytes(), &report); err != nil {
-				t.Errorf("%s reported %q: %v", r.name, lines.Bytes(), err)
+			if err := json.Unmarshal(line, &report); err != nil {
+				t.Errorf("%s reported %q: %v", r.name, line, err)
 				continue
 			}
 			receive(report)

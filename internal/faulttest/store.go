@@ -5,13 +5,17 @@ package faulttest
 import (
 	"cmp"
 	"context"
+	"database/sql"
 	"errors"
 	"io"
+	"math/rand/v2"
 	"path/filepath"
 	"sync"
 	"testing"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
+	_ "github.com/jackc/pgx/v5/stdlib" // the driver "pgx"
 	"github.com/redis/go-redis/v9"
 
 	"github.com/belfry-go/belfry"
@@ -19,6 +23,7 @@ import (
 	"github.com/belfry-go/belfry/postgres"
 	"github.com/belfry-go/belfry/redisguard"
 	"github.com/belfry-go/belfry/sqlite"
+	"github.com/belfry-go/belfry/workload"
 )
 
 // Kind is a kind of store.
@@ -33,8 +38,11 @@ const (
 	RedisCluster Kind = "cluster"
 )
 
-// Kinds lists them all.
-var Kinds = []Kind{SQLite, Postgres, PgBouncer, Redis, RedisCluster}
+// Kinds lists them all, and SQLKinds those that hold tasks.
+var (
+	Kinds    = []Kind{SQLite, Postgres, PgBouncer, Redis, RedisCluster}
+	SQLKinds = Kinds[:3]
+)
 
 // Store is a running store.
 type Store struct {
@@ -96,6 +104,10 @@ type Client struct {
 	Redis    redis.UniversalClient
 	Guard    belfry.Guard
 
+	// Of SQLite and Postgres.
+	Tasks workload.Store
+	SQL   *sql.DB // the application's
+
 	closer io.Closer
 }
 
@@ -108,15 +120,21 @@ func (a Address) Connect(ctx context.Context) (c *Client, err error) {
 		if c.SQLite, err = sqlite.Open(ctx, a.Path, sqlite.Options{}); err != nil {
 			return nil, err
 		}
-		c.Guard, c.closer = c.SQLite.Guard(), c.SQLite
+		c.SQL = must(sql.Open("sqlite", a.Path+"?_txlock=immediate&_pragma=busy_timeout(500)"))
+		c.Guard, c.Tasks, c.closer = c.SQLite.Guard(), c.SQLite.Tasks(), c.SQLite
 		return c, nil
 	case Postgres, PgBouncer:
-		c.Pool = must(pgxpool.New(ctx, testserver.PostgresURL(via(a.Addrs[0]))))
+		url := testserver.PostgresURL(via(a.Addrs[0]))
+		if a.Kind == PgBouncer { // which loses the application's prepared statements
+			url += "&default_query_exec_mode=exec"
+		}
+		c.Pool = must(pgxpool.New(ctx, url))
 		if c.Postgres, err = postgres.Open(ctx, c.Pool, postgres.Options{}); err != nil {
 			c.Pool.Close()
 			return nil, err
 		}
-		c.Guard, c.closer = c.Postgres.Guard(), c.Postgres
+		c.SQL = must(sql.Open("pgx", url))
+		c.Guard, c.Tasks, c.closer = c.Postgres.Guard(), c.Postgres.Tasks(), c.Postgres
 		return c, nil
 	case Redis:
 		c.Redis = redis.NewClient(&redis.Options{Addr: via(a.Addrs[0])})
@@ -134,8 +152,41 @@ func (a Address) Connect(ctx context.Context) (c *Client, err error) {
 
 // Close closes the connection.
 func (c *Client) Close() error {
+	if c.SQL != nil {
+		c.SQL.Close()
+	}
 	if c.Pool != nil {
 		c.Pool.Close()
 	}
 	return c.closer.Close()
+}
+
+// InTx runs query and then fn in a transaction of the application's, and commits it unless either
+// fails. On PostgreSQL it takes pgx or database/sql, at random.
+func (c *Client) InTx(ctx context.Context, query string, fn func(workload.Tx) error) error {
+	if c.Postgres != nil && rand.N(2) == 0 {
+		return pgx.BeginFunc(ctx, c.Pool, func(tx pgx.Tx) error {
+			if _, err := tx.Exec(ctx, query); err != nil {
+				return err
+			}
+			return fn(c.Postgres.Tx(tx))
+		})
+	}
+	tx, err := c.SQL.BeginTx(ctx, nil)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = tx.Rollback() }()
+	if _, err := tx.ExecContext(ctx, query); err != nil {
+		return err
+	}
+	if c.Postgres != nil {
+		err = fn(c.Postgres.SQLTx(tx))
+	} else {
+		err = fn(c.SQLite.Tx(tx))
+	}
+	if err != nil {
+		return err
+	}
+	return tx.Commit()
 }
