@@ -25,7 +25,12 @@ type result struct {
 // compare measures the contenders in turn, round after round, and prints each one's median with
 // its ratio to the first, which is Belfry. A ratio above 1 is in Belfry's favour: less is better,
 // unless the unit ends in "/s".
-func compare(job, unit string, contenders ...contender) {
+func compare(job, unit string, contenders ...contender) { report(job, unit, true, contenders) }
+
+// list is compare without the ratios.
+func list(job, unit string, contenders ...contender) { report(job, unit, false, contenders) }
+
+func report(job, unit string, ratios bool, contenders []contender) {
 	fmt.Printf("\n%s\n", job)
 	results := make([][]result, len(contenders))
 	for range *rounds {
@@ -46,7 +51,7 @@ func compare(job, unit string, contenders ...contender) {
 		line := fmt.Sprintf("  %-28s %12.2f %-8s", c.name, median.value, unit)
 		if i == 0 {
 			ours = median.value
-		} else if ours > 0 {
+		} else if ours > 0 && ratios {
 			line += verdict(ours, median.value, unit, c.target)
 		}
 		fmt.Println(strings.TrimRight(line+"  "+median.note, " "))

@@ -49,8 +49,8 @@ func largeStores(fresh databases) {
 		}})
 		reads = append(reads, contender{name: store.name, measure: func() result { return slowestRead(d) }})
 	}
-	compare(name+": work off 100,000 in a large store", "tasks/s", work...)
-	compare(name+": the slowest of Counts and six kinds of List", "ms", reads...)
+	list(name+": work off 100,000 in a large store", "tasks/s", work...)
+	list(name+": the slowest of Counts and six kinds of List", "ms", reads...)
 }
 
 // stock adds old tasks by SQL, which is much faster than running them.

@@ -24,7 +24,7 @@ var (
 	rounds  = flag.Int("rounds", 3, "how often to measure each contender; the median counts")
 	only    = flag.String("only", "", "measure only the contenders whose name has this prefix")
 	profile = flag.String("cpuprofile", "", "write a CPU profile to this file")
-	list    = flag.Bool("list", false, "list the suites")
+	listed  = flag.Bool("list", false, "list the suites")
 	worker  = flag.Bool("worker", false, "be a worker process, as some suites need")
 )
 
@@ -36,7 +36,7 @@ func main() {
 		return
 	}
 	all := slices.Sorted(maps.Keys(suites))
-	if *list {
+	if *listed {
 		fmt.Println(all)
 		return
 	}

@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/rand"
 	"database/sql"
-	"log/slog"
 	"os"
 	"path/filepath"
 	"strings"
@@ -143,7 +142,6 @@ func riverQueue(d database, workers int, handle func(job)) taskQueue {
 }
 
 func riverOn[Tx any](driver riverdriver.Driver[Tx], d database, workers int, handle func(job), closePool func()) taskQueue {
-	quiet := slog.New(slog.DiscardHandler)
 	must(must(rivermigrate.New(driver, &rivermigrate.Config{Logger: quiet})).Migrate(background, rivermigrate.DirectionUp, nil))
 	config := &river.Config{
 		FetchCooldown: 2 * time.Millisecond, FetchPollInterval: 20 * time.Millisecond, Logger: quiet, Workers: river.NewWorkers(),

@@ -23,15 +23,12 @@ func init() {
 	suites["taskmemory"] = taskMemory
 }
 
-var (
-	taskCtx  = context.Background()
-	doubling = workload.NewKind[int, int]("double", workload.TaskOptions{})
-)
+var doubling = workload.NewKind[int, int]("double", workload.TaskOptions{})
 
 func startTasks(o workload.Options) *workload.Scheduler {
 	s := must(workload.New(o))
 	check(doubling.Handle(s, func(_ context.Context, _ *workload.Task, n int) (int, error) { return 2 * n, nil }))
-	check(s.Start(taskCtx))
+	check(s.Start(background))
 	return s
 }
 
@@ -57,13 +54,13 @@ func mustEqual(got, want int) {
 }
 
 func submitAndAwait(s *workload.Scheduler, i int, look bool) {
-	r := must(workload.SubmitAsync(taskCtx, s, "double", func(ctx context.Context, _ *workload.Task) (int, error) {
+	r := must(workload.SubmitAsync(background, s, "double", func(ctx context.Context, _ *workload.Task) (int, error) {
 		if look {
 			return 2 * i, ctx.Err()
 		}
 		return 2 * i, nil
 	}, workload.TaskOptions{}))
-	mustEqual(must(r.Await(taskCtx)), 2*i)
+	mustEqual(must(r.Await(background)), 2*i)
 }
 
 func closures() {
@@ -91,7 +88,7 @@ func closures() {
 				return amongCallers(n, c.callers, func(i int) {
 					mustEqual(must(pool.SubmitErr(func() (int, error) {
 						if c.look {
-							ctx, cancel := context.WithTimeout(taskCtx, 5*time.Second)
+							ctx, cancel := context.WithTimeout(background, 5*time.Second)
 							defer cancel()
 							return 2 * i, ctx.Err()
 						}
@@ -109,7 +106,7 @@ func kinds() {
 			s := startTasks(workload.Options{})
 			defer s.Close()
 			return amongCallers(200_000, 64, func(i int) {
-				mustEqual(must(must(doubling.Submit(taskCtx, s, i, workload.TaskOptions{})).Await(taskCtx)), 2*i)
+				mustEqual(must(must(doubling.Submit(background, s, i, workload.TaskOptions{})).Await(background)), 2*i)
 			})
 		}},
 	)
@@ -126,7 +123,7 @@ func streams() {
 		contender{"belfry", 0, perItem(func() (items int) {
 			s := startTasks(workload.Options{})
 			defer s.Close()
-			for _, err := range workload.Stream(taskCtx, s, "count", func(_ context.Context, emit func(int) error) (err error) {
+			for _, err := range workload.Stream(background, s, "count", func(_ context.Context, emit func(int) error) (err error) {
 				for i := 0; i < n && err == nil; i++ {
 					err = emit(i)
 				}
@@ -162,12 +159,12 @@ func fanOuts() {
 				s := startTasks(workload.Options{})
 				defer s.Close()
 				return amongCallers(n, 1, func(int) {
-					mustEqual(must(workload.ScatterGather(taskCtx, s, workload.ScatterGatherRequest[int]{Candidates: candidates}, invoke))[width-1].Value, 1)
+					mustEqual(must(workload.ScatterGather(background, s, workload.ScatterGatherRequest[int]{Candidates: candidates}, invoke))[width-1].Value, 1)
 				})
 			}},
 			contender{"errgroup", 0, func() result {
 				return amongCallers(n, 1, func(int) {
-					ctx, cancel := context.WithTimeout(taskCtx, 5*time.Second)
+					ctx, cancel := context.WithTimeout(background, 5*time.Second)
 					defer cancel()
 					g, ctx := errgroup.WithContext(ctx)
 					values := make([]int, width)
@@ -194,7 +191,7 @@ func taskMemory() {
 	for _, total := range []int{100_000, 1_000_000, 10_000_000} {
 		amongCallers(total-done, 50, func(i int) {
 			if i%10 == 0 {
-				must(must(doubling.Submit(taskCtx, s, i, workload.TaskOptions{})).Await(taskCtx))
+				must(must(doubling.Submit(background, s, i, workload.TaskOptions{})).Await(background))
 			} else {
 				submitAndAwait(s, i, false)
 			}
