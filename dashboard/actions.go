@@ -61,7 +61,7 @@ func (d *dashboard) addAction(verb Verb, do effect) {
 			return err
 		}
 		if r.json {
-			return writeJSON(w, http.StatusOK, map[string]string{"message": fmt.Sprintf(v.done, a.Target)})
+			return d.respond(w, r, http.StatusOK, "", map[string]string{"message": fmt.Sprintf(v.done, a.Target)})
 		}
 		redirect(w, v.page+"?"+url.Values{v.param: {a.Target}}.Encode(), http.StatusSeeOther)
 		return nil

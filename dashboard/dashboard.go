@@ -51,20 +51,21 @@ func New(o Options) http.Handler {
 	o.Title = cmp.Or(o.Title, "Belfry")
 	o.Location = cmp.Or(o.Location, time.UTC)
 	o.Logger = cmp.Or(o.Logger, slog.Default())
-	d := &dashboard{Options: o, routes: map[string]route{}, surveying: make(chan struct{}, 1)}
+	d := &dashboard{Options: o, routes: map[string]route{}}
 
-	d.addView("", "blank", func(*request) (any, error) { return struct{}{}, nil })
+	forTasks, forSchedules := newTurns(), newTurns() // apart, since the tasks' store may hang
+	d.addView(forSchedules, "", "blank", func(*request) (any, error) { return struct{}{}, nil })
 	if o.Tasks != nil {
-		d.addView("tasks", "tasks", d.tasks)
-		d.addView("task", "task", d.taskDetail)
+		d.addView(forTasks, "tasks", "tasks", d.tasks)
+		d.addView(forTasks, "task", "task", d.taskDetail)
 		d.addAction(Cancel, onTask(o.Tasks.Cancel))
 		d.addAction(Retry, onTask(o.Tasks.Retry))
 		d.routes[""] = d.routes["tasks"]
 	}
 	if o.Scheduler != nil {
-		d.addView("schedules", "schedules", d.schedules)
-		d.addView("schedule", "schedule", d.scheduleDetail)
-		d.addView("timeline", "timeline", d.timeline)
+		d.addView(forSchedules, "schedules", "schedules", d.schedules)
+		d.addView(forSchedules, "schedule", "schedule", d.scheduleDetail)
+		d.addView(forSchedules, "timeline", "timeline", d.timeline)
 		d.addAction(RunNow, o.Scheduler.RunNow)
 		d.addAction(Pause, o.Scheduler.Pause)
 		d.addAction(Resume, o.Scheduler.Resume)
@@ -80,9 +81,8 @@ func New(o Options) http.Handler {
 
 type dashboard struct {
 	Options
-	routes    map[string]route // by path, without a slash at either end
-	origins   http.CrossOriginProtection
-	surveying chan struct{} // held during a walk over all schedules
+	routes  map[string]route // by path, without a slash at either end
+	origins http.CrossOriginProtection
 }
 
 // route is an endpoint. Pages are all one level deep and take names from the query, so one relative
@@ -100,6 +100,16 @@ type request struct {
 	json     bool
 	overview *belfry.Probe // nil without a scheduler
 	now      time.Time     // in the dashboard's location
+}
+
+// readClock fixes the moment that a page shows.
+func (d *dashboard) readClock(r *request) {
+	r.now = time.Now()
+	if d.Scheduler != nil {
+		overview := belfry.Overview(d.Scheduler)
+		r.overview, r.now = &overview, overview.Time
+	}
+	r.now = r.now.In(d.Location)
 }
 
 // param returns a query parameter that a person may have typed.
@@ -139,12 +149,7 @@ func (d *dashboard) ServeHTTP(w http.ResponseWriter, plain *http.Request) {
 	ctx, cancel := context.WithTimeout(plain.Context(), requestTimeout)
 	defer cancel()
 	name := strings.Trim(plain.URL.Path, "/")
-	r := &request{Request: plain.WithContext(ctx), query: plain.URL.Query(), json: strings.HasPrefix(name, "api/"), now: time.Now()}
-	if d.Scheduler != nil {
-		overview := belfry.Overview(d.Scheduler)
-		r.overview, r.now = &overview, overview.Time
-	}
-	r.now = r.now.In(d.Location)
+	r := &request{Request: plain.WithContext(ctx), query: plain.URL.Query(), json: strings.HasPrefix(name, "api/")}
 
 	rt, ok := d.routes[name]
 	switch to := canonical(plain, name); {

@@ -7,14 +7,12 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"hash/crc32"
 	"html/template"
 	"io/fs"
 	"net/http"
 	"net/url"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/belfry-go/belfry"
 	"github.com/belfry-go/belfry/workload"
@@ -28,14 +26,37 @@ var templates = sync.OnceValue(func() *template.Template {
 	return template.Must(template.New("").Funcs(formats).ParseFS(templateFiles, "templates/*.html"))
 })
 
+// turns lets one page be made at a time, so that any number of viewers keep one core busy at most,
+// and take one connection.
+type turns chan struct{}
+
+func newTurns() turns { return make(turns, 1) }
+
+func (t turns) take(ctx context.Context, do func() (reply, error)) (reply, error) {
+	select {
+	case t <- struct{}{}:
+		defer func() { <-t }()
+		return do()
+	case <-ctx.Done():
+		return reply{}, ctx.Err()
+	}
+}
+
 // addView serves what load returns: through the named template, and as JSON under api/.
-func (d *dashboard) addView(path, name string, load func(*request) (any, error)) {
+func (d *dashboard) addView(t turns, path, name string, load func(*request) (any, error)) {
 	serve := func(w http.ResponseWriter, r *request) error {
-		data, err := load(r)
-		if err != nil {
-			return err
+		answer, err := t.take(r.Context(), func() (reply, error) {
+			d.readClock(r)
+			data, err := load(r)
+			if err != nil {
+				return reply{}, err
+			}
+			return d.render(r, name, data)
+		})
+		if err == nil {
+			answer.send(w, http.StatusOK) // after the turn, so that a slow client holds up nobody
 		}
-		return d.respond(w, r, http.StatusOK, name, data)
+		return err
 	}
 	d.routes[path] = route{method: http.MethodGet, page: true, serve: serve}
 	d.routes["api/"+path] = route{method: http.MethodGet, serve: serve}
@@ -83,30 +104,35 @@ func (p page) Link(pairs ...any) string {
 	return strings.TrimSuffix(p.Name+"?"+query.Encode(), "?")
 }
 
-func (d *dashboard) respond(w http.ResponseWriter, r *request, status int, name string, data any) error {
-	if r.json {
-		return writeJSON(w, status, data)
-	}
-	var body bytes.Buffer
-	if err := templates().ExecuteTemplate(&body, name+".html", page{d.Options, name, r.overview, r.at(r.now), data, r.query}); err != nil {
-		return err
-	}
-	write(w, status, "text/html; charset=utf-8", body.Bytes())
-	return nil
+// reply is a whole body, so that a failure to make one can still change the status.
+type reply struct {
+	contentType string
+	body        []byte
 }
 
-func writeJSON(w http.ResponseWriter, status int, data any) error {
-	body, err := json.Marshal(data)
+// render returns data as JSON if that was asked for, and otherwise through the named template.
+func (d *dashboard) render(r *request, name string, data any) (reply, error) {
+	var body bytes.Buffer
+	if r.json {
+		err := json.NewEncoder(&body).Encode(data)
+		return reply{"application/json", body.Bytes()}, err
+	}
+	err := templates().ExecuteTemplate(&body, name+".html", page{d.Options, name, r.overview, r.at(r.now), data, r.query})
+	return reply{"text/html; charset=utf-8", body.Bytes()}, err
+}
+
+func (d *dashboard) respond(w http.ResponseWriter, r *request, status int, name string, data any) error {
+	answer, err := d.render(r, name, data)
 	if err == nil {
-		write(w, status, "application/json", append(body, '\n'))
+		answer.send(w, status)
 	}
 	return err
 }
 
-func write(w http.ResponseWriter, status int, contentType string, body []byte) {
-	w.Header().Set("Content-Type", contentType)
+func (a reply) send(w http.ResponseWriter, status int) {
+	w.Header().Set("Content-Type", a.contentType)
 	w.WriteHeader(status)
-	_, _ = w.Write(body) // the client has gone
+	_, _ = w.Write(a.body) // the client has gone
 }
 
 func (d *dashboard) fail(w http.ResponseWriter, r *request, err error) {
@@ -115,7 +141,7 @@ func (d *dashboard) fail(w http.ResponseWriter, r *request, err error) {
 		Heading string `json:"-"`
 		Error   string `json:"error"`
 	}{http.StatusText(status), err.Error()}
-	if d.respond(w, r, status, "error", data) != nil {
+	if d.readClock(r); d.respond(w, r, status, "error", data) != nil {
 		http.Error(w, data.Error, status)
 	}
 }
@@ -142,32 +168,4 @@ func statusOf(err error) int {
 		return http.StatusServiceUnavailable
 	}
 	return http.StatusInternalServerError
-}
-
-var (
-	//go:embed static/style.css
-	style []byte
-	//go:embed static/live.js
-	script []byte
-	//go:embed static/icon.svg
-	icon []byte
-
-	assets = map[string]asset{
-		"static/style.css": {"text/css; charset=utf-8", style},
-		"static/live.js":   {"text/javascript; charset=utf-8", script},
-		"static/icon.svg":  {"image/svg+xml", icon},
-	}
-)
-
-type asset struct {
-	contentType string
-	content     []byte
-}
-
-func (a asset) serve(w http.ResponseWriter, r *request) error {
-	w.Header().Set("Content-Type", a.contentType)
-	w.Header().Set("Cache-Control", "no-cache")
-	w.Header().Set("ETag", fmt.Sprintf(`"%08x"`, crc32.ChecksumIEEE(a.content)))
-	http.ServeContent(w, r.Request, "", time.Time{}, bytes.NewReader(a.content))
-	return nil
 }

@@ -93,15 +93,8 @@ func (d *dashboard) survey(r *request, rank func(belfry.Summary) (rank int64, ke
 	return g, rows, nil
 }
 
-// walk gives way to the schedules that it reads: however many pages are open, one walk runs at a
-// time, and it keeps offering its core.
+// walk keeps offering its core to the schedules that it reads.
 func (d *dashboard) walk(r *request, visit func(belfry.Summary)) error {
-	select {
-	case d.surveying <- struct{}{}:
-		defer func() { <-d.surveying }()
-	case <-r.Context().Done():
-		return r.Context().Err()
-	}
 	words, group := strings.Fields(strings.ToLower(r.param("q"))), r.query.Get("group")
 	const mostWords = 10
 	if len(words) > mostWords {

@@ -7,7 +7,10 @@ import (
 	"io/fs"
 	"net/http"
 	"slices"
+	"sync"
+	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/belfry-go/belfry"
@@ -148,17 +151,33 @@ func TestAdmitCanRefuseWithAStatus(t *testing.T) {
 }
 
 // hungStore never answers a listing.
-type hungStore struct{ workload.Store }
+type hungStore struct {
+	workload.Store
+	listings *atomic.Int32
+}
 
-func (hungStore) List(ctx context.Context, _ workload.Filter) ([]workload.Record, error) {
+func (s hungStore) List(ctx context.Context, _ workload.Filter) ([]workload.Record, error) {
+	s.listings.Add(1)
 	<-ctx.Done()
 	return nil, ctx.Err()
 }
 
 func TestHungStore(t *testing.T) {
-	inFakeTime(t, func(t *testing.T, _ *belfrytest.Harness) {
-		d := open(t, dashboard.Options{Tasks: startTasks(t, workload.Options{Store: hungStore{workload.NewMemoryStore(nil)}})})
-		wantText(t, d.do(http.StatusServiceUnavailable, http.MethodGet, "/tasks", "").Body.String(), "deadline exceeded")
+	inFakeTime(t, func(t *testing.T, h *belfrytest.Harness) {
+		store := hungStore{workload.NewMemoryStore(nil), new(atomic.Int32)}
+		d := open(t, dashboard.Options{Scheduler: h.Start(belfry.Options{}), Tasks: startTasks(t, workload.Options{Store: store})})
+		var viewers sync.WaitGroup
+		for range 3 {
+			viewers.Go(func() {
+				wantText(t, d.do(http.StatusServiceUnavailable, http.MethodGet, "/tasks", "").Body.String(), "deadline exceeded")
+			})
+		}
+		synctest.Wait()
+		equal(t, "listings in flight", store.listings.Load(), 1)
+		began := time.Now()
 		d.get("/readyz")
+		d.get("/schedules")
+		equal(t, "wait for the other pages", time.Since(began), 0)
+		viewers.Wait()
 	})
 }
