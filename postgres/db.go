@@ -172,6 +172,9 @@ func (db *DB) use(ctx context.Context, fn func(*pgx.Conn) error) error {
 	if err != nil && conn.Conn().PgConn().TxStatus() == 'E' {
 		_, _ = conn.Exec(ctx, "ROLLBACK") // or else the pool closes the connection
 	}
+	if ctx.Err() != nil {
+		_ = conn.Conn().Close(ctx) // a late interruption could otherwise fail its next query
+	}
 	if conn.Conn().IsClosed() {
 		// The pool would keep its place taken while pgx tries to cancel the query, for up to 15 s.
 		conn.Hijack()
