@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 
+	"github.com/belfry-go/belfry/internal/ident"
 	"github.com/belfry-go/belfry/internal/lifecycle"
 )
 
@@ -38,7 +39,7 @@ func (s *Scheduler) RunNow(ctx context.Context, name string) error {
 // also replaces a corrupt record. For a name that this scheduler does not have, it deletes the
 // guard's record: call it after [Scheduler.Remove] for a schedule that is gone for good.
 func (s *Scheduler) Forget(ctx context.Context, name string) error {
-	if err := checkName(name); err != nil {
+	if err := ident.CheckName(name); err != nil {
 		return scheduleError(name, ErrNotFound)
 	}
 	var err error

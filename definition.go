@@ -5,13 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
-	"unicode"
-	"unicode/utf8"
 
 	"github.com/robfig/cron/v3"
 
+	"github.com/belfry-go/belfry/internal/ident"
 	"github.com/belfry-go/belfry/internal/lease"
 	"github.com/belfry-go/belfry/internal/retry"
 	"github.com/belfry-go/belfry/internal/safe"
@@ -54,15 +52,13 @@ type definition struct {
 	foreign bool          // the trigger is not built in, so it is code to be wary of
 }
 
-var errMissing = errors.New("is missing")
-
 // define checks d. It calls the user's trigger and middleware, so no lock may be held.
 func (s *Scheduler) define(d ScheduleDefinition) (*definition, error) {
 	def := &definition{ScheduleDefinition: d, job: d.Job, slots: s.slots[d.Group]}
 	var f faults
-	f.add("Name", checkName(d.Name))
+	f.add("Name", ident.CheckName(d.Name))
 	if d.Group != "" {
-		f.add("Group", checkName(d.Group))
+		f.add("Group", ident.CheckName(d.Group))
 	}
 	f.add("Trigger", safe.Call(func() error { return def.checkTrigger(s.opts.Clock.Now()) }))
 	f.add("Job", safe.Call(func() error { return def.wrapJob(s.opts.Middleware) }))
@@ -96,7 +92,7 @@ func (s *Scheduler) define(d ScheduleDefinition) (*definition, error) {
 
 func (d *definition) checkTrigger(now time.Time) error {
 	if d.Trigger = unwrapTrigger(d.Trigger); d.Trigger == nil {
-		return errMissing
+		return ident.ErrMissing
 	}
 	d.text = d.Trigger.String()
 	switch t := d.Trigger.(type) {
@@ -113,7 +109,7 @@ func (d *definition) checkTrigger(now time.Time) error {
 
 func (d *definition) wrapJob(middleware []func(Job) Job) error {
 	if d.job == nil {
-		return errMissing
+		return ident.ErrMissing
 	}
 	for i, wrap := range slices.Backward(middleware) {
 		if wrap == nil {
@@ -134,21 +130,6 @@ func (d *definition) countsElapsed() bool {
 
 // label is the name under which the schedule's metrics are counted.
 func (d *definition) label() string { return cmp.Or(d.Group, d.Name) }
-
-func checkName(name string) error {
-	const limit = 200
-	switch {
-	case name == "":
-		return errMissing
-	case len(name) > limit:
-		return fmt.Errorf("%d bytes is over the limit of %d", len(name), limit)
-	case !utf8.ValidString(name):
-		return errors.New("is not valid UTF-8")
-	case strings.ContainsFunc(name, unicode.IsControl):
-		return errors.New("has a control character")
-	}
-	return nil
-}
 
 func checkNotNegative(d time.Duration) error {
 	if d < 0 {

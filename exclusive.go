@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/belfry-go/belfry/internal/ident"
 	"github.com/belfry-go/belfry/internal/lease"
 	"github.com/belfry-go/belfry/internal/retry"
 )
@@ -51,7 +52,7 @@ func (e *edit) apply(v *view, now time.Time) bool {
 }
 
 func newSharedLedger(l *loop, carried *agenda) *sharedLedger {
-	b := &sharedLedger{l: l, nonce: uint64(newVersion())}
+	b := &sharedLedger{l: l, nonce: uint64(ident.NewVersion())}
 	b.s, b.name = l.s, l.name
 	if carried != nil {
 		b.edit, b.accounted = &edit{carried: carried}, carried.DueAt

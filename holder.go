@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/belfry-go/belfry/internal/ident"
 	"github.com/belfry-go/belfry/internal/lease"
 )
 
@@ -145,7 +146,7 @@ func (b *sharedLedger) letGo(change func(r *record, now time.Time)) (released bo
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.nonce, b.fresh = uint64(newVersion()), true
+	b.nonce, b.fresh = uint64(ident.NewVersion()), true
 	return released
 }
 

@@ -207,6 +207,22 @@ func TestRecoveryComesBeforeNewerOccurrencesAndSurvivesAnyNumberOfDeploys(t *tes
 	})
 }
 
+func TestRecoveryFollowsADrainThatStoppedWhatTheJobNeeded(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, h *harness) {
+		refused := func(context.Context, belfry.ScheduledRun) error {
+			time.Sleep(second)
+			return belfry.ErrStopped
+		}
+		store, d := belfry.NewMemoryGuard(nil), shared("@rate 24h", firstThen(refused, succeed))
+		d.Recover = true
+		s, _ := startLinked(h, store, "x", d)
+		must(t, s.Drain(bg))
+		startLinked(h, store, "y", d)
+		h.Advance(hour)
+		equal(t, "history", history(h), "[x 0s #1 canceled y 0s #2 succeeded]")
+	})
+}
+
 func TestRecoveryFollowsRetries(t *testing.T) {
 	inFakeTime(t, func(t *testing.T, h *harness) {
 		store, d := belfry.NewMemoryGuard(nil), shared("@rate 24h", firstThen(fail, takes(hour)))

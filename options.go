@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
-	"os"
 	"slices"
 	"time"
 
@@ -15,6 +14,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/belfry-go/belfry/internal/clocks"
+	"github.com/belfry-go/belfry/internal/ident"
 	"github.com/belfry-go/belfry/internal/lease"
 	"github.com/belfry-go/belfry/internal/lifecycle"
 )
@@ -51,15 +51,14 @@ func (o Options) withDefaults() Options {
 	o.Logger = cmp.Or(o.Logger, slog.Default())
 	o.Middleware = slices.Clone(o.Middleware)
 	if o.Instance == "" {
-		host, _ := os.Hostname() // the process ID is label enough without it
-		o.Instance = fmt.Sprintf("%s:%d", host, os.Getpid())
+		o.Instance = ident.Instance()
 	}
 	return o
 }
 
 func (o Options) validate() error {
 	var f faults
-	f.add("Instance", checkName(o.Instance))
+	f.add("Instance", ident.CheckName(o.Instance))
 	f.add("DefaultLease", checkLease(o.DefaultLease))
 	f.add("ShutdownTimeout", checkNotNegative(o.ShutdownTimeout))
 	for _, group := range slices.Sorted(maps.Keys(o.GroupLimits)) {
@@ -69,7 +68,7 @@ func (o Options) validate() error {
 	}
 	for i, wrap := range o.Middleware {
 		if wrap == nil {
-			f.add(fmt.Sprintf("Middleware[%d]", i), errMissing)
+			f.add(fmt.Sprintf("Middleware[%d]", i), ident.ErrMissing)
 		}
 	}
 	return f.about("Options")

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/belfry-go/belfry/internal/ident"
 	"github.com/belfry-go/belfry/internal/lifecycle"
 )
 
@@ -62,7 +63,7 @@ func (s *Scheduler) Remove(name string) error {
 // A bad definition does not block the rest: its error is joined into the result, and a schedule of
 // that name stays as it was.
 func (s *Scheduler) Sync(group string, defs ...ScheduleDefinition) error {
-	if err := checkName(group); err != nil {
+	if err := ident.CheckName(group); err != nil {
 		return fmt.Errorf("belfry: Sync: group: %w", err)
 	}
 	var errs []error

@@ -10,6 +10,7 @@ import (
 	"github.com/jonboulle/clockwork"
 
 	"github.com/belfry-go/belfry/internal/clocks"
+	"github.com/belfry-go/belfry/internal/lifecycle"
 	"github.com/belfry-go/belfry/internal/safe"
 )
 
@@ -129,6 +130,9 @@ func (r *run) call() error {
 		defer context.AfterFunc(ctx, r.watcher(r.info.Attempt))()
 	}
 	r.outcome, r.err = judge(ctx, r.def.job(ctx, r.info))
+	if r.outcome == Failed && s.life.Phase() > lifecycle.Running && errors.Is(r.err, ErrStopped) {
+		r.outcome = Canceled // what it needed stopped first, though this scheduler would have let it finish
+	}
 	return nil
 }
 
@@ -142,9 +146,7 @@ func judge(ctx context.Context, err error) (Outcome, error) {
 	if cause == nil {
 		return Failed, err
 	}
-	if !errors.Is(err, cause) {
-		err = fmt.Errorf("%w: %w", cause, err)
-	}
+	err = lifecycle.Because(cause, err)
 	switch {
 	case errors.Is(cause, ErrTimedOut):
 		return TimedOut, err

@@ -36,7 +36,7 @@ func TestNewReportsEverythingThatIsWrong(t *testing.T) {
 		`"negative": Trigger`, `"negative": Timeout`, `"negative": Jitter`, `"negative": InitialDelay`, `"negative": MaxLateness`,
 		`"idle": Trigger`, `"idle": Lease: needs Exclusive`, `"idle": Recover: needs Exclusive`, `"idle": Retry`,
 		`"retry": Trigger`, `"retry": Retry: MaxBackoff`, `"line\nbreak": Name: has a control character`, "Group: is not valid UTF-8",
-		"201 bytes is over the limit of 200", `"": Name: is missing`, `"": Trigger: is missing`)
+		"has 201 bytes, over the limit of 200", `"": Name: is missing`, `"": Trigger: is missing`)
 }
 
 func TestStartsOnceAndStopsOnce(t *testing.T) {

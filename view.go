@@ -4,9 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"sync"
 	"time"
+
+	"github.com/belfry-go/belfry/internal/ident"
 )
 
 // view is the latest that this process has heard of one record.
@@ -133,7 +134,7 @@ func (p *replica) accept(req request, reply GuardRecord, written *record) (news 
 // record is ever ahead of the store's clock, however wrong the estimate was.
 func (p *replica) write(ctx context.Context, version int64, r *record, now time.Time) (applied bool, err error) {
 	r.serial++
-	w := GuardWrite{Name: p.name, Expect: version, Version: newVersion(), Data: r.encode(), NotBefore: now}
+	w := GuardWrite{Name: p.name, Expect: version, Version: ident.NewVersion(), Data: r.encode(), NotBefore: now}
 	req := p.request()
 	reply, err := p.s.fleet.swap(ctx, w)
 	if err != nil {
@@ -177,6 +178,3 @@ func (p *replica) update(ctx context.Context, repair bool, change func(v *view, 
 	}
 	return false, fmt.Errorf("the guard refused %d writes in a row", mostTries)
 }
-
-// newVersion is random, so that a store which lost its data does not repeat one.
-func newVersion() int64 { return rand.Int64N(1<<63-1) + 1 }

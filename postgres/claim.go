@@ -41,7 +41,7 @@ const (
 
 	// A process that froze with more of a reply unread than its socket holds would keep the rows
 	// locked, so large parts are read after the commit.
-	ifSmall   = `CASE WHEN octet_length(payload) + coalesce(octet_length(checkpoint), 0) <= 2000 THEN `
+	ifSmall   = `CASE WHEN octet_length(payload) + coalesce(octet_length(checkpoint), 0) <= ` + sqltask.SmallBytes + ` THEN `
 	returning = ` RETURNING ` + fixedColumns + `, ` + ifSmall + `payload END, ` + ifSmall + `checkpoint END, NULL`
 
 	claimOneKind   = grantLease + ` WHERE ctid = ANY (ARRAY(` + lockOneKind + `))` + returning

@@ -35,7 +35,7 @@ func (s *taskStore) Insert(ctx context.Context, all []record) ([]workload.TaskID
 			orNull(r.RunAt), orNull(r.Deadline), orNull(r.WakeAt), r.Payload)
 		return row, nil
 	})
-	notice := sqltask.Inserted(all)
+	notice := workload.InsertNotice(all)
 	err := s.db.use(ctx, func(conn *pgx.Conn) error {
 		if _, err := conn.Exec(ctx, begin+";"+syncCommit); err != nil {
 			return err

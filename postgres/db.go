@@ -1,4 +1,11 @@
-// Package postgres keeps Belfry's state in PostgreSQL 13 or later.
+// Package postgres keeps exclusive schedules and tasks in PostgreSQL 13 or later.
+//
+//	db, err := postgres.Open(ctx, pool, postgres.Options{})
+//	s, err := belfry.New(belfry.Options{Guard: db.Guard()}, schedules...)
+//	w, err := workload.New(workload.Options{Store: db.Tasks()})
+//
+// In your own transactions, [DB.MarkRun] makes a schedule's writes happen exactly once, and [DB.Tx]
+// submits and completes tasks.
 //
 // It uses a few connections of its own, so that jobs which exhaust the application's pool cannot
 // cost a lease. Behind a pooler it keeps no session state, so it works with PgBouncer in transaction
@@ -151,7 +158,7 @@ func (db *DB) expand(query string) string { return qualify(query, db.schema) }
 
 func qualify(query, schema string) string {
 	if schema == "" {
-		return strings.ReplaceAll(query, "{schema}.", "")
+		return strings.NewReplacer("{schema}.", "", "search_path = {schema}", "search_path FROM CURRENT").Replace(query)
 	}
 	return strings.ReplaceAll(query, "{schema}", pgx.Identifier{schema}.Sanitize())
 }
@@ -196,3 +203,24 @@ const (
 	begin      = `BEGIN ISOLATION LEVEL READ COMMITTED`
 	syncCommit = `SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') <> 'remote_apply'`
 )
+
+func wrap(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("belfry/postgres: %w", err)
+}
+
+const (
+	lockNotAvailable     = "55P03"
+	serializationFailure = "40001"
+)
+
+// sqlState returns the server's code for an error of any driver, or "".
+func sqlState(err error) string {
+	var e interface{ SQLState() string }
+	if errors.As(err, &e) {
+		return e.SQLState()
+	}
+	return ""
+}

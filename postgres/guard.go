@@ -2,13 +2,11 @@ package postgres
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/belfry-go/belfry"
 )
@@ -29,8 +27,7 @@ const (
 		FROM (SELECT DISTINCT xmax::text AS id FROM {schema}.belfry_guard WHERE name = ANY ($1::text[])) rivals`
 	limitWait = `SET LOCAL lock_timeout = '2s'` // for a rival that hangs before its commit
 
-	lockNotAvailable = "55P03"
-	swapAttempts     = 4
+	swapAttempts = 4
 )
 
 // Both writing statements return the time, and the positions of the writes that they applied.
@@ -69,7 +66,7 @@ func (g guard) Load(ctx context.Context, names []string) ([]belfry.GuardRecord, 
 	var b pgx.Batch
 	records := g.queueRead(&b, names)
 	if err := g.db.send(ctx, &b); err != nil {
-		return nil, fmt.Errorf("belfry/postgres: %w", err)
+		return nil, wrap(err)
 	}
 	return records, nil
 }
@@ -85,7 +82,7 @@ func (g guard) Swap(ctx context.Context, writes []belfry.GuardWrite) ([]belfry.G
 			err = s.readRefused(ctx)
 		}
 		if err != nil {
-			return nil, fmt.Errorf("belfry/postgres: %w", err)
+			return nil, wrap(err)
 		}
 	}
 	for _, i := range s.open {
@@ -174,7 +171,7 @@ func (s *swap) readRefused(ctx context.Context) error {
 	b.Queue("COMMIT")
 	records := s.queueRead(&b, names)
 	err := s.db.send(ctx, &b)
-	if e := new(*pgconn.PgError); errors.As(err, e) && (*e).Code == lockNotAvailable {
+	if sqlState(err) == lockNotAvailable {
 		s.rivalHung = true
 		records, err = s.Load(ctx, names)
 	}

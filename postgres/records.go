@@ -3,14 +3,11 @@ package postgres
 import (
 	"context"
 	"encoding/binary"
-	"errors"
 	"fmt"
-	"iter"
 	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/belfry-go/belfry/internal/sqltask"
@@ -56,49 +53,6 @@ const (
 	SELECT string_agg(int4send(i), '') FROM updated`
 )
 
-// chunks splits a batch into parts that make statements of a bearable size, and yields each with
-// its offset.
-func chunks[T any](all []T, size func(*T) int) iter.Seq2[int, []T] {
-	const maxRows, maxBytes = 5000, 4 << 20
-	return func(yield func(int, []T) bool) {
-		start, bytes := 0, 0
-		for i := range all {
-			if bytes += size(&all[i]); bytes >= maxBytes || i+1-start == maxRows || i+1 == len(all) {
-				if !yield(start, all[start:i+1]) {
-					return
-				}
-				start, bytes = i+1, 0
-			}
-		}
-	}
-}
-
-// column returns one field of each item.
-func column[T, F any](items []T, field func(*T) F) pgtype.FlatArray[F] {
-	values := make([]F, len(items))
-	for i := range items {
-		values[i] = field(&items[i])
-	}
-	return values
-}
-
-// sparse is column for a field that is mostly unset. It leaves out the NULLs at the end, since unnest
-// pads the shorter arrays with those.
-func sparse[T any](items []T, field func(*T) []byte) pgtype.FlatArray[[]byte] {
-	for len(items) > 0 && field(&items[len(items)-1]) == nil {
-		items = items[:len(items)-1]
-	}
-	return column(items, field)
-}
-
-// times is sparse for a time.
-func times[T any](items []T, field func(*T) time.Time) pgtype.FlatArray[pgtype.Timestamptz] {
-	for len(items) > 0 && field(&items[len(items)-1]).IsZero() {
-		items = items[:len(items)-1]
-	}
-	return column(items, func(item *T) pgtype.Timestamptz { return timestamp(field(item)) })
-}
-
 type (
 	record = workload.Record
 	write  = workload.Write
@@ -110,9 +64,9 @@ func (rs records) Insert(ctx context.Context, all []record) ([]workload.TaskID, 
 	for offset, part := range chunks(all, func(r *record) int { return len(r.Payload) }) {
 		statements = append(statements, inserting(part, ids[offset:])...)
 	}
-	notice := sqltask.Inserted(all)
+	notice := workload.InsertNotice(all)
 	err := rs.write(ctx, &notice, statements...)
-	if e := new(*pgconn.PgError); errors.As(err, e) && (*e).Code == lockNotAvailable && rs.session == rs.db.tasks {
+	if sqlState(err) == lockNotAvailable && rs.session == rs.db.tasks {
 		err = fmt.Errorf("%w: %w", workload.ErrKeyBusy, err)
 	}
 	for i := 0; i < len(ids) && err == nil; i++ {
@@ -185,7 +139,7 @@ func (rs records) Update(ctx context.Context, writes []write) ([]bool, error) {
 	for offset, part := range chunks(writes, func(w *write) int { return len(w.Checkpoint) + len(w.Result) }) {
 		statements = append(statements, updating(part, applied[offset:]))
 	}
-	notice := sqltask.Updated(writes)
+	notice := workload.UpdateNotice(writes)
 	return applied, rs.write(ctx, &notice, statements...)
 }
 

@@ -2,13 +2,8 @@ package postgres
 
 import (
 	"context"
-	"fmt"
-	"slices"
-	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgtype"
-	"github.com/jackc/pgx/v5/pgtype/zeronull"
 
 	"github.com/belfry-go/belfry/internal/sqltask"
 	"github.com/belfry-go/belfry/workload"
@@ -110,84 +105,3 @@ func eachRow(r rows, each func(pgx.Row) error) error {
 	}
 	return r.Err()
 }
-
-func wrap(err error) error {
-	if err == nil {
-		return nil
-	}
-	return fmt.Errorf("belfry/postgres: %w", err)
-}
-
-// columns is the select list that scanner reads, to be completed by selecting.
-const (
-	fixedColumns = `uuid_send(id), kind, queue, owner, key, spec, notes, priority, version, state, ready, attempt, token,
-		created_at, run_at, deadline, started_at, finished_at, expires_at, wake_at`
-	columns = fixedColumns + `, {payload}, {checkpoint}, {result}`
-)
-
-func selecting(query string, parts workload.Parts) string {
-	return sqltask.Parts(query, "payload", parts)
-}
-
-// scanner collects records.
-type scanner struct {
-	records []workload.Record
-
-	codec  sqltask.Codec
-	record workload.Record
-	raw    sqltask.Raw
-	state  int16
-	token  int64
-	into   []any
-}
-
-// newScanner returns one for rows of the columns, followed by any extra ones.
-func newScanner(extra ...any) *scanner {
-	s := new(scanner)
-	r, raw := &s.record, &s.raw
-	s.into = append([]any{
-		borrowed{&raw.ID}, borrowed{&raw.Kind}, borrowed{&raw.Queue}, borrowed{&raw.Owner}, borrowed{&raw.Key},
-		borrowed{&raw.Spec}, borrowed{&raw.Notes}, &r.Priority, &r.Version, &s.state, &r.Ready, &r.Attempt, &s.token,
-		nullable(&r.CreatedAt), nullable(&r.RunAt), nullable(&r.Deadline), nullable(&r.StartedAt),
-		nullable(&r.FinishedAt), nullable(&r.ExpiresAt), nullable(&r.WakeAt), &r.Payload, &r.Checkpoint, &r.Result,
-	}, extra...)
-	return s
-}
-
-func (s *scanner) scan(row pgx.Row) error {
-	if err := row.Scan(s.into...); err != nil {
-		return err
-	}
-	s.record.State, s.record.Token = workload.State(s.state), uint64(s.token)
-	s.codec.Decode(&s.record, &s.raw)
-	if len(s.records) == cap(s.records) { // records are large, and append would copy them too often
-		s.records = slices.Grow(s.records, 3*len(s.records))
-	}
-	s.records = append(s.records, s.record)
-	return nil
-}
-
-// borrowed scans a column without copying it, so the bytes are good until the next row.
-type borrowed struct{ to *[]byte }
-
-func (b borrowed) ScanBytes(data []byte) error {
-	*b.to = data
-	return nil
-}
-
-// Scan is for database/sql.
-func (b borrowed) Scan(value any) error {
-	if text, ok := value.(string); ok {
-		value = []byte(text)
-	}
-	*b.to, _ = value.([]byte)
-	return nil
-}
-
-func nullable(t *time.Time) *zeronull.Timestamptz { return (*zeronull.Timestamptz)(t) }
-
-func timestamp(t time.Time) pgtype.Timestamptz {
-	return pgtype.Timestamptz{Time: t, Valid: !t.IsZero()}
-}
-
-func uuid(id workload.TaskID) pgtype.UUID { return pgtype.UUID{Bytes: sqltask.ID(id), Valid: true} }

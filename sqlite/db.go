@@ -1,5 +1,11 @@
-// Package sqlite keeps Belfry's state in an SQLite file, which any number of processes on one host
-// can share. It is pure Go, and a write is on disk before it is acknowledged.
+// Package sqlite keeps exclusive schedules and tasks in an SQLite file, which any number of processes
+// on one host can share. It is pure Go, and a write is on disk before it is acknowledged.
+//
+//	db, err := sqlite.Open(ctx, "belfry.db", sqlite.Options{})
+//	s, err := belfry.New(belfry.Options{Guard: db.Guard()}, schedules...)
+//	w, err := workload.New(workload.Options{Store: db.Tasks()})
+//
+// [DB.Tx] submits and completes tasks in your own transactions.
 //
 // The file must be on a local disk: SQLite's write-ahead log does not work over a network file
 // system. SQLite has one writer at a time, so a process that is frozen in the middle of a write
@@ -9,16 +15,12 @@ package sqlite
 import (
 	"cmp"
 	"context"
-	"database/sql"
 	"errors"
 	"fmt"
-	"net/url"
 	"os"
 	"path/filepath"
 	"strings"
-	"time"
 
-	driver "modernc.org/sqlite"
 	sqlite3 "modernc.org/sqlite/lib"
 )
 
@@ -43,8 +45,8 @@ func (o Options) prefix() string { return cmp.Or(o.Prefix, "belfry_") }
 type DB struct {
 	path    string
 	options Options
-	writer  *sql.DB // one connection, so that this process's writers queue in Go; see write
-	readers *sql.DB // see read
+	writer  *pool // one connection, so that this process's writers queue in Go; see write
+	readers *pool // see read
 	tasks   *taskStore
 }
 
@@ -79,7 +81,7 @@ func open(ctx context.Context, path string, o Options) (*DB, error) {
 	if err := checkWritable(ctx, path); err != nil {
 		return nil, err
 	}
-	db := &DB{path: path, options: o, writer: pool(path, writerParams, 1), readers: pool(path, readerParams, maxReaders)}
+	db := &DB{path: path, options: o, writer: newPool(path, writerParams, 1, o), readers: newPool(path, readerParams, maxReaders, o)}
 	db.tasks = newTaskStore(db)
 	if err := db.migrate(ctx); err != nil {
 		if code(err) == sqlite3.SQLITE_READONLY {
@@ -90,14 +92,6 @@ func open(ctx context.Context, path string, o Options) (*DB, error) {
 	return db, nil
 }
 
-func pool(path, params string, size int) *sql.DB {
-	uri := url.URL{Scheme: "file", Path: "/" + strings.TrimPrefix(filepath.ToSlash(path), "/"), RawQuery: params}
-	db, _ := sql.Open("sqlite", uri.String()) // fails only for a driver that is not imported
-	db.SetMaxOpenConns(size)
-	db.SetMaxIdleConns(size)
-	return db
-}
-
 // checkWritable comes before any query, because SQLite would open a read-only file all the same,
 // and leave read-only log files beside it. It asks SQLite rather than opening the file: closing a
 // descriptor drops every lock that this process has on it.
@@ -105,7 +99,7 @@ func checkWritable(ctx context.Context, path string) error {
 	if _, err := os.Stat(filepath.Dir(path)); err != nil {
 		return err
 	}
-	db := pool(path, "", 1)
+	db := newPool(path, "", 1, Options{})
 	defer db.Close()
 	conn, err := db.Conn(ctx)
 	if code(err) == sqlite3.SQLITE_CANTOPEN {
@@ -131,55 +125,18 @@ func (db *DB) Close() error {
 
 // write runs fn in a transaction that holds the file's write lock, and commits it if fn returns
 // nil. ctx bounds the wait for the lock. fn must not block, and may be called again.
-func (db *DB) write(ctx context.Context, fn func(*sql.Tx) error) error {
-	return transact(ctx, db.writer, fn)
+func (db *DB) write(ctx context.Context, fn func(*txn) error) error {
+	return db.writer.transact(ctx, fn)
 }
 
 // read runs fn on one snapshot. It does not wait for writers.
-func (db *DB) read(ctx context.Context, fn func(*sql.Tx) error) error {
-	return transact(ctx, db.readers, fn)
+func (db *DB) read(ctx context.Context, fn func(*txn) error) error {
+	return db.readers.transact(ctx, fn)
 }
 
-func transact(ctx context.Context, pool *sql.DB, fn func(*sql.Tx) error) error {
-	return whileBusy(ctx, func() error {
-		conn, err := pool.Conn(ctx)
-		if err != nil {
-			return err
-		}
-		defer conn.Close()
-		// An interrupted BEGIN can leave the lock taken, and what follows it is short.
-		tx, err := conn.BeginTx(context.WithoutCancel(ctx), nil)
-		if err != nil {
-			return err
-		}
-		defer func() { _ = tx.Rollback() }()
-		if err := fn(tx); err != nil {
-			return err
-		}
-		return tx.Commit()
-	})
-}
-
-// whileBusy calls try until no other connection's lock is in its way, or ctx ends.
-func whileBusy(ctx context.Context, try func() error) error {
-	for {
-		err := try()
-		if code(err) != sqlite3.SQLITE_BUSY {
-			return err
-		}
-		select {
-		case <-ctx.Done():
-			return fmt.Errorf("%w: %w", err, ctx.Err())
-		case <-time.After(time.Millisecond): // some conflicts are reported without any wait
-		}
+func (db *DB) wrap(err error) error {
+	if err == nil {
+		return nil
 	}
-}
-
-// code returns the primary result code of an error from SQLite, and otherwise 0.
-func code(err error) int {
-	var e *driver.Error
-	if errors.As(err, &e) {
-		return e.Code() & 0xff
-	}
-	return 0
+	return fmt.Errorf("belfry/sqlite: %s: %w", db.path, err)
 }

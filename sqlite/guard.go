@@ -2,9 +2,6 @@ package sqlite
 
 import (
 	"context"
-	"database/sql"
-	"errors"
-	"fmt"
 	"time"
 
 	"github.com/belfry-go/belfry"
@@ -26,10 +23,9 @@ func (g guard) String() string { return "sqlite " + g.db.path }
 
 func (g guard) Load(ctx context.Context, names []string) ([]belfry.GuardRecord, error) {
 	records := make([]belfry.GuardRecord, len(names))
-	return g.result(records, g.db.read(ctx, func(tx *sql.Tx) error {
-		get, err := tx.Prepare(g.db.options.expand(selectRecord))
+	return records, g.db.wrap(g.db.read(ctx, func(tx *txn) (err error) {
 		for i := 0; i < len(names) && err == nil; i++ {
-			records[i], err = readRecord(get, names[i])
+			records[i], err = readRecord(tx, names[i])
 		}
 		return err
 	}))
@@ -37,25 +33,17 @@ func (g guard) Load(ctx context.Context, names []string) ([]belfry.GuardRecord, 
 
 func (g guard) Swap(ctx context.Context, writes []belfry.GuardWrite) ([]belfry.GuardRecord, error) {
 	records := make([]belfry.GuardRecord, len(writes))
-	return g.result(records, g.db.write(ctx, func(tx *sql.Tx) error {
-		get, err := tx.Prepare(g.db.options.expand(selectRecord))
-		if err != nil {
-			return err
-		}
-		put, err := tx.Prepare(g.db.options.expand(upsertRecord))
-		if err != nil {
-			return err
-		}
+	return records, g.db.wrap(g.db.write(ctx, func(tx *txn) error {
 		for i, w := range writes {
-			r, err := readRecord(get, w.Name)
+			r, err := readRecord(tx, w.Name)
 			switch {
 			case err != nil || r.Version != w.Expect || r.Now.Before(w.NotBefore):
 			case w.Version == 0:
 				r.Version, r.Data = 0, nil
-				_, err = tx.Exec(g.db.options.expand(deleteRecord), w.Name)
+				_, err = tx.exec(deleteRecord, w.Name)
 			default:
 				r.Version, r.Data = w.Version, w.Data
-				_, err = put.Exec(w.Name, w.Version, w.Data)
+				_, err = tx.exec(upsertRecord, w.Name, w.Version, w.Data)
 			}
 			if err != nil {
 				return err
@@ -66,17 +54,8 @@ func (g guard) Swap(ctx context.Context, writes []belfry.GuardWrite) ([]belfry.G
 	}))
 }
 
-func readRecord(get *sql.Stmt, name string) (r belfry.GuardRecord, err error) {
-	if err = get.QueryRow(name).Scan(&r.Version, &r.Data); errors.Is(err, sql.ErrNoRows) {
-		err = nil
-	}
+func readRecord(tx *txn, name string) (r belfry.GuardRecord, err error) {
+	err = tx.row([]any{&r.Version, &r.Data}, selectRecord, name)
 	r.Now = time.Now().Round(0)
 	return r, err
-}
-
-func (g guard) result(records []belfry.GuardRecord, err error) ([]belfry.GuardRecord, error) {
-	if err != nil {
-		return nil, fmt.Errorf("belfry/sqlite: %s: %w", g.db.path, err)
-	}
-	return records, nil
 }

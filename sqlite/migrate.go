@@ -2,7 +2,6 @@ package sqlite
 
 import (
 	"context"
-	"database/sql"
 	"embed"
 	"fmt"
 
@@ -25,7 +24,7 @@ func Migrations(o Options) []string {
 // migrate changes nothing in a file that it refuses, and takes no write lock on one that is current.
 func (db *DB) migrate(ctx context.Context) error {
 	var pending []string
-	look := func(tx *sql.Tx) error {
+	look := func(tx *txn) error {
 		version, err := db.version(tx)
 		if err == nil {
 			pending, err = migrate.Pending(Migrations(db.options), version, db.options.SkipMigrations)
@@ -38,7 +37,7 @@ func (db *DB) migrate(ctx context.Context) error {
 	if err := db.useWAL(ctx); err != nil || len(pending) == 0 {
 		return err
 	}
-	return db.write(ctx, func(tx *sql.Tx) error {
+	return db.write(ctx, func(tx *txn) error {
 		if err := look(tx); err != nil { // another process may have got here first
 			return err
 		}
@@ -51,7 +50,7 @@ func (db *DB) migrate(ctx context.Context) error {
 	})
 }
 
-func (db *DB) version(tx *sql.Tx) (version int, err error) {
+func (db *DB) version(tx *txn) (version int, err error) {
 	var exists bool
 	err = tx.QueryRow(`SELECT count(*) > 0 FROM sqlite_schema WHERE name = ? COLLATE NOCASE`, db.options.prefix()+"migrations").Scan(&exists)
 	if exists {

@@ -37,7 +37,7 @@ func (t tally) add(r *workload.Record, state workload.State, n int) {
 	t[workload.Count{Queue: r.Queue, Kind: r.Kind, State: state}] += n
 }
 
-func (t tally) store(s *statements) error {
+func (t tally) store(s *txn) error {
 	for c, n := range t {
 		if _, err := s.exec(addToCount, c.Queue, c.Kind, int64(c.State), int64(n)); err != nil {
 			return err
@@ -48,7 +48,7 @@ func (t tally) store(s *statements) error {
 
 func (rs records) Insert(ctx context.Context, all []workload.Record) ([]workload.TaskID, error) {
 	ids := make([]workload.TaskID, len(all))
-	return ids, rs.db.wrap(rs.write(ctx, rs.db.with(func(s *statements) error {
+	return ids, rs.db.wrap(rs.write(ctx, func(s *txn) error {
 		var codec sqltask.Codec
 		counts := tally{}
 		for i := range all {
@@ -59,7 +59,7 @@ func (rs records) Insert(ctx context.Context, all []workload.Record) ([]workload
 			case err != nil:
 			case n == 0:
 				var holder []byte
-				err = s.value(&holder, selectHolder, r.Kind, sqltask.Key(r))
+				err = s.row([]any{&holder}, selectHolder, r.Kind, sqltask.Key(r))
 				ids[i] = sqltask.TaskID(holder)
 			default:
 				_, err = s.exec(insertPayload, orNull(r.Payload))
@@ -71,13 +71,13 @@ func (rs records) Insert(ctx context.Context, all []workload.Record) ([]workload
 			}
 		}
 		return counts.store(s)
-	})))
+	}))
 }
 
 func (rs records) Get(ctx context.Context, ids []workload.TaskID, parts workload.Parts) ([]workload.Record, time.Time, error) {
 	var found scanner
 	query := selecting(selectTask, parts)
-	err := rs.read(ctx, rs.db.with(func(s *statements) error {
+	err := rs.read(ctx, func(s *txn) error {
 		found.records = make([]workload.Record, 0, len(ids))
 		for i, id := range ids {
 			if err := found.all(s.query(query, idOf(id))); err != nil {
@@ -86,13 +86,13 @@ func (rs records) Get(ctx context.Context, ids []workload.TaskID, parts workload
 			found.records = found.records[:i+1] // the zero Record, if none was found
 		}
 		return nil
-	}))
+	})
 	return found.records, now(), rs.db.wrap(err)
 }
 
 func (rs records) Update(ctx context.Context, writes []workload.Write) ([]bool, error) {
 	applied := make([]bool, len(writes))
-	return applied, rs.db.wrap(rs.write(ctx, rs.db.with(func(s *statements) error {
+	return applied, rs.db.wrap(rs.write(ctx, func(s *txn) error {
 		counts := tally{}
 		for i, w := range writes {
 			from, err := update(s, w)
@@ -105,12 +105,12 @@ func (rs records) Update(ctx context.Context, writes []workload.Write) ([]bool, 
 			}
 		}
 		return counts.store(s)
-	})))
+	}))
 }
 
 // update returns the state that the record had, which the counts need, or 0 if w does not apply.
 // Most writes are to running tasks, so it tries that before it asks.
-func update(s *statements, w workload.Write) (from workload.State, err error) {
+func update(s *txn, w workload.Write) (from workload.State, err error) {
 	id := idOf(w.ID)
 	for from = workload.Running; from != 0; {
 		n, err := s.exec(updateTask, w.Version, int64(w.State), w.Ready, int64(w.Attempt), int64(w.Token), w.Owner, orNull(sqltask.Notes(w.Record)),
@@ -120,7 +120,7 @@ func update(s *statements, w workload.Write) (from workload.State, err error) {
 			return from, err
 		}
 		var state uint8
-		if err := s.value(&state, selectState, id, w.Expect); err != nil || workload.State(state) == from {
+		if err := s.row([]any{&state}, selectState, id, w.Expect); err != nil || workload.State(state) == from {
 			return 0, err
 		}
 		from = workload.State(state)

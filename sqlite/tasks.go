@@ -4,7 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
-	"fmt"
+	"sync"
 	"time"
 
 	"github.com/belfry-go/belfry/internal/sqltask"
@@ -19,7 +19,7 @@ func (db *DB) Tasks() workload.Store { return db.tasks }
 //
 // SQLite has one writer, so keep the transaction short: no lease is renewed while it writes.
 func (db *DB) Tx(tx *sql.Tx) workload.Tx {
-	return taskTx{records{db: db, session: callerTx{tx}}}
+	return taskTx{records{db: db, session: callerTx{tx, db.options}}}
 }
 
 // taskStore is the records, reached through Belfry's own connections, and the searches over them.
@@ -38,25 +38,34 @@ func (s *taskStore) String() string { return "sqlite " + s.db.path }
 
 // session is a way to the file: Belfry's own connections, or a caller's transaction.
 type session interface {
-	read(context.Context, func(*sql.Tx) error) error
-	write(context.Context, func(*sql.Tx) error) error
+	read(context.Context, func(*txn) error) error
+	write(context.Context, func(*txn) error) error
 }
 
 type taskTx struct{ records }
 
 func (tx taskTx) Store() workload.Store { return tx.db.tasks }
 
-type callerTx struct{ tx *sql.Tx }
+type callerTx struct {
+	tx      *sql.Tx
+	options Options
+}
 
-func (c callerTx) read(ctx context.Context, fn func(*sql.Tx) error) error {
+func (c callerTx) read(ctx context.Context, fn func(*txn) error) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	return fn(c.tx)
+	t := &txn{c.tx, c.options, new(sync.Map), map[string]*sql.Stmt{}}
+	defer func() {
+		for _, stmt := range t.prepared {
+			stmt.Close() // or the transaction would keep them all until it ends
+		}
+	}()
+	return fn(t)
 }
 
 // write undoes its part after an error, since the caller may still commit.
-func (c callerTx) write(ctx context.Context, fn func(*sql.Tx) error) error {
+func (c callerTx) write(ctx context.Context, fn func(*txn) error) error {
 	if _, err := c.tx.Exec("SAVEPOINT belfry"); err != nil {
 		return err
 	}
@@ -71,7 +80,7 @@ func (c callerTx) write(ctx context.Context, fn func(*sql.Tx) error) error {
 func (s *taskStore) Insert(ctx context.Context, all []workload.Record) ([]workload.TaskID, error) {
 	ids, err := s.records.Insert(ctx, all)
 	if err == nil {
-		s.listeners.Notify(sqltask.Inserted(all))
+		s.listeners.Notify(workload.InsertNotice(all))
 	}
 	return ids, err
 }
@@ -79,7 +88,7 @@ func (s *taskStore) Insert(ctx context.Context, all []workload.Record) ([]worklo
 func (s *taskStore) Update(ctx context.Context, writes []workload.Write) ([]bool, error) {
 	applied, err := s.records.Update(ctx, writes)
 	if err == nil {
-		s.listeners.Notify(sqltask.Updated(writes))
+		s.listeners.Notify(workload.UpdateNotice(writes))
 	}
 	return applied, err
 }
@@ -110,11 +119,4 @@ func (s *taskStore) watch(ctx context.Context) {
 			s.listeners.Notify(workload.Notice{Missed: true})
 		}
 	}
-}
-
-func (db *DB) wrap(err error) error {
-	if err == nil {
-		return nil
-	}
-	return fmt.Errorf("belfry/sqlite: %s: %w", db.path, err)
 }

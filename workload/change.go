@@ -2,8 +2,9 @@ package workload
 
 import (
 	"context"
-	"fmt"
 	"time"
+
+	"github.com/belfry-go/belfry/internal/ident"
 )
 
 // read returns a closure or a stored task as it stands, with the passing of time applied.
@@ -89,7 +90,7 @@ func (s *Scheduler) changeStored(ctx context.Context, id TaskID, recent *Record,
 // propose returns the write that takes r through e.
 func propose(r *Record, e *event, now time.Time) (Write, error) {
 	next := r.with(0)
-	next.Version = newVersion()
+	next.Version = ident.NewVersion()
 	return Write{&next, r.Version}, step(&next, e, now)
 }
 
@@ -99,55 +100,4 @@ func (s *Scheduler) write(ctx context.Context, before *Record, w Write) (bool, e
 		s.tel.written(before, w.Record)
 	}
 	return applied, err
-}
-
-// CheckpointTx is [Task.Checkpoint] in the handler's own transaction, so that the checkpoint and the
-// work that it describes commit together or not at all. After an error, roll back.
-//
-// The task's row stays locked until the transaction ends, and its lease cannot be renewed meanwhile,
-// so make this the last step. [Task.LastCheckpoint] shows the state from the next attempt on.
-func (t *Task) CheckpointTx(ctx context.Context, tx Tx, state any) error {
-	e, err := t.s.checkpointEvent(state)
-	if err != nil {
-		return err
-	}
-	return t.applyIn(ctx, tx, &e)
-}
-
-// CompleteTx completes the task with the given result in the handler's own transaction, as its last
-// step. If that commits, the work is done exactly once, and what the handler returns is ignored. If
-// it does not, the handler must return an error.
-func (t *Task) CompleteTx(ctx context.Context, tx Tx, result any) error {
-	e, err := t.s.completeEvent(result)
-	if err != nil {
-		return err
-	}
-	return t.applyIn(ctx, tx, &e)
-}
-
-func (t *Task) applyIn(ctx context.Context, tx Tx, e *event) error {
-	if t.stored == nil || tx == nil {
-		return fmt.Errorf("workload: task %q needs to be of a Kind, and to be given a Tx", t.kind)
-	}
-	if err := t.s.checkTx(tx); err != nil {
-		return err
-	}
-	e.owner, e.token = t.s.opts.Instance, t.token
-	for tries := 0; pause(ctx, tries) == nil; tries++ {
-		records, now, err := tx.Get(ctx, []TaskID{t.ID()}, 0)
-		if err != nil {
-			return blameStore(ctx, err)
-		}
-		w, err := propose(&records[0], e, now)
-		if err != nil {
-			return err
-		}
-		if applied, err := only(tx.Update(ctx, []Write{w})); applied || err != nil {
-			if applied && e.verb == complete {
-				t.stored.completedInTx.Store(true)
-			}
-			return blameStore(ctx, err)
-		}
-	}
-	return ended(ctx)
 }

@@ -4,8 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
-	"math/rand/v2"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -13,6 +12,7 @@ import (
 
 	"github.com/belfry-go/belfry/internal/batch"
 	"github.com/belfry-go/belfry/internal/clocks"
+	"github.com/belfry-go/belfry/internal/lifecycle"
 	"github.com/belfry-go/belfry/internal/retry"
 )
 
@@ -111,7 +111,7 @@ func (c *client) insert(ctx context.Context, records []Record, tx Tx) (ids []Tas
 			return nil, blameStore(ctx, err)
 		}
 		if pause(ctx, tries) != nil {
-			return nil, because(ended(ctx), err)
+			return nil, lifecycle.Because(ended(ctx), err)
 		}
 	}
 }
@@ -124,11 +124,7 @@ func (c *client) insertAll(ctx context.Context, records []Record) ([]TaskID, err
 	if len(ids) != len(records) {
 		return nil, fmt.Errorf("%d IDs came back for %d records", len(ids), len(records))
 	}
-	var n Notice
-	for i := range records {
-		n.Inserted(&records[i])
-	}
-	c.s.notice(n)
+	c.s.notice(InsertNotice(records))
 	return ids, nil
 }
 
@@ -179,13 +175,9 @@ func (c *client) updateAll(ctx context.Context, writes []Write) ([]bool, error) 
 	if err != nil {
 		return nil, err
 	}
-	n := Notice{Changed: make([]TaskID, 0, len(writes))}
-	for i, w := range writes {
-		if applied[i] {
-			n.Updated(w.Record)
-		}
+	if slices.Contains(applied, true) {
+		c.s.notice(UpdateNotice(writes))
 	}
-	c.s.notice(n)
 	return applied, nil
 }
 
@@ -226,8 +218,6 @@ func (c *client) local(t time.Time) time.Time {
 	}
 	return t.Add(-time.Duration(c.skew.Load()))
 }
-
-func newVersion() int64 { return 1 + rand.Int64N(math.MaxInt64) }
 
 func only[T any](results []T, err error) (result T, _ error) {
 	if err != nil {

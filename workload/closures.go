@@ -168,7 +168,7 @@ func (cs *closures) apply(c *closure, e *event, now time.Time) error {
 	if t := c.attempt; t != nil && e.verb == cancel {
 		t.interrupt(ErrCanceled)
 	} else if t != nil && e.verb == tick && t.watchdog == nil {
-		t.suspect(c.Deadline)
+		t.watch(c.Deadline)
 	}
 	if s.tel.cares(from, &c.Record, notes) {
 		cs.announce(c, notes)

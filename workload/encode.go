@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"reflect"
-	"unicode/utf8"
 )
 
 func checkSize(what string, size int, option string, limit int) error {
@@ -88,29 +87,4 @@ func sizeOf[T any](p *T) int {
 		}
 		return 0
 	}
-}
-
-// The events that carry a caller's data.
-
-func (s *Scheduler) progressEvent(fraction float64, message string) (event, error) {
-	if !(fraction >= 0 && fraction <= 1) { // as NaN is not
-		return event{}, fmt.Errorf("workload: progress is %v, outside 0 to 1", fraction)
-	}
-	if err := checkSize("the progress message", len(message), "MaxMetadata", s.opts.MaxMetadata); err != nil {
-		return event{}, err
-	}
-	if !utf8.ValidString(message) {
-		return event{}, fmt.Errorf("workload: the progress message %.80q is not valid UTF-8", message)
-	}
-	return event{verb: report, fraction: fraction, message: message}, nil
-}
-
-func (s *Scheduler) checkpointEvent(state any) (event, error) {
-	data, err := encode("the checkpoint", state, "MaxCheckpoint", s.opts.MaxCheckpoint)
-	return event{verb: checkpoint, data: data}, err
-}
-
-func (s *Scheduler) completeEvent(result any) (event, error) {
-	data, err := encode("the result", result, "MaxResult", s.opts.MaxResult)
-	return event{verb: complete, data: data}, err
 }

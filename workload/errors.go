@@ -3,7 +3,6 @@ package workload
 import (
 	"context"
 	"errors"
-	"fmt"
 
 	"github.com/belfry-go/belfry"
 )
@@ -86,14 +85,6 @@ var causes = []struct {
 	{"timeout", errTimedOut},
 	{"too_large", ErrTooLarge},
 	{"deadlock", ErrDeadlock},
-}
-
-// because adds the cause with which a context ended to the error that it led to.
-func because(cause, err error) error {
-	if cause == nil || errors.Is(err, cause) {
-		return err
-	}
-	return fmt.Errorf("%w: %w", cause, err)
 }
 
 // ended returns why ctx has ended, in a form that matches both its Err and its cause.

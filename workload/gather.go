@@ -158,7 +158,7 @@ func (g *gather[C, R]) call(first bool) bool {
 	var failure error
 	defer func() { // also after runtime.Goexit
 		if failure != nil && ctx.Err() != nil {
-			failure = because(ended(ctx), failure)
+			failure = lifecycle.Because(ended(ctx), failure)
 		}
 		g.reply(i, value, failure)
 	}()

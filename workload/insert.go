@@ -2,11 +2,11 @@ package workload
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"time"
 
 	"github.com/belfry-go/belfry"
+	"github.com/belfry-go/belfry/internal/ident"
 	"github.com/belfry-go/belfry/internal/lifecycle"
 )
 
@@ -19,7 +19,7 @@ func (s *Scheduler) submitStored(ctx context.Context, records []Record, o *TaskO
 		return s.submitToMemory(ctx, records, o)
 	}
 	// While this process drains, others will still run what its handlers submit.
-	if s.life.Phase() == lifecycle.Stopped {
+	if s.life.Phase() == lifecycle.Stopped && !o.owed {
 		return nil, belfry.ErrStopped
 	}
 	now, err := s.store.syncedNow(ctx)
@@ -32,13 +32,6 @@ func (s *Scheduler) submitStored(ctx context.Context, records []Record, o *TaskO
 		s.tel.submitted(records[0].Kind, o.Queue, len(ids))
 	}
 	return ids, err
-}
-
-func (s *Scheduler) checkTx(tx Tx) error {
-	if tx != nil && tx.Store() != s.store.Store {
-		return errors.New("workload: the Tx does not come from the database that gave Options.Store")
-	}
-	return nil
 }
 
 func (s *Scheduler) submitToMemory(ctx context.Context, records []Record, o *TaskOptions) ([]TaskID, error) {
@@ -77,9 +70,7 @@ func (s *Scheduler) addToMemory(ctx context.Context, records []Record, o *TaskOp
 		return ids, nil
 	}
 	s.tel.submitted(first.Kind, o.Queue, n)
-	var notice Notice
-	notice.Inserted(first)
-	s.notice(notice)
+	s.notice(InsertNotice(records[:1]))
 	return ids, nil
 }
 
@@ -88,7 +79,7 @@ func (s *Scheduler) stamp(records []Record, now time.Time) {
 	serial := s.serials.take(len(records), now)
 	for i := range records {
 		r := &records[i]
-		r.ID, r.Version = s.storedID(serial+int64(i)), newVersion()
+		r.ID, r.Version = s.storedID(serial+int64(i)), ident.NewVersion()
 		_ = step(r, &event{verb: accept}, now) // accepting cannot fail
 	}
 }

@@ -138,7 +138,8 @@ func (k Kind[A, R]) Result(s *Scheduler, id TaskID) *AsyncResult[R] {
 // name and the due time, with the arguments that args makes, or zero ones if it is nil.
 //
 // The job returns once the task is accepted, and until then waits out a full scheduler or a failing
-// store. With Exclusive and Recover on the schedule, no occurrence is lost or doubled.
+// store. On a database, with Exclusive and Recover on the schedule and no Timeout, no occurrence
+// is lost, and none is doubled while its task is retained.
 func (k Kind[A, R]) Job(s *Scheduler, args func(belfry.ScheduledRun) A) belfry.Job {
 	return func(ctx context.Context, run belfry.ScheduledRun) error {
 		var a A
@@ -151,7 +152,7 @@ func (k Kind[A, R]) Job(s *Scheduler, args func(belfry.ScheduledRun) A) belfry.J
 		}
 		key += run.DueAt.UTC().Format(time.RFC3339Nano)
 		for failures := 1; ; failures++ {
-			_, err := k.submit(ctx, s, []A{a}, &TaskOptions{Key: key, Backpressure: Wait})
+			_, err := k.submit(ctx, s, []A{a}, &TaskOptions{Key: key, Backpressure: Wait, owed: true})
 			if !isStoreError(err) || clocks.Sleep(ctx, s.clock, retry.Store.Delay(failures)) != nil {
 				return err
 			}

@@ -5,10 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"time"
-
-	"github.com/belfry-go/belfry"
 )
 
 // Lease is the ownership of a task, for a worker that runs it outside a handler. A call with a lease
@@ -31,7 +28,12 @@ func (s *Scheduler) AcquireLease(ctx context.Context, id TaskID, owner string, d
 	if err != nil {
 		return Lease{}, err
 	}
-	r, err := s.request(ctx, OpAcquire, id, &event{verb: acquire, owner: owner, length: d})
+	if err := s.admitOn(ctx, OpAcquire, id, owner); err != nil {
+		return Lease{}, err
+	}
+	ctx, cancel := seeThrough(ctx)
+	defer cancel()
+	r, err := s.change(ctx, id, &event{verb: acquire, owner: owner, length: d})
 	if err != nil {
 		return Lease{}, err
 	}
@@ -112,87 +114,4 @@ func (s *Scheduler) leaseLength(d time.Duration) (time.Duration, error) {
 		return 0, fmt.Errorf("workload: the length of a lease is negative (%v)", d)
 	}
 	return cmp.Or(d, s.opts.Lease), nil
-}
-
-// Acquired is a task that [Kind.Acquire] has leased.
-type Acquired[A any] struct {
-	Lease    Lease
-	Args     A
-	Attempt  int
-	Metadata map[string]string
-
-	checkpoint []byte
-}
-
-// LastCheckpoint decodes the checkpoint that an earlier attempt left, and reports whether there is
-// one.
-func (a Acquired[A]) LastCheckpoint(into any) (found bool, err error) {
-	if a.checkpoint == nil {
-		return false, nil
-	}
-	return true, decode("the checkpoint", a.checkpoint, into)
-}
-
-// Acquire leases the next ready task of this kind, as [Scheduler.AcquireLease] would, or returns
-// [ErrNotReady]. It looks in the kind's own queue first. A task whose arguments do not decode is
-// failed and passed over.
-func (k Kind[A, R]) Acquire(ctx context.Context, s *Scheduler, owner string, d time.Duration) (Acquired[A], error) {
-	var none Acquired[A]
-	d, err := s.leaseTerms(owner, d)
-	if err = cmp.Or(err, k.check(s)); err != nil {
-		return none, err
-	}
-	if err := s.admit(ctx, Request{Op: OpAcquire, Kind: k.name, Owner: owner}); err != nil {
-		return none, err
-	}
-	for {
-		r, err := s.acquireNext(ctx, Claim{Queue: cmp.Or(k.defaults.Queue, DefaultQueue), Kinds: []string{k.name}, Limit: 1, Owner: owner, Lease: d})
-		if err != nil {
-			return none, err
-		}
-		a := Acquired[A]{Lease: r.lease(), Attempt: r.Attempt, Metadata: maps.Clone(r.Spec.Metadata), checkpoint: r.Checkpoint}
-		if err = decode("the arguments", r.Payload, &a.Args); err == nil {
-			return a, nil
-		}
-		e := event{verb: fail, owner: owner, token: r.Token, problem: problemOf(belfry.Permanent(err))}
-		if _, err := s.changeStored(ctx, r.ID, r, &e); err != nil {
-			return none, err
-		}
-	}
-}
-
-// acquireNext makes the claim c, or else the same claim on any other queue. It does not depend on
-// the scheduler's having started.
-func (s *Scheduler) acquireNext(ctx context.Context, c Claim) (*Record, error) {
-	if r, err := s.acquireIn(ctx, c); r != nil || err != nil {
-		return r, err
-	}
-	if err := s.sweep(ctx); err != nil {
-		return nil, err
-	}
-	counts, err := s.store.count(ctx)
-	for _, count := range counts {
-		if c.Queue = count.Queue; count.Kind == c.Kinds[0] && count.State == Queued {
-			if r, err := s.acquireIn(ctx, c); r != nil || err != nil {
-				return r, err
-			}
-		}
-	}
-	return nil, cmp.Or(err, ErrNotReady)
-}
-
-func (s *Scheduler) acquireIn(ctx context.Context, c Claim) (*Record, error) {
-	c.Version = newVersion()
-	records, err := call(ctx, s.store, s.store.Claim, c)
-	if isStoreError(err) {
-		c.Again = true
-		records, _ = call(ctx, s.store, s.store.Claim, c) // if this finds nothing, the first error stands
-	}
-	if len(records) == 0 {
-		return nil, err
-	}
-	s.mu.Lock()
-	defer s.unlock()
-	s.noticeClaimed(&records[0])
-	return &records[0], nil
 }

@@ -58,11 +58,7 @@ func (m *memory) Insert(ctx context.Context, records []Record) ([]TaskID, error)
 		return nil, err
 	}
 	ids, _ := m.insert(records, true)
-	var n Notice
-	for i := range records {
-		n.Inserted(&records[i])
-	}
-	m.notify(n)
+	m.notify(InsertNotice(records))
 	return ids, nil
 }
 
@@ -114,14 +110,8 @@ func (m *memory) Update(ctx context.Context, writes []Write) ([]bool, error) {
 		return nil, err
 	}
 	applied, err := m.update(writes)
-	if m.room == nil { // a scheduler knows what it writes to its own store
-		var n Notice
-		for i, w := range writes {
-			if applied[i] {
-				n.Updated(w.Record)
-			}
-		}
-		m.notify(n)
+	if own := m.room != nil; !own && slices.Contains(applied, true) { // a scheduler knows what it writes to its own store
+		m.notify(UpdateNotice(writes))
 	}
 	return applied, err
 }

@@ -7,17 +7,15 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
-	"os"
 	"slices"
 	"time"
-	"unicode"
-	"unicode/utf8"
 
 	"github.com/jonboulle/clockwork"
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/belfry-go/belfry/internal/clocks"
+	"github.com/belfry-go/belfry/internal/ident"
 	"github.com/belfry-go/belfry/internal/lease"
 	"github.com/belfry-go/belfry/internal/lifecycle"
 )
@@ -96,8 +94,7 @@ func (o Options) resolved() (Options, error) {
 		errs = append(errs, fmt.Errorf("workload: Options.Lease (%v) is below %v", o.Lease, lease.Min))
 	}
 	if o.Instance == "" {
-		host, _ := os.Hostname() // only a label
-		o.Instance = fmt.Sprintf("%.150s:%d", host, os.Getpid())
+		o.Instance = ident.Instance()
 	}
 	errs = append(errs, checkName("Options.Instance", o.Instance))
 	o.Queues = maps.Clone(o.Queues)
@@ -123,17 +120,9 @@ func orDefault[T int | time.Duration](name string, field *T, value T) error {
 	return nil
 }
 
-const maxName = 200
-
-// checkName accepts what is safe as a name in any store, log or metric.
 func checkName(what, name string) error {
-	if name == "" || len(name) > maxName {
-		return fmt.Errorf("workload: %s must have 1 to %d bytes, and has %d", what, maxName, len(name))
-	}
-	for _, r := range name {
-		if (r < ' ' || r > '~') && (unicode.IsControl(r) || !utf8.ValidString(name)) {
-			return fmt.Errorf("workload: %s must be UTF-8 without control characters, and is %q", what, name)
-		}
+	if err := ident.CheckName(name); err != nil {
+		return fmt.Errorf("workload: %s (%.80q) %w", what, name, err)
 	}
 	return nil
 }

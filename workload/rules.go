@@ -5,63 +5,12 @@ import (
 	"slices"
 	"time"
 
-	"github.com/belfry-go/belfry"
 	"github.com/belfry-go/belfry/internal/retry"
 )
 
 // overtime is how long a handler may outlast its context before it counts as stuck. A task that is
 // this far past its deadline expires without waiting for its owner any longer.
 const overtime = 5 * time.Second
-
-type verb uint8
-
-const (
-	accept verb = iota
-	tick        // time has passed
-	acquire
-	cancel
-	revive // an explicit Retry
-
-	// These need the lease.
-	renew
-	report
-	checkpoint
-	complete
-	fail
-	release
-	decline // a release before the attempt began
-)
-
-// event is something that happens to a task.
-type event struct {
-	verb   verb
-	owner  string
-	token  uint64
-	length time.Duration // of the lease to acquire or renew; 0 for one that never expires
-
-	fraction float64
-	message  string
-	data     []byte   // a checkpoint or a result
-	problem  *problem // of fail, and of a cancel that has a reason
-}
-
-// problem is an error, reduced to what the rules need.
-type problem struct {
-	AttemptError
-	permanent bool
-	ends      State // Canceled or Expired, if the error came of a stop or of the deadline
-}
-
-func problemOf(err error) *problem {
-	return &problem{AttemptError: describe(err), permanent: retry.IsPermanent(err)}
-}
-
-var (
-	leaseExpired = problemOf(fmt.Errorf("%w: its owner stopped renewing it", ErrLost))
-	leaseGivenUp = problemOf(fmt.Errorf("%w: it was released, and runs at most once", ErrLost))
-	stuckForGood = problemOf(fmt.Errorf("its owner had not finished %v after the deadline, and may still be at work", overtime))
-	engineHalted = problemOf(belfry.ErrStopped)
-)
 
 // step is the state machine. It turns r into the record that follows from e at the given time, or
 // returns an error and leaves r as it was. It does no I/O and reads no clock; only the jitter of a
@@ -70,7 +19,7 @@ var (
 //
 // When r is due, callers apply a tick before any event that does not need the lease.
 func step(r *Record, e *event, now time.Time) error {
-	if e.verb >= renew && !r.heldBy(e.owner, e.token, now) {
+	if e.verb.needsLease() && !r.heldBy(e.owner, e.token, now) {
 		return ErrStaleLease
 	}
 	switch e.verb {
@@ -108,7 +57,7 @@ func step(r *Record, e *event, now time.Time) error {
 	case fail:
 		r.fail(e.problem, r.policy().Delay(r.Attempt), now)
 	case release, decline:
-		r.release(e.verb == release, now)
+		r.release(e.verb == release, e.length, now)
 	}
 	r.plan(now)
 	return nil
@@ -188,7 +137,7 @@ func (r *Record) fail(p *problem, backoff time.Duration, now time.Time) {
 }
 
 // release hands the task back, and refunds the attempt.
-func (r *Record) release(begun bool, now time.Time) {
+func (r *Record) release(begun bool, wait time.Duration, now time.Time) {
 	switch {
 	case r.cancelRequested():
 		r.end(Canceled, now)
@@ -196,7 +145,7 @@ func (r *Record) release(begun bool, now time.Time) {
 		r.fail(leaseGivenUp, 0, now)
 	default:
 		r.Attempt--
-		r.requeue(now)
+		r.requeue(now.Add(wait))
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/jonboulle/clockwork"
 	"golang.org/x/sync/semaphore"
@@ -54,8 +55,10 @@ type Scheduler struct {
 	canceled    []TaskID         // while they were, and perhaps among their tasks
 	completions completions
 	gathers     map[*gathering]bool
+	suspects    int // among the holders
 	stuck       int
 	watchers    watchers
+	tended      time.Time // see tend
 	sweepAt     alarm
 	news        []news // to report once mu is released
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/belfry-go/belfry"
+	"github.com/belfry-go/belfry/internal/ident"
 	"github.com/belfry-go/belfry/internal/lifecycle"
 )
 
@@ -155,7 +156,7 @@ func (s *Scheduler) List(ctx context.Context, f Filter) (Page, error) {
 	if err := s.admit(ctx, Request{Op: OpList, Kind: f.Kind, Queue: f.Queue}); err != nil {
 		return Page{}, err
 	}
-	if checkName("", cmp.Or(f.Kind, "any")) != nil || checkName("", cmp.Or(f.Queue, "any")) != nil {
+	if ident.CheckName(cmp.Or(f.Kind, "any")) != nil || ident.CheckName(cmp.Or(f.Queue, "any")) != nil {
 		return Page{}, nil // no task has such a name, and a database might choke on it
 	}
 	limit := cmp.Or(f.Limit, 100)

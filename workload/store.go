@@ -129,19 +129,29 @@ type Notice struct {
 	Missed      bool `json:"missed,omitempty"` // anything may have happened
 }
 
-// Inserted adds a new record to the notice.
-func (n *Notice) Inserted(r *Record) {
+// InsertNotice returns the notice of an insert.
+func InsertNotice(records []Record) (n Notice) {
+	for i := range records {
+		n.add(&records[i])
+	}
+	return n
+}
+
+// UpdateNotice returns the notice of an update. A write that was refused costs its hearers a read.
+func UpdateNotice(writes []Write) Notice {
+	n := Notice{Changed: make([]TaskID, len(writes))}
+	for i, w := range writes {
+		n.add(w.Record)
+		if n.Changed[i] = w.ID; w.State == Running && w.cancelRequested() {
+			n.Canceled = append(n.Canceled, w.ID)
+		}
+	}
+	return n
+}
+
+func (n *Notice) add(r *Record) {
 	if source := (Source{r.Kind, r.Queue}); r.Ready && !slices.Contains(n.Ready, source) {
 		n.Ready = append(n.Ready, source)
 	}
 	n.WakeAt = earliest(n.WakeAt, r.WakeAt)
-}
-
-// Updated adds a changed record to the notice.
-func (n *Notice) Updated(r *Record) {
-	n.Inserted(r)
-	n.Changed = append(n.Changed, r.ID)
-	if r.State == Running && r.cancelRequested() {
-		n.Canceled = append(n.Canceled, r.ID)
-	}
 }

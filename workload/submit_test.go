@@ -53,15 +53,15 @@ func TestOptionsInheritFromTheKind(t *testing.T) {
 func TestBadSubmissionsAreRefused(t *testing.T) {
 	s := unstarted(t, Options{MaxPayload: 20, Queues: map[string]int{"elsewhere": -1}})
 	for text, o := range map[string]TaskOptions{
-		"contradicts AtMostOnce": {Delivery: workload.AtMostOnce, Retry: belfry.RetryPolicy{MaxAttempts: 2}},
-		"Retry.Backoff":          {Retry: belfry.RetryPolicy{Backoff: -1}},
-		"Delivery 9":             {Delivery: 9},
-		"Backpressure 9":         {Backpressure: 9},
-		"Key has 1025 bytes":     {Key: strings.Repeat("k", 1025)},
-		"Queue must be UTF-8":    {Queue: "a\x00"},
-		"RunAt is in the year":   {RunAt: time.Unix(1<<40, 0)},
-		"MaxMetadata":            {Metadata: map[string]string{"k": strings.Repeat("v", 8192)}},
-		"not valid UTF-8":        {Metadata: map[string]string{"k": "\xff"}},
+		"contradicts AtMostOnce":  {Delivery: workload.AtMostOnce, Retry: belfry.RetryPolicy{MaxAttempts: 2}},
+		"Retry.Backoff":           {Retry: belfry.RetryPolicy{Backoff: -1}},
+		"Delivery 9":              {Delivery: 9},
+		"Backpressure 9":          {Backpressure: 9},
+		"Key has 1025 bytes":      {Key: strings.Repeat("k", 1025)},
+		"has a control character": {Queue: "a\x00"},
+		"RunAt is in the year":    {RunAt: time.Unix(1<<40, 0)},
+		"MaxMetadata":             {Metadata: map[string]string{"k": strings.Repeat("v", 8192)}},
+		"not valid UTF-8":         {Metadata: map[string]string{"k": "\xff"}},
 	} {
 		is(t, errOf(workload.SubmitAsync(bg, s, "c", one, o)), nil, text)
 		is(t, errOf(double.Submit(bg, s, 1, o)), nil, text)

@@ -11,11 +11,13 @@ import (
 
 	"github.com/belfry-go/belfry"
 	"github.com/belfry-go/belfry/internal/clocks"
+	"github.com/belfry-go/belfry/internal/lifecycle"
 	"github.com/belfry-go/belfry/internal/safe"
 )
 
 // Task is one attempt at a task, as its handler sees it. Its methods are safe for concurrent use.
-// Once the attempt has lost its lease or ended, those that write return [ErrStaleLease].
+// When the attempt has lost its lease or ended, those that write return [ErrStaleLease], and the
+// handler should return.
 type Task struct {
 	s       *Scheduler
 	queue   *queue
@@ -91,11 +93,15 @@ func (t *Task) Token() uint64 { return t.token }
 func (t *Task) Metadata() map[string]string { return maps.Clone(t.spec.Metadata) }
 
 // ReportProgress records a fraction from 0 to 1 and a message, for [Status] to show. Like
-// [Task.Checkpoint], it is a write to the store and works after ctx has ended.
+// [Task.Checkpoint], it is a write to the store and works after ctx has ended. If the store is slow,
+// it returns nil after a quarter of a second, and the latest report is written when that can be done.
 func (t *Task) ReportProgress(_ context.Context, fraction float64, message string) error {
 	e, err := t.s.progressEvent(fraction, message)
 	if err != nil {
 		return err
+	}
+	if t.stored != nil && t.stored.keeper != nil {
+		return t.report(&e)
 	}
 	return t.apply(&e)
 }
@@ -155,7 +161,7 @@ func (t *Task) run() error {
 	}
 	if t.timeout || t.stored != nil && !t.limit.IsZero() { // a closure's deadline has its alarm
 		t.s.mu.Lock()
-		t.suspect(t.limit)
+		t.watch(t.limit)
 		t.s.unlock()
 	}
 	t.begun = true
@@ -172,8 +178,13 @@ func (t *Task) outcome(e *event) {
 	defer t.endContext()
 	e.owner, e.token = t.s.opts.Instance, t.token
 	if !t.begun {
-		e.verb = decline
+		if e.verb = decline; t.stored != nil {
+			e.length = t.stored.postponed
+		}
 		return
+	}
+	if t.err == nil && t.stored != nil && t.stored.completedInTx.Load() {
+		t.err = errNotCommitted // which is stale, and changes nothing, if it did commit
 	}
 	if t.err == nil {
 		if e.verb = complete; t.stored != nil {
@@ -189,12 +200,14 @@ func (t *Task) outcome(e *event) {
 }
 
 func (t *Task) blame(e *event, cause, err error) {
-	stopped := errors.Is(cause, belfry.ErrStopped) && !panicked(err)
+	// During a drain its context is alive, but the scheduler refuses its closures and streams.
+	refused := t.s.life.Phase() > lifecycle.Running && errors.Is(err, belfry.ErrStopped)
+	stopped := (refused || errors.Is(cause, belfry.ErrStopped)) && !panicked(err)
 	if stopped && !t.spec.AtMostOnce {
 		e.verb = release
 		return
 	}
-	e.verb, e.problem = fail, problemOf(because(cause, err))
+	e.verb, e.problem = fail, problemOf(lifecycle.Because(cause, err))
 	switch {
 	case stopped:
 		e.problem.ends = Canceled
@@ -217,6 +230,9 @@ func (t *Task) leave(outcome *event, now time.Time) {
 		}
 	}
 	if t.stored != nil {
+		if t.stored.suspect {
+			t.s.suspects--
+		}
 		if delete(t.s.holders, t); t.s.claimed[t.stored.id] == t {
 			delete(t.s.claimed, t.stored.id)
 		}
@@ -228,13 +244,13 @@ func (t *Task) leave(outcome *event, now time.Time) {
 // interrupt ends the handler's context.
 func (t *Task) interrupt(cause error) {
 	if !t.left && t.cancelContext(cause) {
-		t.suspect(t.s.clock.Now())
+		t.watch(t.s.clock.Now())
 	}
 }
 
-// suspect reports the handler as stuck if it runs long past the time at which its context ends. It
+// watch reports the handler as stuck if it runs long past the time at which its context ends. It
 // keeps its slot all the same, so that the limit on executions holds.
-func (t *Task) suspect(ends time.Time) {
+func (t *Task) watch(ends time.Time) {
 	s := t.s
 	if t.stuck || t.watchdog != nil && !t.watchdog.Stop() {
 		return

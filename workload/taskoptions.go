@@ -39,6 +39,8 @@ type TaskOptions struct {
 
 	// Tx submits a kind in the caller's transaction, so that the task exists only if that commits.
 	Tx Tx
+
+	owed bool // by a schedule: a shared store takes it even after this scheduler has stopped
 }
 
 // Delivery says what becomes of a task whose attempt is cut short by a crash or a stop.

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/codes"
@@ -22,10 +23,10 @@ const scope = "github.com/belfry-go/belfry/workload"
 type telemetry struct {
 	s        *Scheduler
 	log      *slog.Logger
-	tracer   trace.Tracer // or nil
-	metrics  *metrics     // or nil
-	observes bool         // either is there
-	failing  atomic.Bool  // the store
+	tracer   trace.Tracer              // or nil
+	metrics  *metrics                  // or nil
+	observes bool                      // either is there
+	failedAt atomic.Pointer[time.Time] // of the last call to the store that failed, during an outage
 }
 
 type metrics struct {
@@ -80,7 +81,7 @@ func newTelemetry(s *Scheduler) (*telemetry, error) {
 		wait:      histogram("belfry.task.wait.duration", "How long a ready task waited for its attempt"),
 		labels:    map[labels]*labelSet{},
 	}
-	running := gauge("belfry.task.running", "Attempts that this process owns")
+	running := gauge("belfry.task.running", "Attempts under way in this process")
 	stuck := gauge("belfry.task.stuck", "Handlers that run on after their context ended")
 	var err error
 	t.metrics.gauges, err = meter.RegisterCallback(func(_ context.Context, o metric.Observer) error {
@@ -88,6 +89,9 @@ func newTelemetry(s *Scheduler) (*telemetry, error) {
 		s.mu.Lock()
 		for t := range s.attempts {
 			byQueue[t.queue.name]++
+		}
+		for name, q := range s.queues {
+			byQueue[name] -= int64(q.unsaved)
 		}
 		n := s.stuck
 		s.unlock()
@@ -256,13 +260,17 @@ func (t *telemetry) unrecorded(task *Task, err error) {
 		"task", task.ID(), "kind", task.kind, "queue", task.Queue(), "attempt", task.attempt, "error", err)
 }
 
-// storeCall logs the first failure of the store in an outage, and the end of it.
+// storeCall logs the first failure of the store in an outage, and the end of it. Reads may succeed
+// while writes fail, so the end is a while without any failure.
 func (t *telemetry) storeCall(ctx context.Context, err error) {
-	switch {
+	const calm = 3 * time.Second
+	switch last := t.failedAt.Load(); {
 	case ctx.Err() != nil:
-	case err != nil && t.failing.CompareAndSwap(false, true):
-		t.log.Warn("task store is failing", "error", err)
-	case err == nil && t.failing.CompareAndSwap(true, false):
+	case err != nil:
+		if now := time.Now(); t.failedAt.Swap(&now) == nil {
+			t.log.Warn("task store is failing", "error", err)
+		}
+	case last != nil && time.Since(*last) > calm && t.failedAt.CompareAndSwap(last, nil):
 		t.log.Info("task store has recovered")
 	}
 }

@@ -55,7 +55,7 @@ func (s *Scheduler) follow(ctx context.Context, id TaskID, parts Parts, more fun
 		}
 		switch {
 		case err != nil && ctx.Err() != nil && failure != nil:
-			return because(err, failure)
+			return lifecycle.Because(err, failure)
 		case isStoreError(err) && phase != lifecycle.Stopped:
 			failure = err
 		case err != nil:
@@ -70,7 +70,8 @@ func (s *Scheduler) follow(ctx context.Context, id TaskID, parts Parts, more fun
 				wait = max(left, 1)
 			}
 			// On a shared store, other processes get a moment to take the task.
-			if err := s.parkOn(w, r, !shared || polls > 4); err != nil {
+			passedOver := r.Ready && min(s.store.now().Sub(r.CreatedAt), s.store.now().Sub(r.RunAt)) >= 2*s.opts.PollInterval
+			if err := s.parkOn(w, r, !shared || passedOver); err != nil {
 				return err
 			}
 		}

@@ -189,19 +189,8 @@ func (l *Life) Run(ctx context.Context, start func(context.Context) error, clock
 	return l.Drain(ctx)
 }
 
-// Grace returns a context for a store call that is worth finishing during a stop, such as a
-// release. It ends a short time after stopping begins, or after now if it already has.
-func (l *Life) Grace() (context.Context, context.CancelFunc) {
-	ctx, cancel := context.WithCancelCause(context.Background())
-	stop := context.AfterFunc(l.halted, func() {
-		_ = clocks.Sleep(ctx, clockwork.NewRealClock(), storeGrace) // either way, the time is up
-		cancel(ErrStopped)
-	})
-	return ctx, func() {
-		stop()
-		cancel(nil)
-	}
-}
+// Grace returns a context for a store call that is worth finishing during a stop, such as a release.
+func (l *Life) Grace() (context.Context, context.CancelFunc) { return Outlast(l.halted) }
 
 func (l *Life) beginStop(p Phase) {
 	before := l.advance(p)

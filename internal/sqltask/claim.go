@@ -8,6 +8,9 @@ import (
 	"github.com/belfry-go/belfry/workload"
 )
 
+// SmallBytes is, in SQL, the most that a claim brings along of a task's data.
+const SmallBytes = "2000"
+
 // Claimed finishes a claim that has committed. It puts the records in order, and reads the payloads
 // and checkpoints that were too large to come with them.
 func Claimed(ctx context.Context, store workload.Records, records []workload.Record) ([]workload.Record, error) {

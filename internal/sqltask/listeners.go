@@ -60,20 +60,3 @@ func (l *Listeners) Notify(n workload.Notice) {
 		(*notify)(n)
 	}
 }
-
-// Inserted returns the notice of an insert.
-func Inserted(records []workload.Record) (n workload.Notice) {
-	for i := range records {
-		n.Inserted(&records[i])
-	}
-	return n
-}
-
-// Updated returns the notice of an update. A write that is refused costs its hearers only a read.
-func Updated(writes []workload.Write) workload.Notice {
-	n := workload.Notice{Changed: make([]workload.TaskID, 0, len(writes))}
-	for _, w := range writes {
-		n.Updated(w.Record)
-	}
-	return n
-}

@@ -2,14 +2,17 @@ package sqltask_test
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/belfry-go/belfry"
+	"github.com/belfry-go/belfry/postgres"
 	"github.com/belfry-go/belfry/workload"
 )
 
@@ -154,4 +157,70 @@ func TestClaimLooksBeyondWhatOthersHaveLocked(t *testing.T) {
 	ok(tx.Rollback())
 	equal(t, "claimed", len(claimed), 2)
 	equal(t, "claimed", []workload.TaskID{claimed[0].ID, claimed[1].ID}, later[:2])
+}
+
+func TestCompletionThatIsRolledBackFailsTheAttempt(t *testing.T) {
+	onEach(t, func(t *testing.T, d *database) {
+		ctx, db := patience(t), d.open()
+		s := db.scheduler(t, func(ctx context.Context, task *workload.Task, _ int) (int, error) {
+			tx := must(d.Begin())
+			return 7, errors.Join(task.CompleteTx(ctx, db.tx(tx), 7), tx.Rollback())
+		})
+		_, err := must(kind.Submit(ctx, s, 0, workload.TaskOptions{Delivery: workload.AtMostOnce})).Await(ctx)
+		equal(t, "error", fmt.Sprint(err), `workload: task "kind" failed: the handler called CompleteTx, but its transaction did not commit`)
+	})
+}
+
+func TestProgressInsideTheHandlersTransaction(t *testing.T) {
+	onEach(t, func(t *testing.T, d *database) {
+		ctx, db := patience(t), d.open()
+		s := db.scheduler(t, func(ctx context.Context, task *workload.Task, _ int) (int, error) {
+			tx := must(d.Begin())
+			for i := range 100 {
+				ok(task.ReportProgress(ctx, float64(i)/100, ""))
+			}
+			return 0, errors.Join(task.CompleteTx(ctx, db.tx(tx), 7), tx.Commit())
+		})
+		equal(t, "result", must(must(kind.Submit(ctx, s, 0, workload.TaskOptions{Delivery: workload.AtMostOnce})).Await(ctx)), 7)
+	})
+}
+
+func TestTransactionThatIsNeverEndedDoesNotHoldItsTask(t *testing.T) {
+	d := newDatabase(t, "pgx")
+	ctx, db := patience(t), d.open()
+	s := must(workload.New(workload.Options{Store: db.tasks, Lease: 2 * time.Second, Logger: quiet}))
+	defer s.Close()
+	ok(kind.Handle(s, func(ctx context.Context, task *workload.Task, _ int) (int, error) {
+		if task.Attempt() == 1 {
+			tx := must(d.Begin())
+			t.Cleanup(func() { _ = tx.Rollback() })
+			_ = task.CompleteTx(ctx, db.tx(tx), 1)
+			return 0, errors.New("its host has vanished")
+		}
+		return 2, nil
+	}))
+	ok(s.Start(ctx))
+	equal(t, "result", must(must(kind.Submit(ctx, s, 0, workload.TaskOptions{})).Await(ctx)), 2)
+}
+
+func TestSerializationFailureNamesItsCause(t *testing.T) {
+	d := newDatabase(t, "pgx")
+	ctx, db := patience(t), d.open()
+	s := db.scheduler(t, func(ctx context.Context, task *workload.Task, _ int) (int, error) {
+		tx := must(d.BeginTx(ctx, &sql.TxOptions{Isolation: sql.LevelRepeatableRead}))
+		must(tx.Exec("SELECT 1"))
+		ok(task.Checkpoint(ctx, 1))
+		return 0, errors.Join(task.CompleteTx(ctx, db.tx(tx), 7), tx.Rollback())
+	})
+	_, err := must(kind.Submit(ctx, s, 0, workload.TaskOptions{Delivery: workload.AtMostOnce})).Await(ctx)
+	equal(t, fmt.Sprint(err), strings.Contains(fmt.Sprint(err), "use READ COMMITTED"), true)
+}
+
+func TestMigratingByHandWithZeroOptions(t *testing.T) {
+	d := newDatabase(t, "pgx")
+	for _, script := range postgres.Migrations(postgres.Options{}) {
+		must(d.Exec(script))
+	}
+	ctx, s := patience(t), d.open().scheduler(t, negate)
+	equal(t, "result", must(must(kind.Submit(ctx, s, 1, workload.TaskOptions{})).Await(ctx)), -1)
 }
