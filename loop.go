@@ -6,9 +6,9 @@ import (
 	"github.com/belfry-go/belfry/internal/lifecycle"
 )
 
-// A sleeping loop should be small and a waking one quick, and it cannot be both. So a long sleep
-// happens on a fresh goroutine, without the stack that the last run grew, and ends a little early.
-// In the short sleep that follows, the run is ready to go.
+// A sleeping loop should be small and a waking one quick, and it cannot be both. So it gives up its
+// goroutine for a long sleep, and gets a new one a little early. In the short sleep that follows, the
+// run is ready to go.
 const (
 	longSleep = 10 * time.Second
 	warmUp    = 3 * time.Second
@@ -19,7 +19,7 @@ func (l *loop) launch(now instant) {
 	if !l.s.life.Enter() {
 		return
 	}
-	defer func() { go l.run() }()
+	defer l.rest()
 	def, book := l.current()
 	book.open(def, now)
 	if def.Exclusive || !l.think() {
@@ -27,8 +27,17 @@ func (l *loop) launch(now instant) {
 	}
 }
 
-// run is the schedule's goroutine.
-func (l *loop) run() {
+// rest leaves the loop to a new goroutine, now or when the alarm rings.
+func (l *loop) rest() {
+	if l.dozing {
+		l.alarm.Doze()
+	} else {
+		go l.Resume()
+	}
+}
+
+// Resume is the schedule's goroutine.
+func (l *loop) Resume() {
 	over, working := false, false
 	defer func() {
 		if over {
@@ -38,7 +47,7 @@ func (l *loop) run() {
 		if working { // user code called runtime.Goexit
 			l.alarm.Ring()
 		}
-		go l.run()
+		l.rest()
 	}()
 	for {
 		l.alarm.Wait(nil)

@@ -43,7 +43,7 @@ type promise struct {
 
 func newLoop(s *Scheduler, def *definition) *loop {
 	l := &loop{s: s, name: def.Name, alarm: clocks.NewAlarm(), def: def}
-	l.alarm.Errand = l
+	l.alarm.Sleeper = l
 	if def.Exclusive {
 		l.book = newSharedLedger(l, nil)
 	} else {

@@ -4,15 +4,24 @@ import "sync/atomic"
 
 // Alarm wakes one sleeper. Rings merge, and one that comes early is kept.
 type Alarm struct {
-	// Errand, if set, is the sleeper's most urgent work. When many alarms are due at once, another
-	// goroutine calls it before the ring. It may block.
-	Errand interface{ RunErrand() }
+	Sleeper Sleeper // may be nil
 
-	ring  chan struct{}
-	rung  atomic.Bool
-	turns atomic.Uint32 // odd while the sleeper sleeps
-	slot  *slot         // guarded by the mutex of Alarms, as is index
-	index int
+	dozing atomic.Bool
+	ring   chan struct{}
+	rung   atomic.Bool
+	turns  atomic.Uint32 // odd while the sleeper sleeps
+	slot   *slot         // guarded by the mutex of Alarms, as is index
+	index  int
+}
+
+// Sleeper is what an alarm can do for its owner.
+type Sleeper interface {
+	// RunErrand is the sleeper's most urgent work. When many alarms are due at once, another
+	// goroutine calls it before the ring. It may block.
+	RunErrand()
+
+	// Resume is the new goroutine of a sleeper that has dozed. It should begin with Wait.
+	Resume()
 }
 
 // NewAlarm returns an alarm that is not set.
@@ -24,6 +33,22 @@ func (a *Alarm) Ring() {
 	select {
 	case a.ring <- struct{}{}:
 	default:
+	}
+	a.rouse()
+}
+
+// Doze is Wait for a sleeper whose goroutine is about to end. The next ring starts another.
+func (a *Alarm) Doze() {
+	a.turns.Add(1)
+	if a.dozing.Store(true); a.rung.Load() {
+		a.rouse()
+	}
+}
+
+func (a *Alarm) rouse() {
+	if a.dozing.Load() && a.dozing.Swap(false) {
+		a.turns.Add(1)
+		go a.Sleeper.Resume()
 	}
 }
 
@@ -81,8 +106,8 @@ func ringAll(alarms []*Alarm) {
 			if !standingBy.Load() && !standingBy.Swap(true) {
 				go help()
 			}
-			if errand := alarms[i].Errand; errand != nil {
-				errand.RunErrand()
+			if sleeper := alarms[i].Sleeper; sleeper != nil {
+				sleeper.RunErrand()
 			}
 		}
 		if i == len(alarms) {

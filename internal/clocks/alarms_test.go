@@ -1,6 +1,7 @@
 package clocks
 
 import (
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -64,5 +65,35 @@ func TestAtSurvivesAnAdvanceWhileItSetsItsTimer(t *testing.T) {
 		At(c, c.Now().Add(time.Minute), func() { close(fired) })
 		c.Advance(59 * time.Second)
 		<-fired // a late timer deadlocks the bubble
+	})
+}
+
+// dozer sees each number that is written before a ring.
+type dozer struct {
+	alarm   Alarm
+	written atomic.Int64
+	seen    chan int64
+}
+
+func (d *dozer) RunErrand() {}
+
+func (d *dozer) Resume() {
+	d.alarm.Wait(nil)
+	d.seen <- d.written.Load()
+	d.alarm.Doze()
+}
+
+func TestNoRingIsLostAsTheSleeperDozesOff(t *testing.T) {
+	synctest.Test(t, func(*testing.T) { // which reports a lost ring as a deadlock
+		d := &dozer{alarm: NewAlarm(), seen: make(chan int64)}
+		d.alarm.Sleeper = d
+		d.alarm.Doze()
+		for range 20_000 {
+			n := d.written.Add(1)
+			d.alarm.Ring()
+			if got := <-d.seen; got != n {
+				t.Errorf("saw %d after ring %d", got, n)
+			}
+		}
 	})
 }
