@@ -47,3 +47,9 @@ func (o Outcome) event() EventKind { return outcomes[o].event }
 
 // ran reports whether the job was called.
 func (o Outcome) ran() bool { return o < Skipped }
+
+// IsFailure reports whether an occurrence that ended in o needs attention: it failed, timed out,
+// lost its claim or was missed. A run that a stop cancelled does not.
+func (o Outcome) IsFailure() bool {
+	return o == Failed || o == TimedOut || o == ClaimLost || o == Missed
+}

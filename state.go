@@ -48,12 +48,6 @@ type RunRecord struct {
 	Instance    string    `json:"instance,omitzero"` // set in a FleetState
 }
 
-// IsFailure reports whether an occurrence that ended in o needs attention: it failed, timed out,
-// lost its claim or was missed. A run that a stop cancelled does not.
-func (o Outcome) IsFailure() bool {
-	return o == Failed || o == TimedOut || o == ClaimLost || o == Missed
-}
-
 // Count returns how many occurrences have ended in o on this instance. For GuardFailed it counts
 // each try.
 func (s ScheduleState) Count(o Outcome) uint64 {

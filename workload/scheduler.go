@@ -77,6 +77,7 @@ func New(o Options) (*Scheduler, error) {
 		queues: map[string]*queue{}, handlers: map[string]body{}, claimed: map[TaskID]*Task{}, holders: map[*Task]bool{}, gathers: map[*gathering]bool{},
 		watchers: watchers{byTask: map[TaskID][]*watcher{}, parked: map[TaskID][]*watcher{}},
 	}
+	s.store = newClient(s)
 	if s.tel, err = newTelemetry(s); err != nil {
 		return nil, err
 	}
@@ -86,7 +87,6 @@ func New(o Options) (*Scheduler, error) {
 	}
 	s.aborted, s.abort = context.WithCancel(context.Background())
 	s.idle, s.setIdle = context.WithCancel(context.Background())
-	s.store = newClient(s)
 	s.closures.init(s)
 	s.sweepAt = alarm{clock: s.clock, ring: s.sweepDue}
 	s.main = s.queue(DefaultQueue)

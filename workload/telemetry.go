@@ -83,8 +83,12 @@ func newTelemetry(s *Scheduler) (*telemetry, error) {
 	}
 	running := gauge("belfry.task.running", "Attempts under way in this process")
 	stuck := gauge("belfry.task.stuck", "Handlers that run on after their context ended")
+	queued := gauge("belfry.task.queued", "Tasks in the store that wait for a worker or for their time")
 	var err error
-	t.metrics.gauges, err = meter.RegisterCallback(func(_ context.Context, o metric.Observer) error {
+	t.metrics.gauges, err = meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
+		for queue, n := range s.queueLengths(ctx) {
+			o.ObserveInt64(queued, n, metric.WithAttributes(attribute.String("queue", queue)))
+		}
 		byQueue := map[string]int64{DefaultQueue: 0}
 		s.mu.Lock()
 		for t := range s.attempts {
@@ -100,8 +104,25 @@ func newTelemetry(s *Scheduler) (*telemetry, error) {
 		}
 		o.ObserveInt64(stuck, int64(n))
 		return nil
-	}, running, stuck)
+	}, queued, running, stuck)
 	return t, errors.Join(append(errs, err)...)
+}
+
+// queueLengths returns nothing for a store that is slow or failing, and lets the other metrics go on.
+func (s *Scheduler) queueLengths(ctx context.Context) map[string]int64 {
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	counts, err := s.store.count(ctx)
+	if err != nil {
+		return nil
+	}
+	lengths := map[string]int64{DefaultQueue: 0}
+	for _, c := range counts {
+		if c.State == Queued {
+			lengths[c.Queue] += int64(c.Tasks)
+		}
+	}
+	return lengths
 }
 
 func (t *telemetry) close() {

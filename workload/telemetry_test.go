@@ -87,6 +87,7 @@ func TestMetrics(t *testing.T) {
 belfry.task.attempt.duration{kind=double,outcome=succeeded} 0
 belfry.task.finished{kind=closure,outcome=expired} 1
 belfry.task.finished{kind=double,outcome=completed} 1
+belfry.task.queued{queue=default} 0
 belfry.task.rejected{kind=double} 1
 belfry.task.running{queue=default} 1
 belfry.task.stuck{} 1
@@ -119,4 +120,15 @@ func TestSpansLinkToTheSubmitter(t *testing.T) {
 			equal(t, "has a parent", span.Parent().IsValid(), false)
 		}
 	})
+}
+
+func TestQueuedCountsTheWholeStore(t *testing.T) {
+	store, reader := workload.NewMemoryStore(nil), sdkmetric.NewManualReader()
+	unstarted(t, Options{Store: store, MeterProvider: sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader))})
+	must(double.SubmitMany(bg, unstarted(t, Options{Store: store}), []int{1, 2, 3}, TaskOptions{}))
+	var data metricdata.ResourceMetrics
+	ok(t, reader.Collect(bg, &data))
+	all := data.ScopeMetrics[0].Metrics
+	queued := all[slices.IndexFunc(all, func(m metricdata.Metrics) bool { return m.Name == "belfry.task.queued" })]
+	equal(t, "queued", queued.Data.(metricdata.Gauge[int64]).DataPoints[0].Value, 3)
 }
