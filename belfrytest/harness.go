@@ -27,6 +27,7 @@ import (
 	"github.com/jonboulle/clockwork"
 
 	"github.com/belfry-go/belfry"
+	"github.com/belfry-go/belfry/internal/safe"
 )
 
 // Harness drives any number of schedulers, which share a clock and a memory guard and so form a
@@ -54,7 +55,10 @@ func New(t testing.TB, clock *clockwork.FakeClock) *Harness {
 	h := &Harness{t: t, clock: clock, fake: clock, cursors: map[string]int{}, news: make(chan struct{}, 1)}
 	if clock == nil {
 		h.clock = clockwork.NewRealClock()
-		synctest.Wait() // panics outside a bubble, where Advance would sleep in real time
+		if err := safe.Call(func() error { synctest.Wait(); return nil }); err != nil {
+			t.Helper()
+			t.Fatal("belfrytest: without a fake clock, New must be called inside synctest.Test")
+		}
 	}
 	h.guard = belfry.NewMemoryGuard(h.clock)
 	return h
@@ -87,7 +91,8 @@ func (h *Harness) Options(o belfry.Options) belfry.Options {
 	return o
 }
 
-// Adopt starts s, unless it has been started, and stops it when the test ends.
+// Adopt starts s, unless it has been started, and stops it when the test ends. s must have been
+// made with [Harness.Options].
 func (h *Harness) Adopt(s *belfry.Scheduler) {
 	h.t.Helper()
 	h.schedulers = append(h.schedulers, s)
@@ -100,6 +105,10 @@ func (h *Harness) Adopt(s *belfry.Scheduler) {
 	})
 	if err := s.Start(h.t.Context()); err != nil {
 		h.t.Fatal(err)
+	}
+	instance := belfry.Overview(s).Instance
+	if !slices.ContainsFunc(h.recorded(), func(e belfry.Event) bool { return e.Instance == instance }) {
+		h.t.Fatal("belfrytest: Adopt needs a scheduler that was made with the harness's Options")
 	}
 	if h.fake == nil {
 		synctest.Wait()

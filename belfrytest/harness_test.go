@@ -3,6 +3,9 @@ package belfrytest_test
 import (
 	"context"
 	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -103,5 +106,29 @@ func TestTimeoutOnAFakeClock(t *testing.T) {
 	clock.Advance(time.Minute)
 	if run := h.NextRun("slow"); run.Outcome != belfry.TimedOut || !errors.Is(run.Err, context.DeadlineExceeded) {
 		t.Errorf("got %+v", run)
+	}
+}
+
+// failing keeps the message with which a test would have ended.
+type failing struct {
+	testing.TB
+	message string
+}
+
+func (f *failing) Fatal(args ...any) { f.message = fmt.Sprint(args...) }
+
+func TestMistakesAreExplained(t *testing.T) {
+	f := &failing{TB: t}
+	belfrytest.New(f, nil)
+	if !strings.Contains(f.message, "inside synctest.Test") {
+		t.Errorf("New outside a bubble: %q", f.message)
+	}
+	s, err := belfry.New(belfry.Options{Logger: slog.New(slog.DiscardHandler)})
+	if err != nil {
+		t.Fatal(err)
+	}
+	belfrytest.New(f, clockwork.NewFakeClock()).Adopt(s)
+	if !strings.Contains(f.message, "the harness's Options") {
+		t.Errorf("Adopt of a stranger: %q", f.message)
 	}
 }

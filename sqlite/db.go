@@ -19,6 +19,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 
 	sqlite3 "modernc.org/sqlite/lib"
@@ -70,9 +71,14 @@ const (
 	maxReaders = 4
 )
 
+var connectionString = regexp.MustCompile(`^file:|\?(_\w+|cache|vfs)=`)
+
 func open(ctx context.Context, path string, o Options) (*DB, error) {
 	if path == "" || path == ":memory:" || strings.ContainsRune(path, 0) {
 		return nil, errors.New("the path must name a file; belfry.NewMemoryGuard needs none")
+	}
+	if connectionString.MatchString(path) {
+		return nil, errors.New("the path must name a file, and this is a connection string: leave out file: and the options")
 	}
 	path, err := filepath.Abs(path)
 	if err != nil {
@@ -103,7 +109,7 @@ func checkWritable(ctx context.Context, path string) error {
 	defer db.Close()
 	conn, err := db.Conn(ctx)
 	if code(err) == sqlite3.SQLITE_CANTOPEN {
-		return fmt.Errorf("it is not a file that this user has permission to create or open: %w", err)
+		return errors.New("it is not a file that this user has permission to create or open") // the driver says "out of memory"
 	} else if err != nil {
 		return err
 	}

@@ -15,7 +15,7 @@ func TestPathIsTakenLiterally(t *testing.T) {
 		t.Skip("Windows does not allow these names")
 	}
 	t.Chdir(t.TempDir())
-	for _, name := range []string{`it's "é" {a}.db`, "what?mode=memory", "100%41#1", "file:a.db"} {
+	for _, name := range []string{`it's "é" {a}.db`, "what?mode=memory", "100%41#1", "./file:a.db"} {
 		create(t, openDB(t, name, sqlite.Options{}).Guard(), name)
 		if _, err := os.Stat(name); err != nil {
 			t.Error(err)
@@ -30,6 +30,8 @@ func TestBadPaths(t *testing.T) {
 	for path, want := range map[string]string{
 		"":                                   "must name a file",
 		":memory:":                           "must name a file",
+		"file:a.db":                          "connection string",
+		"a.db?_txlock=immediate":             "connection string",
 		dir:                                  "not a file",
 		filepath.Join(dir, "absent", "a.db"): "absent",
 		notes:                                "not a database",

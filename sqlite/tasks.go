@@ -4,6 +4,8 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"fmt"
+	"strings"
 	"sync"
 	"time"
 
@@ -61,7 +63,11 @@ func (c callerTx) read(ctx context.Context, fn func(*txn) error) error {
 			stmt.Close() // or the transaction would keep them all until it ends
 		}
 	}()
-	return fn(t)
+	err := fn(t)
+	if err != nil && strings.Contains(err.Error(), "no such table") {
+		return fmt.Errorf("the Tx is on another file: %w", err)
+	}
+	return err
 }
 
 // write undoes its part after an error, since the caller may still commit.

@@ -192,3 +192,11 @@ func (u *unwritable) Update(ctx context.Context, writes []workload.Write) ([]boo
 	<-u.open
 	return u.Store.Update(ctx, writes)
 }
+
+func TestAwaitSaysWhenNobodyHasTakenTheTask(t *testing.T) {
+	onStores(t, func(t *testing.T, o Options) {
+		ctx, cancel := context.WithTimeout(bg, time.Minute)
+		defer cancel()
+		is(t, errOf(must(double.Submit(ctx, unstarted(t, o), 1, TaskOptions{})).Await(ctx)), context.DeadlineExceeded, "still queued")
+	})
+}

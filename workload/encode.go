@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"reflect"
+	"slices"
 )
 
 func checkSize(what string, size int, option string, limit int) error {
@@ -23,10 +24,22 @@ func encode(what string, v any, option string, limit int) ([]byte, error) {
 	if err := checkSize(what, len(data), option, limit); err != nil {
 		return nil, err
 	}
+	if string(data) == "{}" && opaque(reflect.TypeOf(v)) {
+		return nil, fmt.Errorf("workload: %s has no exported fields, so JSON would keep none of it", what)
+	}
 	if mangled(v, data) {
 		return nil, fmt.Errorf("workload: %s holds text that is not valid UTF-8, which JSON would alter: use []byte", what)
 	}
 	return data, nil
+}
+
+// opaque reports whether t holds data, all of which json.Marshal leaves out in silence.
+func opaque(t reflect.Type) bool {
+	for t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
+	return t.Kind() == reflect.Struct && t.Size() > 0 && !reflect.PointerTo(t).Implements(reflect.TypeFor[json.Marshaler]()) &&
+		!slices.ContainsFunc(reflect.VisibleFields(t), reflect.StructField.IsExported)
 }
 
 // mangled reports whether json.Marshal has replaced invalid UTF-8 in v, which it does in silence.

@@ -79,6 +79,8 @@ func TestBadSubmissionsAreRefused(t *testing.T) {
 	is(t, errOf(workload.Kind[int, int]{}.Submit(bg, s, 1, TaskOptions{})), nil, "name")
 	is(t, errOf(text.SubmitMany(bg, s, []string{"", strings.Repeat("x", 20)}, TaskOptions{})), workload.ErrTooLarge, "MaxPayload", "index 1")
 	is(t, errOf(text.Submit(bg, s, "\xff", TaskOptions{})), nil, "UTF-8")
+	type hidden struct{ order int }
+	is(t, errOf(workload.NewKind[hidden, int]("hidden", TaskOptions{}).Submit(bg, s, hidden{order: 7}, TaskOptions{})), nil, "no exported fields")
 	is(t, errOf(workload.SubmitAsync(bg, s, "", one, TaskOptions{})), nil, "name")
 	is(t, errOf(workload.SubmitAsync[int](bg, s, "c", nil, TaskOptions{})), nil, "nil")
 	is(t, errOf(workload.SubmitAsync(bg, s, "c", one, TaskOptions{Queue: "elsewhere"})), nil, "other processes")

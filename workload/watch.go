@@ -1,7 +1,9 @@
 package workload
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"iter"
 	"slices"
@@ -30,6 +32,8 @@ func (s *Scheduler) Watch(ctx context.Context, id TaskID) iter.Seq2[Status, erro
 	}
 }
 
+var errNotStarted = errors.New("the task is still queued: no started scheduler handles its kind and has a free slot")
+
 // follow shows each reading of a task to more, until that returns false. It reads again when told
 // of a change, when the task is due, and at each poll, and it waits out a failing store.
 func (s *Scheduler) follow(ctx context.Context, id TaskID, parts Parts, more func(*Record) bool) error {
@@ -45,7 +49,7 @@ func (s *Scheduler) follow(ctx context.Context, id TaskID, parts Parts, more fun
 	}()
 
 	shared := id.stored() && s.store.own == nil
-	var failure error
+	var failure, waiting error // why the wait has gone on
 	for polls := 0; ; polls++ {
 		phase := s.life.Phase()
 		r, err := s.read(ctx, id, parts)
@@ -54,8 +58,8 @@ func (s *Scheduler) follow(ctx context.Context, id TaskID, parts Parts, more fun
 			wait = max(s.opts.PollInterval>>max(4-polls, 0), 1)
 		}
 		switch {
-		case err != nil && ctx.Err() != nil && failure != nil:
-			return lifecycle.Because(err, failure)
+		case err != nil && ctx.Err() != nil && cmp.Or(failure, waiting) != nil:
+			return lifecycle.Because(err, cmp.Or(failure, waiting))
 		case isStoreError(err) && phase != lifecycle.Stopped:
 			failure = err
 		case err != nil:
@@ -65,7 +69,9 @@ func (s *Scheduler) follow(ctx context.Context, id TaskID, parts Parts, more fun
 		case !shared && r.State == Queued && (phase == lifecycle.Stopped || phase > lifecycle.Running && w.task != nil):
 			return fmt.Errorf("%w: task %q will not start", belfry.ErrStopped, r.Kind)
 		default:
-			failure = nil
+			if failure, waiting = nil, nil; r.Ready && r.Attempt == 0 {
+				waiting = errNotStarted
+			}
 			if left := r.WakeAt.Sub(s.store.now()); id.stored() && !r.WakeAt.IsZero() && (wait == 0 || left > 0 && left < wait) {
 				wait = max(left, 1)
 			}
