@@ -18,7 +18,8 @@ type holding struct {
 
 	suspect   bool // see suspect.go
 	postponed time.Duration
-	progress  *event // the latest, while any is being written; guarded by the scheduler's mutex
+	succeeded bool   // and handed over; guarded by the scheduler's mutex, as is progress
+	progress  *event // the latest, while any is being written
 
 	payload, result []byte
 	completedInTx   atomic.Bool // unless that was rolled back

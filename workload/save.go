@@ -21,6 +21,7 @@ func (q *queue) handOver(t *Task) bool {
 		return false
 	}
 	q.unsaved++
+	t.stored.succeeded = true
 	c := &s.completions
 	c.waiting = append(c.waiting, t)
 	if c.savers == 0 || c.savers == 1 && len(c.waiting) >= batchSize/2 {

@@ -133,7 +133,7 @@ func (s *Scheduler) review(ctx context.Context) error {
 	now := s.clock.Now()
 	s.mu.Lock()
 	for _, t := range s.claimed {
-		if now.Sub(t.stored.claimed) >= s.opts.PollInterval/2 {
+		if !t.stored.succeeded && now.Sub(t.stored.claimed) >= s.opts.PollInterval/2 {
 			tasks = append(tasks, t)
 		}
 	}
