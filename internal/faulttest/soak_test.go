@@ -21,8 +21,9 @@ import (
 
 const (
 	soakSampling  = 2 * time.Second
-	soakCalm      = 90 * time.Second // between rounds of faults, so that autovacuum gets a turn between crashes
+	soakCalm      = time.Minute // between rounds of faults
 	soakRetention = 30 * time.Second
+	smallTable    = 1024 // KiB
 )
 
 // readings are gauges by name.
@@ -66,7 +67,7 @@ func TestSoak(t *testing.T) {
 	store := StartStore(t, Postgres)
 	createLedger(t, connect(t, store.Address))
 	g := &gauges{began: time.Now(), samples: map[string]*[soakParts][]int64{}, done: map[string]*[soakParts]int64{"runs": {}, "attempts": {}}}
-	config := workerConfig{Schedules: 24, Bulk: 20, Pace: time.Second, Slots: 64, Retention: soakRetention}
+	config := workerConfig{Lease: time.Second, Schedules: 8, Bulk: 40, Pace: 4 * time.Second, Slots: 64, Retention: soakRetention}
 	fleet := StartFleet(t, store, func(member int, a Address) *Process {
 		config.Store, config.Skew = a, Skews[member]
 		config.Life++
@@ -91,8 +92,10 @@ func TestSoak(t *testing.T) {
 		}
 	})
 	rng := rand.New(rand.NewPCG(*seed, 0))
-	for pause(ctx, soakCalm/2); ctx.Err() == nil; pause(ctx, soakCalm) {
-		fleet.Torment(rng, taskLease, func() int { return rng.IntN(2) }) // half go to the member that is measured
+	for round := 0; ctx.Err() == nil; round++ {
+		fleet.SpareStore = round%4 != 0                                     // a crash wipes the statistics that autovacuum goes by
+		fleet.Torment(rng, config.Lease, func() int { return rng.IntN(2) }) // half go to the member that is measured
+		pause(ctx, soakCalm)
 	}
 	fleet.Stop()
 	sampling.Wait()
@@ -101,6 +104,8 @@ func TestSoak(t *testing.T) {
 
 const databaseGauges = `
 	SELECT relname || ', KiB', pg_total_relation_size(oid) / 1024 FROM pg_class WHERE relkind = 'r' AND relname LIKE 'belfry%'
+	UNION ALL
+	SELECT 'tasks retained', sum(tasks)::bigint FROM belfry_task_counts
 	UNION ALL
 	SELECT 'connections', count(*) FROM pg_stat_activity WHERE backend_type = 'client backend'`
 
@@ -154,7 +159,11 @@ func (g *gauges) verify(t *testing.T) string {
 			fmt.Fprintf(table, "%d (%d)\t", medians[i], values[len(values)-1])
 		}
 		fmt.Fprintln(table)
-		if medians[3] > medians[1]*5/4 {
+		limit := medians[1] * 5 / 4
+		if strings.HasPrefix(name, "belfry") { // one stalled transaction can double a small table
+			limit = max(limit, smallTable)
+		}
+		if medians[3] > limit {
 			t.Errorf("%s rose from %d to %d", name, medians[1], medians[3])
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -32,12 +33,15 @@ func (w *worker) submitUntil(ctx context.Context) {
 	var numbers atomic.Int64
 	numbers.Store(w.config.Life << 32)
 	var submitters, followers sync.WaitGroup
-	following := make(chan struct{}, w.config.Slots/4) // so that a backlog slows the submitters
+	following := make(chan struct{}, min(w.config.Slots/4, 32)) // so that a backlog slows the submitters
 	for _, way := range []way{alone, keyed, inBulk, committed, rolledBack} {
 		submitters.Go(func() {
 			for ; ctx.Err() == nil; pause(ctx, rand.N(w.config.Pace)) {
 				s := taskSighting{What: "submit", Way: way, Style: styles[rand.N(len(styles))], Count: 1}
 				if way == inBulk {
+					if w.backlogged(ctx) {
+						continue
+					}
 					s.Style, s.Count = quick, w.config.Bulk
 				}
 				s.N = numbers.Add(int64(s.Count)) - int64(s.Count)
@@ -64,13 +68,21 @@ func (w *worker) submitUntil(ctx context.Context) {
 	followers.Wait()
 }
 
+// backlogged keeps the processes that replace killed ones from piling work on a fleet that is behind.
+func (w *worker) backlogged(ctx context.Context) bool {
+	counts, err := w.Counts(ctx)
+	return err != nil || slices.ContainsFunc(counts, func(c workload.Count) bool {
+		return c.State == workload.Queued && c.Tasks > 4*w.config.Bulk
+	})
+}
+
 func (w *worker) submit(ctx context.Context, s taskSighting) (ids []workload.TaskID, err error) {
 	var o workload.TaskOptions
 	switch s.Style {
 	case once:
 		o.Delivery = workload.AtMostOnce
 	case hanging:
-		o.Deadline = taskLease
+		o.Deadline = w.config.Lease
 	}
 	one := func(ctx context.Context) error {
 		r, err := orderKind.Submit(ctx, w.Scheduler, order{s.N, s.Style}, o)
@@ -113,7 +125,7 @@ func (w *worker) submit(ctx context.Context, s taskSighting) (ids []workload.Tas
 // follow reports how the task ends, as its submitter sees it. It cancels half of those that hang.
 func (w *worker) follow(ctx context.Context, o order, id workload.TaskID) {
 	if o.Style == hanging && rand.N(2) == 0 {
-		pause(ctx, rand.N(taskLease/4))
+		pause(ctx, rand.N(w.config.Lease/4))
 		w.report(taskSighting{What: "cancel", N: o.N})
 		_ = w.Cancel(ctx, id) // if this fails, the task expires
 	}

@@ -16,7 +16,7 @@ import (
 func TestTasksUnderFaults(t *testing.T) {
 	if *long == 0 {
 		OnEach(t, []Kind{SQLite, Postgres}, func(t *testing.T, store *Store) {
-			config := workerConfig{Schedules: 2, Bulk: 5, Pace: time.Second, Slots: 12}
+			config := workerConfig{Lease: time.Second, Schedules: 2, Bulk: 5, Pace: time.Second, Slots: 12}
 			if store.Kind == SQLite { // under the race detector, more load would cost leases without any fault
 				config.Pace, config.Deaf = 3*time.Second, true
 			}
@@ -26,10 +26,12 @@ func TestTasksUnderFaults(t *testing.T) {
 	}
 	for _, kind := range SQLKinds {
 		t.Run(string(kind), func(t *testing.T) {
-			tormentTasks(t, StartStore(t, kind), workerConfig{Schedules: 24, Bulk: 500, Pace: 100 * time.Millisecond, Slots: 128})
+			tormentTasks(t, StartStore(t, kind), workerConfig{Lease: 3 * time.Second, Schedules: 4, Bulk: 2000, Pace: 600 * time.Millisecond, Slots: 256})
 		})
 	}
 }
+
+const calm = 10 * time.Second // between the rounds of the long form
 
 func createLedger(t *testing.T, client *Client) {
 	_, err := client.SQL.ExecContext(t.Context(), "CREATE TABLE ledger (task bigint, step integer)")
@@ -55,7 +57,11 @@ func tormentTasks(t *testing.T, store *Store, config workerConfig) {
 	Await(t, tasks.working(1))
 	rng := rand.New(rand.NewPCG(*seed, 0))
 	for round := 0; round == 0 || tasks.count() < *long || tasks.untested() != "" && round < 10; round++ {
-		fleet.Torment(rng, taskLease, func() int { return rng.IntN(len(Skews)) })
+		fleet.Torment(rng, config.Lease, func() int { return rng.IntN(len(Skews)) })
+		if *long > 0 {
+			time.Sleep(calm) // or most members would spend the whole run in calls that hang
+			t.Logf("%d tasks after %v", tasks.count(), time.Since(began).Round(time.Second))
+		}
 	}
 	if *long > 0 { // a call into a black hole takes 15 s to give up, which is too long for the short form
 		healed, tasksWork, schedulesWork := time.Now(), tasks.working(len(Skews)), runs.working(config.Schedules)

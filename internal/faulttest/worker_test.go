@@ -15,10 +15,7 @@ import (
 	"github.com/belfry-go/belfry/workload"
 )
 
-const (
-	taskLease = scheduleLease
-	taskSteps = 4
-)
+const taskSteps = 4
 
 // style is what a task does.
 type style string
@@ -57,11 +54,12 @@ var (
 type workerConfig struct {
 	Store     Address
 	Skew      time.Duration
-	Life      int64 // different for each process
+	Life      int64         // different for each process
+	Lease     time.Duration // on tasks
 	Schedules int
 	Bulk      int           // tasks in a SubmitMany; 0 for a process that submits nothing
 	Pace      time.Duration // the longest pause between a submitter's calls
-	Slots     int           // for handlers; a quarter as many tasks are awaited at once
+	Slots     int           // for handlers
 	Deaf      bool          // it gets no notices from the store, and relies on polling
 	Retention time.Duration
 }
@@ -102,7 +100,7 @@ func work(ctx context.Context, c workerConfig, report func(workerReport)) error 
 	w.store = &spy{Store: client.Tasks, report: w.report, deaf: c.Deaf}
 	var err error
 	w.Scheduler, err = workload.New(workload.Options{
-		Store: w.store, Clock: SkewedClock(c.Skew), Lease: taskLease, PollInterval: taskLease / 4,
+		Store: w.store, Clock: SkewedClock(c.Skew), Lease: c.Lease, PollInterval: c.Lease / 4,
 		MaxConcurrent: c.Slots, Retention: c.Retention, Logger: silent,
 		Instance: "worker", // all share one name, so that only the token tells them apart
 	})
@@ -148,7 +146,7 @@ func (w *worker) handle(ctx context.Context, t *workload.Task, o order) (mark, e
 	result := mark{Token: t.Token()}
 	switch o.Style {
 	case once:
-		pause(ctx, rand.N(taskLease/2))
+		pause(ctx, rand.N(w.config.Lease/2))
 		return result, ctx.Err()
 	case stepped, booked:
 		for result.Step = last.Step; result.Step < taskSteps; {
@@ -172,7 +170,7 @@ func (w *worker) handle(ctx context.Context, t *workload.Task, o order) (mark, e
 
 // step saves m, and reports what the store said.
 func (w *worker) step(ctx context.Context, t *workload.Task, o order, m mark) (err error) {
-	time.Sleep(rand.N(taskLease / 3))
+	time.Sleep(rand.N(w.config.Lease / 3))
 	ctx = context.WithoutCancel(ctx)
 	s := taskSighting{What: "saved", N: o.N, Mark: m, Since: time.Now().UnixNano()}
 	if o.Style == stepped {
@@ -197,7 +195,7 @@ func (w *worker) step(ctx context.Context, t *workload.Task, o order, m mark) (e
 
 // inTx runs fn in a transaction that adds a row to the ledger. Step 0 is a task's submission.
 func (w *worker) inTx(ctx context.Context, n int64, step int, fn func(context.Context, workload.Tx) error) error {
-	ctx, cancel := context.WithTimeout(ctx, 3*taskLease)
+	ctx, cancel := context.WithTimeout(ctx, 3*w.config.Lease)
 	defer cancel()
 	return w.client.InTx(ctx, fmt.Sprintf("INSERT INTO ledger VALUES (%d, %d)", n, step), func(tx workload.Tx) error {
 		return fn(ctx, txOf{tx, w.store})
