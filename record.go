@@ -92,6 +92,12 @@ func decodeRecord(data []byte) (record, error) {
 		return record{}, fmt.Errorf("%w: %w", errCorrupt, c.err)
 	}
 	r.unknown = strings.Join(c.lines, "")
+	// A field's second line would be kept as unknown, and come into force once the first has gone.
+	if left := len(c.lines); left > 0 {
+		if new(record).fields(&c); len(c.lines) < left {
+			return record{}, fmt.Errorf("%w: it has a field twice", errCorrupt)
+		}
+	}
 	return r, nil
 }
 
@@ -154,7 +160,9 @@ func (c *codec) time(key string, p *time.Time) {
 		c.out = append(p.UTC().AppendFormat(c.out, time.RFC3339Nano), '\n')
 	} else if value, ok := c.read(key); ok {
 		t, err := time.Parse(time.RFC3339Nano, value)
-		*p = t.UTC()
+		if *p = t.UTC(); p.Year() < 0 || p.Year() > 9999 { // by its offset; it could not be written back
+			err = strconv.ErrRange
+		}
 		c.check(key, err)
 	}
 }

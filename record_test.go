@@ -107,6 +107,8 @@ func TestALongErrorIsCut(t *testing.T) {
 func FuzzDecodeRecord(f *testing.F) {
 	f.Add([]byte(version1))
 	f.Add([]byte("belfry 1\nrun.attempt 18446744073709551615\n\n"))
+	f.Add([]byte("belfry 1\npaused true\npaused true\nmanual \nmanual true\n"))
+	f.Add([]byte("belfry 1\ndue 9999-12-31T23:00:00-05:00\n"))
 	f.Fuzz(func(t *testing.T, body []byte) {
 		_, _ = decodeRecord(body)                    // must not panic
 		r, err := decodeRecord(appendChecksum(body)) // which the fuzzer would never guess
