@@ -34,10 +34,10 @@ func onlyUTF8(text string) (string, string) {
 }
 
 func onlyNames(text string) (string, string) {
-	if !utf8.ValidString(text) || strings.Contains(text, "\x00") {
-		return "", "UTF-8 without control characters"
+	if strings.Contains(text, "\x00") {
+		return "", "has a control character"
 	}
-	return text, ""
+	return onlyUTF8(text)
 }
 
 // oddText sends each of oddTexts through each place that takes text, and reads it back.
