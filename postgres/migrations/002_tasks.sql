@@ -26,7 +26,6 @@ CREATE TABLE {schema}.belfry_tasks (
 ) WITH (
     -- Claims step over the index entries of tasks that are gone until a vacuum removes them.
     autovacuum_vacuum_scale_factor = 0.02,
-    autovacuum_vacuum_threshold = 10000,
     vacuum_index_cleanup = true
 );
 
