@@ -181,25 +181,31 @@ func (q *Alarms) arm(m *mark) {
 	})
 }
 
-type slotHeap []*slot
+// slotHeap repeats each slot's time, so that comparing two takes no cache miss.
+type slotHeap []heapEntry
+
+type heapEntry struct {
+	at   time.Time
+	slot *slot
+}
 
 func (h slotHeap) Len() int           { return len(h) }
 func (h slotHeap) Less(i, j int) bool { return h[i].at.Before(h[j].at) }
 
 func (h slotHeap) Swap(i, j int) {
 	h[i], h[j] = h[j], h[i]
-	h[i].index, h[j].index = i, j
+	h[i].slot.index, h[j].slot.index = i, j
 }
 
 func (h *slotHeap) Push(x any) {
 	s := x.(*slot)
 	s.index = len(*h)
-	*h = append(*h, s)
+	*h = append(*h, heapEntry{s.at, s})
 }
 
 func (h *slotHeap) Pop() any {
 	last := len(*h) - 1
-	s := (*h)[last]
-	(*h)[last], *h = nil, (*h)[:last]
+	s := (*h)[last].slot
+	(*h)[last], *h = heapEntry{}, (*h)[:last]
 	return s
 }
