@@ -30,7 +30,7 @@ func init() {
 	})
 	suites["postgres-workers"] = onPostgres(func(d databases) {
 		versus("PostgreSQL: work off 100,000 in four processes", "tasks/s", d, 2, backlog{tasks: 100_000, workers: manyWorkers / 4, processes: 4}.measure)
-		versus("PostgreSQL: work off 20,000 with 64 workers", "tasks/s", d, 2, backlog{tasks: 20_000, workers: 64}.measure)
+		versus("PostgreSQL: work off 20,000 with 64 workers", "tasks/s", d, 0, backlog{tasks: 20_000, workers: 64}.measure)
 	})
 	suites["postgres-payloads"] = onPostgres(func(d databases) {
 		for _, p := range payloads {
