@@ -56,7 +56,7 @@ func largeStores(fresh databases) {
 // stock adds old tasks by SQL, which is much faster than running them.
 func (d database) stock(tasks int, kind string, state workload.State) {
 	_, closeStore := d.tasks()
-	check(closeStore())
+	closeStore()
 	if tasks == 0 {
 		return
 	}

@@ -52,11 +52,11 @@ func init() {
 	}
 	suites["memory"] = func() {
 		compare("Memory per idle schedule, of 100,000 (target: at most 5 KB)", "KB",
-			contender{"belfry", 0, idleMemory(newBelfry, 100_000)},
+			contender{"belfry", 0, idleMemory(newBelfry)},
 			contender{"belfry, after 20 runs", 0, memoryAfterRuns},
-			contender{"robfig", 0, idleMemory(newRobfig, 100_000)},
-			contender{"netresearch", 0, idleMemory(newNetresearch, 100_000)},
-			contender{"gocron", 0, idleMemory(newGocron, 100_000)})
+			contender{"robfig", 0, idleMemory(newRobfig)},
+			contender{"netresearch", 0, idleMemory(newNetresearch)},
+			contender{"gocron", 0, idleMemory(newGocron)})
 	}
 }
 
@@ -149,7 +149,8 @@ func churn(open func(int) scheduler, n, different int) func() result {
 	}
 }
 
-func idleMemory(open func(int) scheduler, n int) func() result {
+func idleMemory(open func(int) scheduler) func() result {
+	const n = 100_000
 	return func() result {
 		names, specs := yearly(n, 86_400)
 		before := liveBytes()

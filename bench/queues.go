@@ -95,15 +95,15 @@ var (
 	jobKind    = workload.NewKind[job, struct{}]("job", workload.TaskOptions{})
 )
 
-func (d database) tasks() (store workload.Store, closeStore func() error) {
+func (d database) tasks() (store workload.Store, closeStore func()) {
 	if !d.isPostgres() {
 		db := must(sqlite.Open(background, string(d), sqlite.Options{}))
-		return db.Tasks(), db.Close
+		return db.Tasks(), func() { check(db.Close()) }
 	}
 	pool := must(pgxpool.New(background, string(d)))
 	defer pool.Close()
 	db := must(postgres.Open(background, pool, postgres.Options{}))
-	return db.Tasks(), db.Close
+	return db.Tasks(), func() { check(db.Close()) }
 }
 
 func belfryQueue(d database, workers int, handle func(job)) taskQueue {
@@ -125,7 +125,7 @@ func belfryQueue(d database, workers int, handle func(job)) taskQueue {
 			}
 			return true
 		},
-		close: func() { check(s.Close()); check(closeStore()) },
+		close: func() { check(s.Close()); closeStore() },
 	}
 }
 

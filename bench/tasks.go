@@ -25,8 +25,8 @@ func init() {
 
 var doubling = workload.NewKind[int, int]("double", workload.TaskOptions{})
 
-func startTasks(o workload.Options) *workload.Scheduler {
-	s := must(workload.New(o))
+func startTasks() *workload.Scheduler {
+	s := must(workload.New(workload.Options{}))
 	check(doubling.Handle(s, func(_ context.Context, _ *workload.Task, n int) (int, error) { return 2 * n, nil }))
 	check(s.Start(background))
 	return s
@@ -78,7 +78,7 @@ func closures() {
 	} {
 		compare("Submit and await a closure, "+c.job, "ns",
 			contender{"belfry", 0, func() result {
-				s := startTasks(workload.Options{})
+				s := startTasks()
 				defer s.Close()
 				return amongCallers(n, c.callers, func(i int) { submitAndAwait(s, i, c.look) })
 			}},
@@ -103,7 +103,7 @@ func closures() {
 func kinds() {
 	compare("Submit and await a kind in memory, 64 callers", "ns",
 		contender{"belfry", 0, func() result {
-			s := startTasks(workload.Options{})
+			s := startTasks()
 			defer s.Close()
 			return amongCallers(200_000, 64, func(i int) {
 				mustEqual(must(must(doubling.Submit(background, s, i, workload.TaskOptions{})).Await(background)), 2*i)
@@ -121,7 +121,7 @@ func streams() {
 	}
 	compare("Stream an item through a buffer of 64", "ns",
 		contender{"belfry", 0, perItem(func() (items int) {
-			s := startTasks(workload.Options{})
+			s := startTasks()
 			defer s.Close()
 			for _, err := range workload.Stream(background, s, "count", func(_ context.Context, emit func(int) error) (err error) {
 				for i := 0; i < n && err == nil; i++ {
@@ -156,7 +156,7 @@ func fanOuts() {
 		candidates, n := make([]int, width), 300_000/width
 		compare(fmt.Sprintf("Fan out to %d candidates under a deadline", width), "ns",
 			contender{"belfry", 0, func() result {
-				s := startTasks(workload.Options{})
+				s := startTasks()
 				defer s.Close()
 				return amongCallers(n, 1, func(int) {
 					mustEqual(must(workload.ScatterGather(background, s, workload.ScatterGatherRequest[int]{Candidates: candidates}, invoke))[width-1].Value, 1)
@@ -184,7 +184,7 @@ func fanOuts() {
 
 // taskMemory shows that the heap stops growing once the retained tasks have reached their limit.
 func taskMemory() {
-	s := startTasks(workload.Options{})
+	s := startTasks()
 	defer s.Close()
 	fmt.Println("\nLive heap, one task in ten being of a kind")
 	done := 0
