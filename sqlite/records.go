@@ -112,20 +112,19 @@ func (rs records) Update(ctx context.Context, writes []workload.Write) ([]bool, 
 // Most writes are to running tasks, so it tries that before it asks.
 func update(s *txn, w workload.Write) (from workload.State, err error) {
 	id := idOf(w.ID)
-	for from = workload.Running; from != 0; {
-		n, err := s.exec(updateTask, w.Version, int64(w.State), w.Ready, int64(w.Attempt), int64(w.Token), w.Owner, orNull(sqltask.Notes(w.Record)),
+	ifIn := func(state workload.State) (int64, error) {
+		return s.exec(updateTask, w.Version, int64(w.State), w.Ready, int64(w.Attempt), int64(w.Token), w.Owner, orNull(sqltask.Notes(w.Record)),
 			micros(w.RunAt), micros(w.Deadline), micros(w.StartedAt), micros(w.FinishedAt), micros(w.ExpiresAt), micros(w.WakeAt),
-			orNull(w.Checkpoint), orNull(w.Result), id, w.Expect, int64(from))
-		if n > 0 || err != nil || from != workload.Running {
-			return from, err
-		}
-		var state uint8
-		if err := s.row([]any{&state}, selectState, id, w.Expect); err != nil || workload.State(state) == from {
-			return 0, err
-		}
-		from = workload.State(state)
+			orNull(w.Checkpoint), orNull(w.Result), id, w.Expect, int64(state))
 	}
-	return 0, nil
+	if n, err := ifIn(workload.Running); n > 0 || err != nil {
+		return workload.Running, err
+	}
+	if err := s.row([]any{&from}, selectState, id, w.Expect); err != nil || from == 0 {
+		return 0, err
+	}
+	_, err = ifIn(from)
+	return from, err
 }
 
 // now is the store's time, as precise as it is kept.
