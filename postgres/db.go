@@ -20,6 +20,7 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -44,6 +45,8 @@ type Options struct {
 const (
 	defaultMaxConns = 8
 	maxSchemaBytes  = 63 // PostgreSQL cuts a longer name short, and two could become one
+
+	probeTimeout = 5 * time.Second // for a query that does next to nothing
 )
 
 func (o Options) validate() error {
@@ -69,7 +72,8 @@ type DB struct {
 	background sync.WaitGroup // see spawn
 	spawning   sync.Mutex
 
-	marks markPruner
+	marks     markPruner
+	mayVacuum atomic.Bool // the schema is settled, and no vacuum is under way
 }
 
 // Open connects with pool's settings and hooks, and brings Belfry's tables up to date. It takes
@@ -106,16 +110,27 @@ func open(ctx context.Context, pool *pgxpool.Pool, o Options) (*DB, error) {
 		config.ConnConfig.DefaultQueryExecMode, config.ConnConfig.StatementCacheCapacity = pgx.QueryExecModeCacheStatement, 128
 		config.ConnConfig.RuntimeParams["plan_cache_mode"] = "force_custom_plan"
 	}
-	private, err := pgxpool.NewWithConfig(ctx, config)
-	if err != nil {
+	db := &DB{direct: direct, schema: o.Schema, origin: rand.Text()}
+	theirs := config.AfterConnect
+	config.AfterConnect = func(ctx context.Context, conn *pgx.Conn) (err error) {
+		if theirs != nil {
+			err = theirs(ctx, conn)
+		}
+		if err == nil {
+			db.vacuumIfCrashed(ctx, conn)
+		}
+		return err
+	}
+	if db.pool, err = pgxpool.NewWithConfig(ctx, config); err != nil {
 		return nil, err
 	}
-	db := &DB{pool: private, direct: direct, schema: o.Schema, origin: rand.Text()}
 	db.tasks = newTaskStore(db)
 	db.closing, db.cancel = context.WithCancel(context.Background())
 	if err := db.migrate(ctx, o.SkipMigrations); err != nil {
 		return nil, errors.Join(err, db.Close())
 	}
+	db.mayVacuum.Store(true)
+	_ = db.use(ctx, func(conn *pgx.Conn) error { db.vacuumIfCrashed(ctx, conn); return nil }) // the one that migrated
 	return db, nil
 }
 
@@ -187,6 +202,17 @@ func (db *DB) use(ctx context.Context, fn func(*pgx.Conn) error) error {
 		conn.Hijack()
 	}
 	return err
+}
+
+// useAlone gives fn a connection for long work, which takes no place in the pool.
+func (db *DB) useAlone(ctx context.Context, fn func(*pgx.Conn) error) error {
+	pooled, err := db.pool.Acquire(ctx)
+	if err != nil {
+		return err
+	}
+	conn := pooled.Hijack()
+	defer conn.Close(ctx)
+	return fn(conn)
 }
 
 // durably adds to b a transaction made of what fill queues, which neither the server's default

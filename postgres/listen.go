@@ -59,7 +59,7 @@ func (s *taskStore) Listen(notify func(workload.Notice)) (stop func()) {
 func (s *taskStore) watch(ctx context.Context) {
 	for failures := 1; s.db.direct && ctx.Err() == nil; failures++ {
 		began := time.Now()
-		_ = s.listenOnce(ctx)
+		_ = s.db.useAlone(ctx, func(conn *pgx.Conn) error { return s.listenOn(ctx, conn) })
 		if time.Since(began) > maxSilence {
 			failures = 1
 		}
@@ -67,13 +67,7 @@ func (s *taskStore) watch(ctx context.Context) {
 	}
 }
 
-func (s *taskStore) listenOnce(ctx context.Context) error {
-	pooled, err := s.db.pool.Acquire(ctx)
-	if err != nil {
-		return err
-	}
-	conn := pooled.Hijack()
-	defer conn.Close(ctx)
+func (s *taskStore) listenOn(ctx context.Context, conn *pgx.Conn) error {
 	if err := s.subscribe(ctx, conn); err != nil {
 		return err
 	}
@@ -96,7 +90,7 @@ func (s *taskStore) listenOnce(ctx context.Context) error {
 }
 
 func (s *taskStore) subscribe(ctx context.Context, conn *pgx.Conn) error {
-	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 	_, err := conn.Exec(ctx, "LISTEN "+s.db.channel())
 	return err

@@ -6,7 +6,6 @@ import (
 	"database/sql"
 	"fmt"
 	"math/rand/v2"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -35,8 +34,6 @@ func (c skewed) Until(t time.Time) time.Duration { return t.Sub(c.Now()) }
 type Fleet struct {
 	// SpareFirst passes the first member's kills and deploys to the second, so that it grows old.
 	SpareFirst bool
-	// SpareStore leaves the store's restart out of a round.
-	SpareStore bool
 
 	t       testing.TB
 	store   *Store
@@ -98,7 +95,7 @@ func (f *Fleet) faults() []fault {
 // Torment applies every kind of fault once, in a random order, each to the member that victim
 // names. The faults that last do so for longer than lease, and sometimes two overlap.
 func (f *Fleet) Torment(rng *rand.Rand, lease time.Duration, victim func() int) {
-	faults := slices.DeleteFunc(f.faults(), func(fault fault) bool { return f.SpareStore && fault.name == "restart store" })
+	faults := f.faults()
 	rng.Shuffle(len(faults), func(i, j int) { faults[i], faults[j] = faults[j], faults[i] })
 	for len(faults) > 0 {
 		n := min(len(faults), 1+rng.IntN(4)/3)

@@ -23,7 +23,6 @@ const (
 	soakSampling  = 2 * time.Second
 	soakCalm      = time.Minute // between rounds of faults
 	soakRetention = 30 * time.Second
-	smallTable    = 1024 // KiB
 )
 
 // readings are gauges by name.
@@ -92,8 +91,7 @@ func TestSoak(t *testing.T) {
 		}
 	})
 	rng := rand.New(rand.NewPCG(*seed, 0))
-	for round := 0; ctx.Err() == nil; round++ {
-		fleet.SpareStore = round%4 != 0                                     // a crash wipes the statistics that autovacuum goes by
+	for ctx.Err() == nil {
 		fleet.Torment(rng, config.Lease, func() int { return rng.IntN(2) }) // half go to the member that is measured
 		pause(ctx, soakCalm)
 	}
@@ -159,11 +157,7 @@ func (g *gauges) verify(t *testing.T) string {
 			fmt.Fprintf(table, "%d (%d)\t", medians[i], values[len(values)-1])
 		}
 		fmt.Fprintln(table)
-		limit := medians[1] * 5 / 4
-		if strings.HasPrefix(name, "belfry") { // one stalled transaction can double a small table
-			limit = max(limit, smallTable)
-		}
-		if medians[3] > limit {
+		if medians[3] > medians[1]*5/4 {
 			t.Errorf("%s rose from %d to %d", name, medians[1], medians[3])
 		}
 	}
