@@ -24,7 +24,7 @@ var ErrStaleToken = errors.New("belfry/postgres: stale fencing token")
 // this database.
 //
 // It returns [ErrStaleToken] if it has seen a higher token. Until tx ends, other calls for the
-// same schedule wait.
+// same schedule wait, so the server is told to end tx if this host goes silent for 30 seconds.
 func (db *DB) MarkRun(ctx context.Context, tx pgx.Tx, run belfry.ScheduledRun) (first bool, err error) {
 	return db.mark(run, func(query string, args ...any) pgx.Row { return tx.QueryRow(ctx, query, args...) })
 }
@@ -43,7 +43,13 @@ const markRun = `WITH fence AS (
 		SELECT name, token, $3::bool, $4::int8, $5::int4 FROM fence WHERE token = $2::int8
 		ON CONFLICT (name, manual, due_seconds, due_nanos)
 		DO UPDATE SET token = excluded.token, marked_at = excluded.marked_at, repeated = true RETURNING repeated)
-	SELECT token, EXISTS (SELECT FROM mark WHERE NOT repeated) FROM fence`
+	SELECT token, EXISTS (SELECT FROM mark WHERE NOT repeated) FROM fence WHERE (` + probeClient + `) >= 0`
+
+// By default a server takes over two hours to notice that a client's host is gone, and the fence would
+// stay locked so long. Unlike an idle timeout, keepalives spare a job that is only slow.
+const probeClient = `SELECT count(set_config(setting, most::text, true))
+	FROM (VALUES ('tcp_keepalives_idle', 10), ('tcp_keepalives_interval', 5), ('tcp_keepalives_count', 4)) limits (setting, most)
+	WHERE current_setting(setting)::int > most`
 
 func (db *DB) mark(run belfry.ScheduledRun, queryRow func(string, ...any) pgx.Row) (first bool, err error) {
 	if run.Token == 0 || run.Token > math.MaxInt64 {
