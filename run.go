@@ -130,8 +130,8 @@ func (r *run) call() error {
 		defer context.AfterFunc(ctx, r.watcher(r.info.Attempt))()
 	}
 	r.outcome, r.err = judge(ctx, r.def.job(ctx, r.info))
-	if r.outcome == Failed && s.life.Phase() > lifecycle.Running && errors.Is(r.err, ErrStopped) {
-		r.outcome = Canceled // what it needed stopped first, though this scheduler would have let it finish
+	if r.outcome == Failed && s.life.CutShort(r.err) {
+		r.outcome = Canceled
 	}
 	return nil
 }

@@ -115,19 +115,21 @@ func column[T, F any](items []T, field func(*T) F) pgtype.FlatArray[F] {
 	return values
 }
 
-// sparse is column for a field that is mostly unset. It leaves out the NULLs at the end, since unnest
-// pads the shorter arrays with those.
+// sparse is column for a field that is mostly unset.
 func sparse[T any](items []T, field func(*T) []byte) pgtype.FlatArray[[]byte] {
-	for len(items) > 0 && field(&items[len(items)-1]) == nil {
-		items = items[:len(items)-1]
-	}
-	return column(items, field)
+	return column(trimNulls(items, func(item *T) bool { return field(item) == nil }), field)
 }
 
 // times is sparse for a time.
 func times[T any](items []T, field func(*T) time.Time) pgtype.FlatArray[pgtype.Timestamptz] {
-	for len(items) > 0 && field(&items[len(items)-1]).IsZero() {
+	items = trimNulls(items, func(item *T) bool { return field(item).IsZero() })
+	return column(items, func(item *T) pgtype.Timestamptz { return timestamp(field(item)) })
+}
+
+// trimNulls leaves out the NULLs at the end, since unnest pads the shorter arrays with those.
+func trimNulls[T any](items []T, isNull func(*T) bool) []T {
+	for len(items) > 0 && isNull(&items[len(items)-1]) {
 		items = items[:len(items)-1]
 	}
-	return column(items, func(item *T) pgtype.Timestamptz { return timestamp(field(item)) })
+	return items
 }

@@ -28,7 +28,8 @@ var contended = retry.Policy{Backoff: time.Millisecond, MaxBackoff: 250 * time.M
 const eagerTries = 4
 
 // client is the scheduler's way to its store. Concurrent calls share a round trip and a commit,
-// every call has a deadline, and what is written is made known within the process at once.
+// every call has a deadline, and what is written is made known to the scheduler at once, since the
+// store's own notice of it may be lost.
 type client struct {
 	Store
 	s   *Scheduler

@@ -200,9 +200,7 @@ func (t *Task) outcome(e *event) {
 }
 
 func (t *Task) blame(e *event, cause, err error) {
-	// During a drain its context is alive, but the scheduler refuses its closures and streams.
-	refused := t.s.life.Phase() > lifecycle.Running && errors.Is(err, belfry.ErrStopped)
-	stopped := (refused || errors.Is(cause, belfry.ErrStopped)) && !panicked(err)
+	stopped := (t.s.life.CutShort(err) || errors.Is(cause, belfry.ErrStopped)) && !panicked(err)
 	if stopped && !t.spec.AtMostOnce {
 		e.verb = release
 		return

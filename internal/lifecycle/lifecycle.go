@@ -81,6 +81,10 @@ func (l *Life) Phase() Phase { return Phase(l.phase.Load()) }
 // Halted returns a context that ends, with cause ErrStopped, when stopping begins.
 func (l *Life) Halted() context.Context { return l.halted }
 
+// CutShort reports whether a job failed with err because the process is stopping. During a drain
+// its context is alive, but a scheduler that it calls may already refuse it.
+func (l *Life) CutShort(err error) bool { return l.Phase() > Running && errors.Is(err, ErrStopped) }
+
 // Enter counts a worker, unless stopping has begun. The worker must call Leave.
 func (l *Life) Enter() bool {
 	l.mu.Lock()
