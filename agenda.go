@@ -20,11 +20,18 @@ func (a *agenda) pause(time.Time) bool {
 	return !was
 }
 
-func (a *agenda) resume(now time.Time) bool {
+// resume drops the runs that were to start during the pause. A trigger that had none goes on as if
+// there had been no pause.
+func (d *definition) resume(a *agenda, now time.Time) bool {
 	if !a.paused {
 		return false
 	}
-	a.paused, a.Since = false, now
+	if a.paused = false; !d.foreign {
+		if next, _ := d.next(&standing{agenda: *a, now: now}, time.Time{}); next.start.After(now) {
+			return true
+		}
+	}
+	a.Since = now
 	return true
 }
 

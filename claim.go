@@ -65,8 +65,12 @@ func (r *record) rewind(now time.Time, countsElapsed bool) bool {
 	return moved
 }
 
-// grant gives o to h.
-func (r *record) grant(o occurrence, h holder, now time.Time) {
+// grant gives o to h. The trigger that produced it becomes the registered one: after a deploy that
+// was rolled back, its next start must not pass for an edit.
+func (r *record) grant(o occurrence, trigger string, h holder, now time.Time) {
+	if !o.again && !o.manual {
+		r.trigger = trigger
+	}
 	if o.again {
 		r.run.attempt++
 	} else {

@@ -13,13 +13,13 @@ var errDisabled = errors.New("the scheduler is disabled")
 // Pause keeps a schedule's occurrences from starting until [Scheduler.Resume]. A run in flight
 // finishes its attempt. An exclusive schedule is paused for the whole fleet, and across restarts.
 func (s *Scheduler) Pause(ctx context.Context, name string) error {
-	return s.steer(ctx, name, EventPaused, (*agenda).pause)
+	return s.steer(ctx, name, EventPaused, func(*definition) amendment { return (*agenda).pause })
 }
 
 // Resume ends a pause, without making up for the paused time. It also gives a parked schedule
 // another try.
 func (s *Scheduler) Resume(ctx context.Context, name string) error {
-	return s.steer(ctx, name, EventResumed, (*agenda).resume)
+	return s.steer(ctx, name, EventResumed, func(d *definition) amendment { return d.resume })
 }
 
 // RunNow asks for one extra run, and returns without waiting for it. The run follows any that is
@@ -32,12 +32,13 @@ func (s *Scheduler) RunNow(ctx context.Context, name string) error {
 	case s.life.Phase() > lifecycle.Running:
 		return ErrStopped
 	}
-	return s.steer(ctx, name, EventRequested, (*agenda).request)
+	return s.steer(ctx, name, EventRequested, func(*definition) amendment { return (*agenda).request })
 }
 
 // Forget drops a schedule's history, so that it begins again as if it were new; a pause stays. It
 // also replaces a corrupt record. For a name that this scheduler does not have, it deletes the
-// guard's record: call it after [Scheduler.Remove] for a schedule that is gone for good.
+// guard's record: call it after [Scheduler.Remove] for a schedule that is gone for good. While a
+// run holds the record, it is emptied instead.
 func (s *Scheduler) Forget(ctx context.Context, name string) error {
 	if err := ident.CheckName(name); err != nil {
 		return scheduleError(name, ErrNotFound)
@@ -57,13 +58,13 @@ func (s *Scheduler) Forget(ctx context.Context, name string) error {
 	return nil
 }
 
-func (s *Scheduler) steer(ctx context.Context, name string, kind EventKind, how amendment) error {
+func (s *Scheduler) steer(ctx context.Context, name string, kind EventKind, how func(*definition) amendment) error {
 	l, err := s.find(name)
 	if err != nil {
 		return err
 	}
-	_, book := l.current()
-	changed, err := book.amend(ctx, how)
+	def, book := l.current()
+	changed, err := book.amend(ctx, how(def))
 	l.replan(kind == EventResumed) // even a write that failed may have been applied
 	if err != nil {
 		return scheduleError(name, err)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"testing"
+	"time"
 
 	"github.com/belfry-go/belfry"
 )
@@ -196,5 +197,36 @@ func TestForgetBeginsAgain(t *testing.T) {
 		runs := h.Runs("a")
 		equal(t, "has a previous run", !runs[1].PreviousDueAt.IsZero(), false)
 		equal(t, "the token rose", runs[1].Token > runs[0].Token, exclusive)
+	})
+}
+
+func TestAPauseLosesNoRunThatStartsAfterIt(t *testing.T) {
+	bothScopes(t, func(t *testing.T, h *harness, exclusive bool) {
+		s := h.Start(options{},
+			def{Name: "first", Trigger: belfry.Cron("@every 3h"), Job: succeed, Exclusive: exclusive},
+			def{Name: "jittered", Trigger: belfry.Cron("0 2 * * *"), Jitter: hour, Job: succeed, Exclusive: exclusive})
+		h.Advance(2*hour + second)
+		must(t, errors.Join(s.Pause(bg, "first"), s.Pause(bg, "jittered")))
+		h.Advance(second)
+		equal(t, "runs before the pause", count(h, belfry.EventRunStarted), 0)
+		must(t, errors.Join(s.Resume(bg, "first"), s.Resume(bg, "jittered")))
+		equal(t, "jittered", h.NextRun("jittered").DueAt.Sub(epoch), 2*hour)
+		equal(t, "first", h.NextRun("first").DueAt.Sub(epoch), 3*hour)
+	})
+}
+
+// aligned is a robfig/cron schedule with no String.
+type aligned struct{ period time.Duration }
+
+func (a aligned) Next(t time.Time) time.Time { return t.Truncate(a.period).Add(a.period) }
+
+func TestSyncFollowsAScheduleThatHasNoText(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, h *harness) {
+		s := h.Start(options{})
+		for _, period := range []time.Duration{day, hour, hour, hour} {
+			must(t, s.Sync("g", def{Name: "a", Trigger: belfry.FromSchedule(aligned{period}), Job: succeed}))
+			h.Advance(40 * minute)
+		}
+		wantStarts(t, h, "a", "1h0m0s 2h0m0s")
 	})
 }

@@ -79,6 +79,15 @@ func (t robfigTrigger) String() string {
 	return fmt.Sprintf("%T", t.schedule) // its fields may hold addresses, which a restart would change
 }
 
+// anonymous reports whether the text names only the schedule's type.
+func (t robfigTrigger) anonymous() bool {
+	switch t.schedule.(type) {
+	case *cron.SpecSchedule, fmt.Stringer:
+		return false
+	}
+	return true
+}
+
 // latestPassed returns the last of s's times that is not after now, or due if none follows it by
 // then. It bisects, so a year of missed seconds costs some fifty searches.
 func latestPassed(s cron.Schedule, due, now time.Time) time.Time {

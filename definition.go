@@ -128,6 +128,22 @@ func (d *definition) countsElapsed() bool {
 	return ok
 }
 
+// zone returns the one in which a job sees due times, given the trigger's next. A record keeps no
+// zones, and the date of an occurrence must not change when it is recovered.
+func (d *definition) zone(next time.Time) *time.Location {
+	switch t := d.Trigger.(type) {
+	case cronTrigger:
+		return t.expr.Location()
+	case once:
+		return t.at.Location()
+	case interval:
+		if d.Exclusive {
+			return time.UTC
+		}
+	}
+	return next.Location()
+}
+
 // label is the name under which the schedule's metrics are counted.
 func (d *definition) label() string { return cmp.Or(d.Group, d.Name) }
 

@@ -31,6 +31,7 @@ type sharedLedger struct {
 	accounted time.Time // the latest occurrence that ran here or was recorded as Skipped
 	refused   error     // of a claim, for refresh to back off from
 	unsure    bool      // a claim got no reply, so it may have been granted
+	unsureOf  int64     // the version that it expected
 	heldSince time.Time // on the scheduler's clock
 	takeover  *takeover // sent, and not yet reported
 	keeper    *lease.Keeper
@@ -161,8 +162,9 @@ func (b *sharedLedger) maintain(def *definition) error {
 	b.mu.Lock()
 	v := &b.view
 	// A view that allows a claim needs no read, as the claim is conditional. One that forbids it does.
+	// A guard that is failing is tried with a read too, which holds no slot of a group.
 	doubtful := b.hangBack || v.run.nonce != 0 && v.run.nonce != b.nonce
-	stale := v.replies == 0 || v.err != nil || b.edit != nil || doubtful && !b.fresh
+	stale := v.replies == 0 || v.err != nil || b.edit != nil || b.failures > 0 || doubtful && !b.fresh
 	edit, nonce := b.edit, b.nonce
 	b.fresh = false
 	b.mu.Unlock()
@@ -192,12 +194,19 @@ func (b *sharedLedger) maintain(def *definition) error {
 	if b.edit == edit {
 		b.edit = nil
 	}
+	b.resolve()
 	b.mu.Unlock()
 	if wrote || !b.unsure {
 		b.mended()
 	}
 	b.reportTakeover()
 	return nil
+}
+
+// resolve ends the doubt about a claim, once the record has moved on without it. The caller holds
+// the mutex.
+func (b *sharedLedger) resolve() {
+	b.unsure = b.view.run.nonce == b.nonce || b.unsure && b.view.version == b.unsureOf
 }
 
 // takeover is a write that ends a crashed run.

@@ -298,3 +298,29 @@ func TestInACrowdLosersHangBackButMissNothing(t *testing.T) {
 		}
 	})
 }
+
+func TestARolledBackTriggerDoesNotMakeALaterDeployAnEdit(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, h *harness) {
+		s := h.Start(options{}, shared("0 2 * * *", succeed))
+		canary := h.Start(options{}, shared("0 3 * * *", succeed))
+		must(t, canary.Stop(bg))
+		h.Advance(day + hour)
+		must(t, s.Stop(bg))
+		h.Advance(2 * hour)
+		h.Start(options{}, shared("0 2 * * *", succeed))
+		wantStarts(t, h, "a", "2h0m0s 26h0m0s@27h0m0s")
+	})
+}
+
+func TestAScheduleForgottenDuringItsRunComesBackAsNew(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, h *harness) {
+		d := shared("0 2 * * *", takes(minute))
+		s := h.Start(options{}, d)
+		h.Advance(2*hour + second)
+		must(t, errors.Join(s.Remove("a"), s.Forget(bg, "a")))
+		h.Advance(day + hour)
+		must(t, s.Add(d))
+		h.Advance(day)
+		wantStarts(t, h, "a", "2h0m0s 50h0m0s")
+	})
+}

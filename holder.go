@@ -28,7 +28,7 @@ func (b *sharedLedger) claim(r *run, _ instant) bool {
 	if recognised {
 		v.run.renewedAt, v.run.startedAt = now, now
 	} else {
-		v.grant(r.occurrence, holder{b.nonce, b.s.opts.Instance, r.def.Lease, r.def.Recover}, now)
+		v.grant(r.occurrence, r.def.text, holder{b.nonce, b.s.opts.Instance, r.def.Lease, r.def.Recover}, now)
 	}
 	b.heldSince = b.s.opts.Clock.Now()
 	applied, err := b.write(ctx, v.version, &v.record, now)
@@ -38,13 +38,13 @@ func (b *sharedLedger) claim(r *run, _ instant) bool {
 		err = fmt.Errorf("the guard took %v to answer, which is over half the lease of %v", took, v.run.lease)
 	}
 	if err != nil {
-		b.refused, b.unsure = err, !errors.Is(err, ErrStopped)
+		b.refused, b.unsure, b.unsureOf = err, !errors.Is(err, ErrStopped), v.version
 		return false
 	}
 
 	b.mu.Lock()
-	b.hangBack = b.hangBack && !applied
-	b.fresh, b.unsure = true, b.view.run.nonce == b.nonce || b.unsure && b.view.version == v.version
+	b.hangBack, b.fresh = b.hangBack && !applied, true
+	b.resolve()
 	b.mu.Unlock()
 	if !applied || slow {
 		return false

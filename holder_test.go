@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -283,7 +284,7 @@ func TestAFailingGuardNeverLetsTheJobRun(t *testing.T) {
 				must(t, errors.Join(s.Alive(), s.Ready()))
 				wantStarts(t, h, "a", "")
 				wantStarts(t, h, "local", "0s 5m0s 10m0s")
-				if n := l.swaps.Load(); n < 40 || n > 125 { // seven minutes, at up to five seconds each
+				if n := stateOf(t, s, "a").Count(belfry.GuardFailed); n < 40 || n > 125 { // seven minutes, at up to five seconds each
 					t.Errorf("%d tries", n)
 				}
 				if n := count(h, belfry.EventGuardFailed); n > 2 { // the schedule's, and the periodic read's
@@ -309,5 +310,57 @@ func TestStartAndStopAreNotHeldUpByTheStore(t *testing.T) {
 		equal(t, "time taken", time.Since(epoch), 0)
 		must(t, running.Stop(bg))
 		equal(t, "time taken with a release to try", time.Since(epoch), second)
+	})
+}
+
+func TestDueTimesKeepTheirZoneThroughTheRecord(t *testing.T) {
+	midnight := belfry.Cron("CRON_TZ=Europe/Paris 0 0 * * *")
+	for _, trigger := range []belfry.Trigger{midnight, triggerFunc(midnight.Next)} {
+		inFakeTime(t, func(t *testing.T, h *harness) {
+			d := def{Name: "a", Trigger: trigger, Job: takes(minute), Exclusive: true, Recover: true}
+			s := h.Start(options{Logger: quiet}, d)
+			h.Advance(day + 23*hour + second)
+			must(t, s.Stop(bg))
+			s = h.Start(options{Logger: quiet}, d)
+			h.Advance(hour)
+			must(t, s.RunNow(bg, "a"))
+			h.Advance(hour)
+			var got []string
+			for _, run := range h.Runs("a")[1:] {
+				got = append(got, run.PreviousDueAt.Format("2 15h")+" to "+run.DueAt.Format("2 15h"))
+			}
+			equal(t, "cut short, recovered and manual", strings.Join(got, ", "), "2 00h to 3 00h, 2 00h to 3 00h, 3 00h to 3 01h")
+		})
+	}
+}
+
+func TestAFailedClaimIsNoProblemOnceAnotherHasRun(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, h *harness) {
+		g, d := belfry.NewMemoryGuard(nil), shared("0 2 * * *", succeed)
+		s, l := startLinked(h, g, "x", d)
+		startLinked(h, g, "y", d)
+		h.Advance(2*hour - second)
+		l.set(down)
+		h.Advance(31*second - ms) // the periodic read is the first to get through
+		l.set(nil)
+		h.Advance(minute)
+		wantProblems(t, s)
+	})
+}
+
+func TestAHungGuardLeavesAGroupsSlotsToLocalSchedules(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, h *harness) {
+		defs := []def{{Name: "local", Group: "g", Trigger: belfry.FixedRate(10 * second), Job: succeed}}
+		for i := range 20 {
+			defs = append(defs, def{Name: fmt.Sprint(i), Group: "g", Trigger: belfry.Cron("* * * * *"), Job: succeed, Exclusive: true})
+		}
+		l := linkTo(belfry.NewMemoryGuard(nil))
+		h.Start(options{Guard: l, Logger: quiet, GroupLimits: map[string]int{"g": 2}}, defs...)
+		l.set(hung)
+		h.Advance(3 * minute) // in which each has tried one claim
+		before := len(h.Runs("local"))
+		h.Advance(10 * minute)
+		equal(t, "runs", len(h.Runs("local"))-before, 60)
+		l.set(nil)
 	})
 }

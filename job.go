@@ -17,11 +17,11 @@ type Job func(ctx context.Context, run ScheduledRun) error
 // ScheduledRun tells a [Job] which run it is doing.
 type ScheduledRun struct {
 	Name      string
-	DueAt     time.Time // the occurrence; on the guard's clock if the schedule is exclusive
+	DueAt     time.Time // the occurrence, in a cron trigger's zone; by the guard's clock if the schedule is exclusive
 	StartedAt time.Time // when this attempt started, on the scheduler's clock
 
-	// PreviousDueAt is the occurrence before, so that a late run can cover the whole gap. It is
-	// zero at first.
+	// PreviousDueAt is the DueAt of the run before, so that a late run can cover the whole gap. That
+	// run may have failed or been Missed. It is zero at first.
 	PreviousDueAt time.Time
 
 	Manual   bool   // from RunNow; DueAt is when it was asked for

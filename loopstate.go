@@ -73,8 +73,12 @@ func (l *loop) running() *run {
 func (l *loop) redefine(def *definition, edited bool, now instant) {
 	if !edited {
 		l.mu.Lock()
+		defer l.mu.Unlock()
 		l.def = def
-		l.mu.Unlock()
+		if t, ok := def.Trigger.(robfigTrigger); ok && t.anonymous() { // its text would not show an edit
+			l.promise = nil
+			l.alarm.Ring()
+		}
 		return
 	}
 	l.mu.Lock()

@@ -62,8 +62,12 @@ func (o Options) validate() error {
 	f.add("DefaultLease", checkLease(o.DefaultLease))
 	f.add("ShutdownTimeout", checkNotNegative(o.ShutdownTimeout))
 	for _, group := range slices.Sorted(maps.Keys(o.GroupLimits)) {
+		field := fmt.Sprintf("GroupLimits[%.200q]", group)
+		if group != "" { // which stands for the schedules that have none
+			f.add(field, ident.CheckName(group))
+		}
 		if limit := o.GroupLimits[group]; limit < 1 {
-			f.add(fmt.Sprintf("GroupLimits[%q]", group), fmt.Errorf("must be at least 1, not %d", limit))
+			f.add(field, fmt.Errorf("must be at least 1, not %d", limit))
 		}
 	}
 	for i, wrap := range o.Middleware {

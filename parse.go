@@ -98,8 +98,14 @@ func (v TriggerValue) String() string {
 	return v.Trigger.String()
 }
 
-// UnmarshalText implements [encoding.TextUnmarshaler].
-func (v *TriggerValue) UnmarshalText(text []byte) error { return v.Set(string(text)) }
+// UnmarshalText implements [encoding.TextUnmarshaler]. Empty text is no trigger.
+func (v *TriggerValue) UnmarshalText(text []byte) error {
+	if len(text) == 0 {
+		v.Trigger = nil
+		return nil
+	}
+	return v.Set(string(text))
+}
 
 // MarshalText implements [encoding.TextMarshaler].
 func (v TriggerValue) MarshalText() ([]byte, error) { return []byte(v.String()), nil }

@@ -109,11 +109,15 @@ func (d *definition) next(st *standing, promised time.Time) (occurrence, error) 
 	if due.IsZero() {
 		return occurrence{}, err
 	}
-	o := occurrence{due: due, start: later(due, earliest), previous: h.DueAt}
-	if d.Jitter > 0 {
-		o.start = o.start.Add(jitter(d.Name, due, d.Jitter, d.following(h.Since, due, due)))
+	return occurrence{due: due, start: later(due, earliest).Add(d.offset(h.Since, due)), previous: h.DueAt}, nil
+}
+
+// offset returns how long Jitter puts an occurrence off.
+func (d *definition) offset(since, due time.Time) time.Duration {
+	if d.Jitter == 0 {
+		return 0
 	}
-	return o, nil
+	return jitter(d.Name, due, d.Jitter, d.following(since, due, due))
 }
 
 // following returns the occurrence after due, had that one's run ended at now.

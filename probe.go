@@ -1,7 +1,6 @@
 package belfry
 
 import (
-	"errors"
 	"fmt"
 	"strings"
 	"text/tabwriter"
@@ -9,7 +8,6 @@ import (
 	"unicode"
 
 	"github.com/belfry-go/belfry/internal/clocks"
-	"github.com/belfry-go/belfry/internal/lifecycle"
 )
 
 // Probe is a snapshot of a whole scheduler. It prints as a table, and marshals to JSON.
@@ -89,31 +87,6 @@ func Overview(s *Scheduler) Probe {
 		}
 	}
 	return p
-}
-
-// Alive is a liveness check: it fails if the scheduler has stopped, or its timer has not fired
-// for a minute past its time. It takes constant time. Jobs and the guard do not affect it, since
-// restarting every replica cures neither.
-func (s *Scheduler) Alive() error {
-	if s.life.Phase() == lifecycle.Stopped {
-		return ErrStopped
-	}
-	if behind := s.alarms.Behind(); behind > overdueAfter {
-		return fmt.Errorf("belfry: the timer is %v behind", behind.Truncate(time.Second))
-	}
-	return nil
-}
-
-// Ready is a readiness check: it fails unless the scheduler is alive, has started and is not
-// stopping.
-func (s *Scheduler) Ready() error {
-	switch s.life.Phase() {
-	case lifecycle.Created:
-		return errors.New("belfry: scheduler not started")
-	case lifecycle.Running:
-		return s.Alive()
-	}
-	return ErrStopped
 }
 
 // String returns the probe as a table, with its problems below.

@@ -139,3 +139,13 @@ func TestAHealthyFleetIsQuiet(t *testing.T) {
 		}
 	})
 }
+
+func TestJitterIsNotOverdue(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, h *harness) {
+		s := h.Start(options{}, def{Name: "a", Trigger: belfry.Cron("@hourly"), Jitter: 50 * minute, Job: takes(15 * minute)})
+		for range 72 * 60 {
+			h.Advance(minute)
+			wantProblems(t, s)
+		}
+	})
+}

@@ -52,9 +52,13 @@ type run struct {
 
 // prepare does all that can be done for a run before its time.
 func (l *loop) prepare(def *definition, book ledger, st *standing, p *plan) *run {
+	zone := def.zone(p.next.due)
 	r := &run{
 		l: l, def: def, book: book, occurrence: p.run, revision: st.revision, expires: p.expires, wake: st.local(p.wake),
-		info: ScheduledRun{Name: l.name, DueAt: p.run.due, PreviousDueAt: p.run.previous, Manual: p.run.manual, Attempt: 1},
+		info: ScheduledRun{Name: l.name, DueAt: p.run.due.In(zone), Manual: p.run.manual, Attempt: 1},
+	}
+	if !p.run.previous.IsZero() {
+		r.info.PreviousDueAt = p.run.previous.In(zone)
 	}
 	r.ctx, r.cancel = context.WithCancelCause(l.s.base)
 	return r
@@ -141,7 +145,7 @@ func judge(ctx context.Context, err error) (Outcome, error) {
 	if err == nil {
 		return Succeeded, nil
 	}
-	_ = err.Error() // a nil pointer in an error panics here, where that counts as the job's panic
+	safe.Probe(err)
 	cause := context.Cause(ctx)
 	if cause == nil {
 		return Failed, err

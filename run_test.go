@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"net"
 	"runtime"
 	"testing"
 	"time"
@@ -43,6 +44,23 @@ func TestOutcomes(t *testing.T) {
 				equal(t, "outcome", state.LastOutcome, c.want)
 				equal(t, "count", state.Count(c.want), 3)
 				wantText(t, state.LastError, c.says...)
+			})
+		})
+	}
+}
+
+func TestAnErrorWhoseMethodsPanicFailsOnlyItsAttempt(t *testing.T) {
+	for name, job := range map[string]belfry.Job{
+		"in Unwrap":  func(context.Context, belfry.ScheduledRun) error { return (*net.OpError)(nil) },
+		"wrapped":    func(context.Context, belfry.ScheduledRun) error { return fmt.Errorf("x: %w", (*fs.PathError)(nil)) },
+		"as a panic": func(context.Context, belfry.ScheduledRun) error { panic((*net.OpError)(nil)) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			bothScopes(t, func(t *testing.T, h *harness, exclusive bool) {
+				h.Start(options{Logger: quiet}, def{Name: "a", Trigger: belfry.FixedRate(hour), Job: job, Retry: belfry.RetryPolicy{MaxAttempts: 2}, Exclusive: exclusive})
+				run := h.NextRun("a")
+				equal(t, "outcome", run.Outcome, belfry.Failed)
+				equal(t, "attempts", run.Attempt, 2)
 			})
 		})
 	}

@@ -17,7 +17,7 @@ import (
 func TestNewReportsEverythingThatIsWrong(t *testing.T) {
 	rate := belfry.FixedRate(second)
 	_, err := belfry.New(
-		options{DefaultLease: -1, ShutdownTimeout: -1, GroupLimits: map[string]int{"g": 0}, Middleware: []func(belfry.Job) belfry.Job{nil}},
+		options{DefaultLease: -1, ShutdownTimeout: -1, GroupLimits: map[string]int{"g": 0, "h\n": 1}, Middleware: []func(belfry.Job) belfry.Job{nil}},
 		def{Name: "twice", Trigger: rate, Job: succeed},
 		def{Name: "twice", Trigger: rate, Job: succeed},
 		def{Name: "bad", Trigger: belfry.Cron("0 25 * * *")},
@@ -30,7 +30,7 @@ func TestNewReportsEverythingThatIsWrong(t *testing.T) {
 		def{},
 	)
 	wantText(t, err,
-		"Options: DefaultLease", "Options: ShutdownTimeout", `Options: GroupLimits["g"]`, "Options: Middleware[0]",
+		"Options: DefaultLease", "Options: ShutdownTimeout", `Options: GroupLimits["g"]`, `GroupLimits["h\n"]: has a control`, "Options: Middleware[0]",
 		`"twice": Name: duplicate`, `"bad": Trigger: "0 25 * * *"`, `"bad": Job: is missing`,
 		`"never": Trigger: "0 0 30 2 *" can never fire`, `"never": Exclusive: needs Options.Guard`,
 		`"negative": Trigger`, `"negative": Timeout`, `"negative": Jitter`, `"negative": InitialDelay`, `"negative": MaxLateness`,
@@ -140,6 +140,17 @@ func TestRunDrainsForShutdownTimeout(t *testing.T) {
 			equal(t, "time taken", time.Since(epoch), min(job, 80*second))
 		})
 	}
+}
+
+func TestRunLeavesAnotherDrainItsOwnTime(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, h *harness) {
+		s := h.Start(options{}, def{Name: "a", Trigger: belfry.FixedRate(hour), Job: takes(minute)})
+		ran := make(chan error)
+		go func() { ran <- s.Run(bg) }()
+		h.Advance(second)
+		must(t, errors.Join(s.Drain(within(t, hour)), <-ran))
+		equal(t, "outcome", stateOf(t, s, "a").LastOutcome, belfry.Succeeded)
+	})
 }
 
 func TestStoppingFromInside(t *testing.T) {

@@ -132,9 +132,13 @@ func (s *Scheduler) Upcoming(name string, gap time.Duration) iter.Seq[time.Time]
 		var state ScheduleState
 		now := s.now()
 		def := l.snapshot(&state, now)
+		trigger := def.Trigger
+		if t, ok := trigger.(interval); ok { // a delay after runs that take no time is a rate
+			trigger = interval{rate, t.length}
+		}
 		for due := state.NextDue; !due.IsZero() && yield(due) && !def.foreign; {
 			from := later(due.Add(max(gap-1, 0)), now.wall)
-			due = def.Trigger.Next(History{Since: from, DueAt: due, CompletedAt: due}, from).Round(0)
+			due = trigger.Next(History{Since: from, DueAt: due, CompletedAt: due}, from).Round(0)
 		}
 	}
 }

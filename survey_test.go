@@ -102,6 +102,7 @@ func TestUpcoming(t *testing.T) {
 			{belfry.FixedRate(7 * minute), 0, "[14m0s 21m0s 28m0s]"},
 			{belfry.FixedRate(7 * minute), 10 * minute, "[14m0s 28m0s 42m0s]"},
 			{belfry.FixedDelay(7 * minute), 0, "[14m0s 21m0s 28m0s]"},
+			{belfry.FixedDelay(7 * minute), 10 * minute, "[14m0s 28m0s 42m0s]"},
 			{belfry.Once(epoch.Add(day)), 0, "[24h0m0s]"},
 			{belfry.Once(epoch), 0, "[]"},
 			{hourly, 0, "[1h0m0s]"},

@@ -174,6 +174,8 @@ func TestCronZones(t *testing.T) {
 
 func TestTriggerValue(t *testing.T) {
 	var config struct{ Nightly belfry.TriggerValue }
+	must(t, json.Unmarshal([]byte(`{"Nightly": ""}`), &config))
+	equal(t, "unset", config.Nightly, belfry.TriggerValue{})
 	must(t, json.Unmarshal([]byte(`{"Nightly": "0  2 * * *"}`), &config))
 	data, err := json.Marshal(config)
 	must(t, err)

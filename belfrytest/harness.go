@@ -167,7 +167,7 @@ func (h *Harness) Events(kinds ...belfry.EventKind) []belfry.Event {
 }
 
 // NextRun returns the first run of a schedule that it has not yet returned, and lets time pass
-// until there is one. The test fails if none ends within 400 days.
+// until there is one. The test fails if none ends within 400 days, or a million events.
 func (h *Harness) NextRun(name string) Run {
 	h.t.Helper()
 	return runOf(h.next(fmt.Sprintf("run of %q", name), func(e belfry.Event) bool { return endsRun(e, name) }))
@@ -190,8 +190,9 @@ func (h *Harness) next(what string, match func(belfry.Event) bool) belfry.Event 
 		}
 		return false
 	}
-	if !h.passUntil(h.Now().Add(horizon), found) {
-		h.t.Fatalf("belfrytest: no %s in %v days", what, horizon.Hours()/24)
+	began, before := h.Now(), len(h.recorded())
+	if h.passUntil(began.Add(horizon), func() bool { return found() || len(events)-before > mostEvents }); !found() {
+		h.t.Fatalf("belfrytest: no %s in %.0f days and %d events", what, h.Now().Sub(began).Hours()/24, len(events)-before)
 	}
 	h.cursors[what]++
 	return events[h.cursors[what]-1]

@@ -69,6 +69,17 @@ func TestStepAndNextRun(t *testing.T) {
 	})
 }
 
+func TestStepGoesToAJitteredStart(t *testing.T) {
+	bothWays(t, func(t *testing.T, h *belfrytest.Harness) {
+		h.Start(belfry.Options{}, belfry.ScheduleDefinition{Name: "a", Trigger: belfry.Cron("@hourly"), Jitter: time.Minute, Job: succeed})
+		for i := range 3 {
+			if at, runs := h.Step(), h.Runs("a"); len(runs) != i+1 || !runs[i].StartedAt.Equal(at) {
+				t.Fatalf("step %d went to %v, with runs %v", i, at, runs)
+			}
+		}
+	})
+}
+
 func TestLeaseIsKeptThroughLongBackoffs(t *testing.T) {
 	bothWays(t, func(t *testing.T, h *belfrytest.Harness) {
 		h.StartFleet(2, belfry.Options{}, belfry.ScheduleDefinition{

@@ -11,6 +11,8 @@ import (
 const (
 	horizon  = 400 * 24 * time.Hour // of fake time, for something to happen
 	patience = 10 * time.Second     // of real time, for a job to return
+
+	mostEvents = 1_000_000 // that may pass instead; a frequent schedule would fill the memory first
 )
 
 // Advance lets d pass, and returns when all that was due in it has been done. No occurrence is
@@ -23,16 +25,16 @@ func (h *Harness) Advance(d time.Duration) {
 	h.passUntil(h.Now().Add(d), func() bool { return false })
 }
 
-// Step advances to the next time at which any schedule is due, and returns that. If none is, it
-// returns the zero time.
+// Step advances to the next time at which any schedule is due to start, its Jitter included, and
+// returns that. If none is, it returns the zero time.
 func (h *Harness) Step() (due time.Time) {
 	h.t.Helper()
 	h.Advance(0)
 	now := h.Now()
 	for _, s := range h.schedulers {
-		for _, state := range s.States() {
-			if state.NextDue.After(now) {
-				due = first(due, state.NextDue)
+		for summary := range s.Summaries() {
+			if summary.NextStart.After(now) {
+				due = first(due, summary.NextStart)
 			}
 		}
 	}

@@ -76,6 +76,7 @@ func TestProblemsComeFirst(t *testing.T) {
 			"q=b+tenant":                 "b running",
 			"group=Tenants":              "a healthy, b running",
 			"group=Tenants&show=running": "b running",
+			"group=+tenants%09":          "a healthy, b running",
 			"group=Tenant":               "",
 		} {
 			equal(t, query, getJSON[scheduleList](d, "/api/schedules?"+query).String(), want)

@@ -95,7 +95,7 @@ func (d *dashboard) survey(r *request, rank func(belfry.Summary) (rank int64, ke
 
 // walk keeps offering its core to the schedules that it reads.
 func (d *dashboard) walk(r *request, visit func(belfry.Summary)) error {
-	words, group := strings.Fields(strings.ToLower(r.param("q"))), r.query.Get("group")
+	words, group := strings.Fields(strings.ToLower(r.param("q"))), r.param("group")
 	const mostWords = 10
 	if len(words) > mostWords {
 		return badParam("q", r.param("q"), fmt.Sprintf("at most %d words", mostWords))
@@ -105,7 +105,7 @@ func (d *dashboard) walk(r *request, visit func(belfry.Summary)) error {
 		if n++; n%256 == 0 {
 			runtime.Gosched()
 		}
-		if (group == "" || s.Group == group) && hasAll(s.Name, s.Group, words) {
+		if (group == "" || strings.EqualFold(strings.TrimSpace(s.Group), group)) && hasAll(s.Name, s.Group, words) {
 			visit(s)
 		}
 	}

@@ -192,14 +192,7 @@ func (t *Task) outcome(e *event) {
 		}
 		return
 	}
-	cause := context.Cause((*taskContext)(t))
-	// The error's methods are the user's code, and may panic as that of a nil pointer does.
-	if err := safe.Call(func() error { t.blame(e, cause, t.err); return nil }); err != nil {
-		t.blame(e, cause, err)
-	}
-}
-
-func (t *Task) blame(e *event, cause, err error) {
+	err, cause := t.err, context.Cause((*taskContext)(t))
 	stopped := (t.s.life.CutShort(err) || errors.Is(cause, belfry.ErrStopped)) && !panicked(err)
 	if stopped && !t.spec.AtMostOnce {
 		e.verb = release

@@ -33,6 +33,9 @@ type Expr struct {
 // the zone is UTC.
 func (e *Expr) String() string { return e.text }
 
+// Location returns the zone in which the expression is read.
+func (e *Expr) Location() *time.Location { return e.zone.loc }
+
 // Parse reads an expression in the zone loc, unless the text names its own. A nil loc is UTC.
 func Parse(text string, loc *time.Location) (*Expr, error) {
 	named, text, err := CutZone(text)

@@ -64,6 +64,9 @@ type Life struct {
 	halt      context.CancelCauseFunc
 	done      chan struct{}
 
+	// drained ends when the first Drain that waits has returned. It is nil until one is called.
+	drained atomic.Pointer[context.Context]
+
 	mu      sync.Mutex // held to change the phase
 	workers int        // starts at 1, which halting takes away
 }
@@ -150,8 +153,14 @@ func (l *Life) Stop(ctx context.Context) error {
 
 // Drain waits for the workers. When ctx ends it cancels what runs, and waits a short grace more.
 func (l *Life) Drain(ctx context.Context) error {
-	l.beginStop(Draining)
-	if l.inside(ctx) || l.wait(ctx) {
+	if l.inside(ctx) {
+		l.beginStop(Draining)
+		return nil
+	}
+	drained, end := context.WithCancel(context.Background())
+	defer end()
+	l.drained.CompareAndSwap(nil, &drained)
+	if l.beginStop(Draining); l.wait(ctx) {
 		return nil
 	}
 	cut := l.hooks.Busy()
@@ -179,7 +188,7 @@ func (l *Life) Close() error {
 }
 
 // Run calls start, waits until ctx ends or another caller stops the engine, and drains for up to
-// timeout on clock.
+// timeout on clock. Another caller's Drain has its own time limit, and goes first.
 func (l *Life) Run(ctx context.Context, start func(context.Context) error, clock clockwork.Clock, timeout time.Duration) error {
 	if err := start(ctx); err != nil {
 		return err
@@ -187,6 +196,12 @@ func (l *Life) Run(ctx context.Context, start func(context.Context) error, clock
 	select {
 	case <-ctx.Done():
 	case <-l.halted.Done():
+	}
+	if drained := l.drained.Load(); drained != nil {
+		select {
+		case <-ctx.Done():
+		case <-(*drained).Done():
+		}
 	}
 	ctx, cancel := clocks.WithTimeout(context.WithoutCancel(ctx), clock, timeout, context.DeadlineExceeded)
 	defer cancel()

@@ -2,6 +2,7 @@
 package safe
 
 import (
+	"errors"
 	"fmt"
 	"runtime/debug"
 )
@@ -26,7 +27,8 @@ func (e *PanicError) Unwrap() error {
 	return err
 }
 
-// Do calls fn and then, however fn ends, calls then with its error or a [*PanicError].
+// Do calls fn and then, however fn ends, calls then with its error or a [*PanicError]. That error
+// has passed [Probe].
 //
 // Nothing can stop a runtime.Goexit: then still runs, but Do does not return. A goroutine that
 // must live on restarts itself from a deferred call.
@@ -35,12 +37,37 @@ func Do(fn func() error, then func(error)) {
 	returned := false
 	defer func() {
 		if !returned {
-			err = &PanicError{Value: recover(), Stack: debug.Stack()}
+			err = &PanicError{Value: harmless(recover()), Stack: debug.Stack()}
 		}
 		then(err)
 	}()
-	err = fn()
+	if err = fn(); err != nil {
+		Probe(err)
+	}
 	returned = true
+}
+
+// Probe calls the methods of err and of all that it wraps. An error that holds a nil pointer then
+// panics here, under [Do], and not in the code that handles it.
+func Probe(err error) {
+	_, _, _ = err.Error(), errors.Is(err, unmatched{}), errors.As(err, new(unmatched))
+}
+
+type unmatched struct{}
+
+func (unmatched) Error() string { return "" }
+
+// harmless returns a panic's value, or its text if it is an error that fails [Probe].
+func harmless(value any) (kept any) {
+	defer func() {
+		if recover() != nil {
+			kept = fmt.Sprint(value)
+		}
+	}()
+	if err, ok := value.(error); ok {
+		Probe(err)
+	}
+	return value
 }
 
 // Call returns fn's error, or a [*PanicError] if it panics.

@@ -9,9 +9,7 @@ import (
 	"time"
 
 	"go.opentelemetry.io/otel/attribute"
-	"go.opentelemetry.io/otel/codes"
 	"go.opentelemetry.io/otel/metric"
-	"go.opentelemetry.io/otel/trace"
 )
 
 const instrumentation = "github.com/belfry-go/belfry"
@@ -192,54 +190,4 @@ func (s *series) skipped(reason Outcome) {
 	if s != nil {
 		s.skips.Add(context.Background(), 1, s.attrs(reason).add[:]...)
 	}
-}
-
-// tracer makes one span for each run. A nil one makes none.
-type tracer struct{ trace.Tracer }
-
-func newTracer(provider trace.TracerProvider) *tracer {
-	if provider == nil {
-		return nil
-	}
-	return &tracer{provider.Tracer(instrumentation)}
-}
-
-// begin starts r's span, unless an earlier attempt has.
-func (t *tracer) begin(r *run) {
-	if r.traced != nil {
-		return
-	}
-	// The span is a root: the one in Start's context belongs to start-up.
-	r.traced, _ = t.Start(r.ctx, "schedule "+r.def.label(), trace.WithNewRoot(), trace.WithAttributes(
-		attribute.String("belfry.schedule", r.info.Name),
-		attribute.String("belfry.due", r.info.DueAt.Format(time.RFC3339Nano)),
-		attribute.Bool("belfry.manual", r.info.Manual),
-	))
-}
-
-func (t *tracer) retrying(r *run) {
-	if r.traced != nil {
-		trace.SpanFromContext(r.traced).RecordError(r.err, trace.WithAttributes(attribute.Int("belfry.attempt", r.info.Attempt)))
-	}
-}
-
-func (t *tracer) end(r *run) {
-	if r.traced == nil {
-		return
-	}
-	span := trace.SpanFromContext(r.traced)
-	span.SetAttributes(attribute.String("belfry.outcome", r.outcome.String()), attribute.Int("belfry.attempt", r.info.Attempt))
-	if r.err != nil {
-		span.RecordError(r.err)
-		span.SetStatus(codes.Error, r.outcome.String())
-	}
-	span.End()
-}
-
-// spanned returns the run's context, with its span if it has one.
-func (r *run) spanned() context.Context {
-	if r.traced != nil {
-		return r.traced
-	}
-	return r.ctx
 }
