@@ -33,6 +33,7 @@ func TestStore(t *testing.T, open func(t *testing.T) workload.Store) {
 		{"DueFindsWhatTimeChanges", (*storeCheck).due},
 		{"ListFiltersAndPages", (*storeCheck).list},
 		{"CountFollowsEveryWrite", (*storeCheck).count},
+		{"ReadyFindsWhatAClaimWould", (*storeCheck).readySources},
 		{"PruneTakesTheEarliestFinished", (*storeCheck).prune},
 		{"RacingClaimsShareNothing", (*storeCheck).claimRace},
 		{"RacingKeysHaveOneHolder", (*storeCheck).keyRace},

@@ -58,6 +58,7 @@ func (c *storeCheck) canceled() {
 	_, errs["Due"] = c.store.Due(ctx, 1)
 	_, errs["List"] = c.store.List(ctx, workload.Filter{Limit: 1})
 	_, errs["Count"] = c.store.Count(ctx)
+	_, errs["Ready"] = c.store.Ready(ctx, []workload.Source{{Kind: "kind", Queue: "queue"}})
 	_, errs["Prune"] = c.store.Prune(ctx, c.now, 1)
 	for method, err := range errs {
 		c.same(method+" fails", err != nil, true)
@@ -210,6 +211,20 @@ func (c *storeCheck) count() {
 	_, err = c.store.Prune(c.t.Context(), c.now.Add(time.Hour), 10)
 	c.ok(err)
 	c.same("pruned", c.counts(), []string{"far kind queued 1", "queue kind running 2"})
+}
+
+func (c *storeCheck) readySources() {
+	c.insert(c.ready(), c.ready(),
+		c.ready(func(r *workload.Record) { r.Queue = "unasked" }),
+		c.ready(func(r *workload.Record) { r.Queue, r.Ready, r.WakeAt = "later", false, c.now.Add(time.Hour) }))
+	among := []workload.Source{{Kind: "kind", Queue: "later"}, {Kind: "kind", Queue: "queue"}, {Kind: "other", Queue: "queue"}}
+	ready, err := c.store.Ready(c.t.Context(), among)
+	c.ok(err)
+	c.same("ready", ready, among[1:2])
+	c.take(2)
+	ready, err = c.store.Ready(c.t.Context(), among)
+	c.ok(err)
+	c.same("ready after the claim", len(ready), 0)
 }
 
 func (c *storeCheck) prune() {

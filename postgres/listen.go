@@ -35,7 +35,8 @@ func (db *DB) channel() string {
 	return fmt.Sprintf("belfry_%x", h.Sum64())
 }
 
-// announce returns the statement that sends n.
+// announce returns the statement that sends n, and gives a row if it does. A transaction that has
+// written nothing sends none, or a waiter whose write is passed over would wake itself for ever.
 func (db *DB) announce(from string, n workload.Notice) statement {
 	if len(n.Changed) > maxChanged {
 		n.Changed, n.ManyChanged = nil, true
@@ -44,7 +45,8 @@ func (db *DB) announce(from string, n workload.Notice) statement {
 	if err != nil || len(text) > maxNotification {
 		text, _ = json.Marshal(notification{from, workload.Notice{Missed: true}})
 	}
-	return statement{sql: "SELECT pg_notify($1::text, $2::text)", args: []any{db.channel(), string(text)}}
+	const notify = "SELECT pg_notify($1::text, $2::text) WHERE pg_current_xact_id_if_assigned() IS NOT NULL"
+	return statement{sql: notify, args: []any{db.channel(), string(text)}}
 }
 
 func (s *taskStore) Listen(notify func(workload.Notice)) (stop func()) {

@@ -47,6 +47,10 @@ const (
 		INSERT INTO {schema}.belfry_task_counts SELECT sum(tasks), state, queue, kind FROM parts GROUP BY 2, 3, 4 HAVING sum(tasks) <> 0`
 	maxCountParts = 500 // beyond one for each count
 
+	// From the back of the queue, where no dead entries lie.
+	selectReady = `SELECT k, q FROM unnest($1::text[], $2::text[]) source (k, q), LATERAL (
+		SELECT FROM {schema}.belfry_tasks WHERE ready AND queue = q AND kind = k ORDER BY priority, id DESC LIMIT 1) t`
+
 	deleteFinished = `WITH deleted AS (
 			DELETE FROM {schema}.belfry_tasks WHERE ctid = ANY (ARRAY(
 				SELECT ctid FROM {schema}.belfry_tasks WHERE finished_at < $1 ORDER BY finished_at LIMIT $2 FOR UPDATE SKIP LOCKED))
@@ -93,6 +97,18 @@ func (s *taskStore) Count(ctx context.Context) (counts []workload.Count, err err
 		_ = s.write(ctx, nil, statement{sql: foldCounts}) // the counts are right without it, and the next call tries again
 	}
 	return counts, err
+}
+
+func (s *taskStore) Ready(ctx context.Context, among []workload.Source) (ready []workload.Source, err error) {
+	kinds := column(among, func(s *workload.Source) string { return s.Kind })
+	queues := column(among, func(s *workload.Source) string { return s.Queue })
+	err = s.read(ctx, statement{sql: selectReady, args: []any{kinds, queues}, each: func(row pgx.Row) error {
+		var source workload.Source
+		err := row.Scan(&source.Kind, &source.Queue)
+		ready = append(ready, source)
+		return err
+	}})
+	return ready, err
 }
 
 func (s *taskStore) Prune(ctx context.Context, before time.Time, limit int) (n int, err error) {

@@ -60,13 +60,16 @@ func (s *taskStore) read(ctx context.Context, statements ...statement) error {
 }
 
 func (s *taskStore) write(ctx context.Context, n *workload.Notice, statements ...statement) error {
+	announced := false
 	if n != nil {
-		statements = append(statements, s.db.announce(s.db.origin, *n))
+		announce := s.db.announce(s.db.origin, *n)
+		announce.each = func(pgx.Row) error { announced = true; return nil }
+		statements = append(statements, announce)
 	}
 	var b pgx.Batch
 	durably(&b, func() { s.queue(&b, statements) })
 	err := s.db.send(ctx, &b)
-	if err == nil && n != nil {
+	if err == nil && announced {
 		s.listeners.Notify(*n)
 	}
 	return wrap(err)

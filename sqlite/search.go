@@ -33,6 +33,7 @@ const (
 			SELECT id FROM ` + waking + ` WHERE ` + running + ` AND` + matches + ` AND` + newest + `)
 		ORDER BY id DESC`
 
+	anyReady       = `SELECT 1 FROM "{prefix}tasks" INDEXED BY "{prefix}tasks_ready" WHERE ready AND queue = ? AND kind = ? LIMIT 1`
 	selectCounts   = `SELECT queue, kind, state, tasks FROM "{prefix}task_counts" WHERE tasks <> 0`
 	deleteNoCounts = `DELETE FROM "{prefix}task_counts" WHERE tasks = 0`
 	deleteFinished = `DELETE FROM "{prefix}tasks" WHERE n IN (
@@ -87,6 +88,23 @@ func (s *taskStore) Count(ctx context.Context) (counts []workload.Count, err err
 		return rows.Err()
 	})
 	return counts, s.db.wrap(err)
+}
+
+func (s *taskStore) Ready(ctx context.Context, among []workload.Source) (ready []workload.Source, err error) {
+	err = s.read(ctx, func(st *txn) error {
+		ready = nil
+		for _, source := range among {
+			var found bool
+			if err := st.row([]any{&found}, anyReady, source.Queue, source.Kind); err != nil {
+				return err
+			}
+			if found {
+				ready = append(ready, source)
+			}
+		}
+		return nil
+	})
+	return ready, s.db.wrap(err)
 }
 
 func (s *taskStore) Prune(ctx context.Context, before time.Time, limit int) (int, error) {

@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -93,7 +94,7 @@ func (s *taskStore) Insert(ctx context.Context, all []workload.Record) ([]worklo
 
 func (s *taskStore) Update(ctx context.Context, writes []workload.Write) ([]bool, error) {
 	applied, err := s.records.Update(ctx, writes)
-	if err == nil {
+	if err == nil && slices.Contains(applied, true) {
 		s.listeners.Notify(workload.UpdateNotice(writes))
 	}
 	return applied, err

@@ -70,12 +70,11 @@ func (s *Scheduler) acquireNext(ctx context.Context, c Claim) (*Record, error) {
 	if err := s.sweep(ctx); err != nil {
 		return nil, err
 	}
-	counts, err := s.store.count(ctx)
-	for _, count := range counts {
-		if c.Queue = count.Queue; count.Kind == c.Kinds[0] && count.State == Queued {
-			if r, err := s.acquireIn(ctx, c); r != nil || err != nil {
-				return r, err
-			}
+	ready, err := s.store.ready(ctx, func(source Source) bool { return source.Kind == c.Kinds[0] })
+	for _, source := range ready {
+		c.Queue = source.Queue
+		if r, err := s.acquireIn(ctx, c); r != nil || err != nil {
+			return r, err
 		}
 	}
 	return nil, cmp.Or(err, ErrNotReady)

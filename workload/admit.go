@@ -57,15 +57,23 @@ func (s *Scheduler) admit(ctx context.Context, req Request) error {
 // admitOn asks about a call on one task. It asks even if there is no such task, so that a caller
 // who is refused does not learn which tasks exist.
 func (s *Scheduler) admitOn(ctx context.Context, op Op, id TaskID, owner string) error {
+	return s.admitKept(ctx, op, id, owner, func() *Record { return nil })
+}
+
+// admitKept is admitOn for a handle, which may have kept the record of a task that is gone.
+func (s *Scheduler) admitKept(ctx context.Context, op Op, id TaskID, owner string, kept func() *Record) error {
 	if s.opts.Admit == nil {
 		return nil
 	}
-	req := Request{Op: op, Task: id.clean(), Owner: owner}
-	switch r, err := s.read(ctx, id, 0); {
-	case err == nil:
-		req.Kind, req.Queue, req.Metadata = r.Kind, r.Queue, r.Spec.Metadata
-	case !errors.Is(err, ErrNotFound):
+	r, err := s.read(ctx, id, 0)
+	if errors.Is(err, ErrNotFound) {
+		r = kept()
+	} else if err != nil {
 		return err
+	}
+	req := Request{Op: op, Task: id.clean(), Owner: owner}
+	if r != nil {
+		req.Kind, req.Queue, req.Metadata = r.Kind, r.Queue, r.Spec.Metadata
 	}
 	return s.admit(ctx, req)
 }

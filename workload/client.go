@@ -186,38 +186,20 @@ func (c *client) count(ctx context.Context) ([]Count, error) {
 	return call(ctx, c, func(ctx context.Context, _ struct{}) ([]Count, error) { return c.Count(ctx) }, struct{}{})
 }
 
-// sync takes in that the store's clock read now at some moment since sent. It moves the skew no
-// further than that proves, so a slow reply or a frozen process teaches it nothing false.
-func (c *client) sync(sent, now time.Time) {
-	if c.own == nil {
-		received := c.s.clock.Now()
-		least, most := now.Round(0).Sub(received), now.Round(0).Sub(sent)
-		c.skew.Store(min(max(c.skew.Load(), int64(least)), int64(most)))
-		c.synced.Store(received.UnixNano())
+// ready returns the wanted sources that have tasks to claim. A claim on each that has queued ones
+// would be a write, and those may not be due for hours.
+func (c *client) ready(ctx context.Context, wanted func(Source) bool) ([]Source, error) {
+	counts, err := c.count(ctx)
+	var queued []Source
+	for _, count := range counts {
+		if source := (Source{count.Kind, count.Queue}); count.State == Queued && wanted(source) {
+			queued = append(queued, source)
+		}
 	}
-}
-
-// now estimates the store's time.
-func (c *client) now() time.Time { return c.s.clock.Now().Add(time.Duration(c.skew.Load())) }
-
-// syncedNow is now for a process that may not have heard from the store of late.
-func (c *client) syncedNow(ctx context.Context) (time.Time, error) {
-	now := c.s.clock.Now()
-	if c.own != nil || time.Duration(now.UnixNano()-c.synced.Load()).Abs() < time.Minute {
-		return now.Add(time.Duration(c.skew.Load())), nil
+	if len(queued) == 0 {
+		return nil, err
 	}
-	if _, err := c.get(ctx, c.s.storedID(0), 0); !errors.Is(err, ErrNotFound) && err != nil {
-		return now, err
-	}
-	return c.now(), nil
-}
-
-// local converts one of the store's times to the scheduler's clock.
-func (c *client) local(t time.Time) time.Time {
-	if t.IsZero() {
-		return t
-	}
-	return t.Add(-time.Duration(c.skew.Load()))
+	return call(ctx, c, c.Ready, queued)
 }
 
 func only[T any](results []T, err error) (result T, _ error) {

@@ -80,6 +80,11 @@ func TestWorkerThatOnlyAcquiresSweepsAndPrunes(t *testing.T) {
 		time.Sleep(2 * time.Minute)
 		equal(t, "acquired", must(double.Acquire(bg, s, "worker", 0)).Lease.Task, ids[0])
 		is(t, errOf(s.Status(bg, ids[1])), workload.ErrNotFound)
+
+		ok(t, s.Complete(bg, must(double.Acquire(bg, s, "worker", 0)).Lease, 0))
+		time.Sleep(2 * time.Minute)
+		must(s.AcquireLease(bg, ids[0], "worker", 0))
+		is(t, errOf(s.Status(bg, ids[2])), workload.ErrNotFound)
 	})
 }
 

@@ -58,11 +58,10 @@ func (s *Scheduler) checkRoomWait(ctx context.Context, t *Task) error {
 
 // park reports a deadlock, and then leaves w out. The caller holds the mutex.
 func (s *Scheduler) park(w *watcher) (deadlock bool) {
-	id, parked := w.task.ID(), s.watchers.parked
-	parked[id] = append(parked[id], w)
+	s.watchers.park(w)
 	search := circle{s: s, seen: map[*watcher]bool{}, full: map[string]bool{}}
 	if deadlock = search.endless(w); deadlock {
-		remove(parked, id, w)
+		s.watchers.unpark(w)
 	}
 	return deadlock
 }
@@ -71,7 +70,7 @@ func (s *Scheduler) unpark(w *watcher) {
 	if w.task != nil {
 		s.mu.Lock()
 		defer s.unlock()
-		remove(s.watchers.parked, w.task.ID(), w)
+		s.watchers.unpark(w)
 	}
 }
 
@@ -91,7 +90,7 @@ func (c *circle) endless(w *watcher) bool {
 	case w.task.left:
 		c.seen[w] = false
 	case w.forRoom:
-		c.seen[w] = w.freed == c.s.room.freed.Load() && c.jammed(w.queue) && c.allWait()
+		c.seen[w] = w.freed == c.s.room.freed.Load() && c.jammed(w.queue) && c.allWait() && c.noneCanStart()
 	case w.queue != "":
 		c.seen[w] = c.jammed(w.queue)
 	default:
@@ -106,7 +105,7 @@ func (c *circle) jammed(name string) bool {
 		return jammed
 	}
 	q := c.s.queues[name]
-	if q == nil || len(c.s.watchers.parked) < q.limit {
+	if q == nil || q.parked < q.limit {
 		return false
 	}
 	c.full[name] = true
@@ -122,6 +121,23 @@ func (c *circle) allWait() bool {
 		}
 	}
 	return true
+}
+
+// noneCanStart reports whether each task in memory that waits for its time will then find no slot.
+func (c *circle) noneCanStart() bool {
+	s := c.s
+	for _, closure := range s.closures.all {
+		if closure.State == Queued && !c.jammed(closure.Queue) {
+			return false
+		}
+	}
+	if s.store.own == nil {
+		return true
+	}
+	counts, _ := s.store.own.Count(context.Background()) // memory does not fail
+	return !slices.ContainsFunc(counts, func(n Count) bool {
+		return n.State == Queued && s.handlers[n.Kind] != nil && s.serves(n.Queue) && !c.jammed(n.Queue)
+	})
 }
 
 // held counts the slots of q that endless waits hold.

@@ -95,3 +95,30 @@ func TestHandlerThatWaitsForRoomOrAStream(t *testing.T) {
 		}).Await(bg)), workload.ErrDeadlock)
 	})
 }
+
+func TestRoomThatDelayedTasksWillFreeIsNoDeadlock(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := started(t, Options{MaxConcurrent: 1, MaxTasks: 2})
+		ok(t, double.Handle(s, doubled))
+		ok(t, errOf(async(s, TaskOptions{Deadline: -1}, func(ctx context.Context, _ *Task) (int, error) {
+			later := func() TaskOptions {
+				return TaskOptions{Queue: "children", Backpressure: workload.Wait, RunAt: time.Now().Add(time.Minute)}
+			}
+			return 0, errors.Join(errOf(double.Submit(ctx, s, 1, later())),
+				errOf(workload.SubmitAsync(ctx, s, "child", one, later())), errOf(double.Submit(ctx, s, 1, later())))
+		}).Await(bg)))
+	})
+}
+
+func TestABusyProcessGetsTimeToTakeTheAwaitedTask(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		o := Options{Store: workload.NewMemoryStore(nil), MaxConcurrent: 1}
+		s, other := started(t, o), started(t, o)
+		ok(t, errors.Join(double.Handle(s, doubled), double.Handle(other, doubled)))
+		async(other, TaskOptions{Deadline: 10 * time.Second}, untilDone)
+		ok(t, errOf(async(s, TaskOptions{Deadline: -1}, func(ctx context.Context, _ *Task) (int, error) {
+			time.Sleep(time.Second)
+			return must(double.Submit(ctx, s, 1, TaskOptions{})).Await(ctx)
+		}).Await(bg)))
+	})
+}

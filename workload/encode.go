@@ -2,21 +2,16 @@ package workload
 
 import (
 	"bytes"
+	"encoding"
 	"encoding/json"
 	"fmt"
 	"reflect"
 	"slices"
 )
 
-func checkSize(what string, size int, option string, limit int) error {
-	if size <= limit {
-		return nil
-	}
-	return fmt.Errorf("%w: %s has %d bytes, and Options.%s is %d", ErrTooLarge, what, size, option, limit)
-}
-
 // encode returns v as JSON, if that is within the limit and keeps v's text as it is.
 func encode(what string, v any, option string, limit int) ([]byte, error) {
+	v = byPointer(v)
 	data, err := json.Marshal(v)
 	if err != nil {
 		return nil, fmt.Errorf("workload: encoding %s: %w", what, err)
@@ -24,8 +19,10 @@ func encode(what string, v any, option string, limit int) ([]byte, error) {
 	if err := checkSize(what, len(data), option, limit); err != nil {
 		return nil, err
 	}
-	if string(data) == "{}" && opaque(reflect.TypeOf(v)) {
-		return nil, fmt.Errorf("workload: %s has no exported fields, so JSON would keep none of it", what)
+	if bytes.Contains(data, []byte("{}")) {
+		if t := opaque(reflect.ValueOf(v)); t != nil {
+			return nil, fmt.Errorf("workload: %s holds a %v, which has no exported fields, so JSON would keep none of it", what, t)
+		}
 	}
 	if mangled(v, data) {
 		return nil, fmt.Errorf("workload: %s holds text that is not valid UTF-8, which JSON would alter: use []byte", what)
@@ -33,13 +30,65 @@ func encode(what string, v any, option string, limit int) ([]byte, error) {
 	return data, nil
 }
 
-// opaque reports whether t holds data, all of which json.Marshal leaves out in silence.
-func opaque(t reflect.Type) bool {
-	for t.Kind() == reflect.Pointer {
-		t = t.Elem()
+// byPointer returns a pointer to v's value. JSON ignores the methods of a *T, such as big.Int's, on
+// a T that has no address.
+func byPointer(v any) any {
+	if p, ok := v.(*any); ok && p != nil {
+		v = *p
 	}
-	return t.Kind() == reflect.Struct && t.Size() > 0 && !reflect.PointerTo(t).Implements(reflect.TypeFor[json.Marshaler]()) &&
-		!slices.ContainsFunc(reflect.VisibleFields(t), reflect.StructField.IsExported)
+	value := reflect.ValueOf(v)
+	if v == nil || value.Kind() == reflect.Pointer {
+		return v
+	}
+	p := reflect.New(value.Type())
+	p.Elem().Set(value)
+	return p.Interface()
+}
+
+// opaque returns the type of a struct in v that holds data, all of which json.Marshal leaves out in
+// silence, or nil.
+func opaque(v reflect.Value) reflect.Type {
+	if !v.IsValid() || marshals(v.Type()) || v.CanAddr() && marshals(reflect.PointerTo(v.Type())) {
+		return nil
+	}
+	var found reflect.Type
+	switch v.Kind() {
+	case reflect.Pointer, reflect.Interface:
+		found = opaque(v.Elem())
+	case reflect.Slice, reflect.Array:
+		for i := 0; i < v.Len() && found == nil; i++ {
+			found = opaque(v.Index(i))
+		}
+	case reflect.Map:
+		for entries := v.MapRange(); found == nil && entries.Next(); {
+			found = opaque(entries.Value())
+		}
+	case reflect.Struct:
+		fields := reflect.VisibleFields(v.Type())
+		if !v.IsZero() && !slices.ContainsFunc(fields, reflect.StructField.IsExported) {
+			return v.Type()
+		}
+		for _, f := range fields {
+			if field, err := v.FieldByIndexErr(f.Index); err == nil && found == nil && isKept(v.Type(), f) {
+				found = opaque(field)
+			}
+		}
+	}
+	return found
+}
+
+func marshals(t reflect.Type) bool {
+	return t.Implements(reflect.TypeFor[json.Marshaler]()) || t.Implements(reflect.TypeFor[encoding.TextMarshaler]())
+}
+
+// isKept reports whether f, a visible field of t, is a member of its JSON.
+func isKept(t reflect.Type, f reflect.StructField) bool {
+	for i := range f.Index {
+		if t.FieldByIndex(f.Index[:i+1]).Tag.Get("json") == "-" {
+			return false
+		}
+	}
+	return f.IsExported() && !f.Anonymous
 }
 
 // mangled reports whether json.Marshal has replaced invalid UTF-8 in v, which it does in silence.
@@ -64,40 +113,4 @@ func decode(what string, data []byte, into any) error {
 		return fmt.Errorf("workload: decoding %s: %w", what, err)
 	}
 	return nil
-}
-
-// hasSize reports whether sizeOf could be other than 0 for a T.
-func hasSize[T any]() bool {
-	switch t := reflect.TypeFor[T](); t.Kind() {
-	case reflect.String, reflect.Slice, reflect.Pointer, reflect.Interface:
-		return true
-	default:
-		return reflect.PointerTo(t).NumMethod() > 0
-	}
-}
-
-// sizeOf returns the size in bytes of a value that stays in memory, or 0 if it does not tell.
-func sizeOf[T any](p *T) int {
-	for v := reflect.ValueOf(p); ; v = v.Elem() {
-		switch v.Kind() {
-		case reflect.String:
-			return v.Len()
-		case reflect.Slice:
-			if v.Type().Elem().Kind() == reflect.Uint8 {
-				return v.Len()
-			}
-		case reflect.Pointer, reflect.Interface:
-			if v.IsNil() {
-				return 0
-			}
-			switch sized := v.Interface().(type) {
-			case interface{ Size() int }:
-				return sized.Size()
-			case interface{ Size() int64 }:
-				return int(min(sized.Size(), int64(^uint(0)>>1)))
-			}
-			continue
-		}
-		return 0
-	}
 }

@@ -151,3 +151,15 @@ func TestFanOutCutShort(t *testing.T) {
 		}
 	})
 }
+
+func TestTargetsThatFanOutDoNotStarveTheirOwn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, request := started(t, Options{MaxFanOut: 2}), fanOut{Candidates: []string{"1", "1"}}
+		got := must(workload.FanOut(bg, s, request, func(ctx context.Context, _ string) (string, error) {
+			time.Sleep(time.Second)
+			inner, err := workload.FanOut(ctx, s, request, target)
+			return summary(inner), err
+		}))
+		equal(t, "replies", fmt.Sprint(got), "[{1 ok1 ok1 <nil>} {1 ok1 ok1 <nil>}]")
+	})
+}

@@ -8,11 +8,19 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/belfry-go/belfry"
 	"github.com/belfry-go/belfry/internal/clocks"
 	"github.com/belfry-go/belfry/internal/lifecycle"
 	"github.com/belfry-go/belfry/internal/safe"
 )
+
+// A target keeps its slot while it fans out itself. If its own targets needed the same slots they
+// might get none, so each level of nesting has a set, which a call finds through its context.
+const fanOutLevels = 8
+
+type levelKey struct{}
 
 // gathering is a fan-out as a stop sees it. It lasts until the call and all its targets have
 // returned.
@@ -52,6 +60,7 @@ func (g *gathering) leave() {
 type gather[C, R any] struct {
 	gathering
 	ctx       context.Context
+	slots     *semaphore.Weighted
 	invoke    func(context.Context, C) (R, error)
 	perTarget time.Duration
 	strict    bool
@@ -78,8 +87,9 @@ func (g *gather[C, R]) run(ctx context.Context, s *Scheduler, candidates []C, mo
 	if err := s.admit(ctx, Request{Op: OpFanOut, Count: most}); err != nil {
 		return err
 	}
-	g.s = s
-	g.ctx, g.cancel = context.WithCancelCause(ctx)
+	level, _ := ctx.Value(levelKey{}).(int)
+	g.s, g.slots = s, s.fanOut[level]
+	g.ctx, g.cancel = context.WithCancelCause(context.WithValue(ctx, levelKey{}, min(level+1, fanOutLevels-1)))
 	defer g.cancel(errGathered)
 	if err := g.enter(ctx); err != nil {
 		return err
@@ -122,18 +132,17 @@ func (g *gather[C, R]) spawn() {
 
 func (g *gather[C, R]) work() {
 	defer g.leave()
-	slots := g.s.fanOut
-	if !slots.TryAcquire(1) && slots.Acquire(g.ctx, 1) != nil {
+	if !g.slots.TryAcquire(1) && g.slots.Acquire(g.ctx, 1) != nil {
 		return
 	}
 	// The slot is given up between targets, and TryAcquire yields to any other fan-out in line.
-	for first := true; g.call(first) && slots.TryAcquire(1); first = false {
+	for first := true; g.call(first) && g.slots.TryAcquire(1); first = false {
 	}
 }
 
 // call calls the next target if there is one, and frees the slot.
 func (g *gather[C, R]) call(first bool) bool {
-	defer g.s.fanOut.Release(1)
+	defer g.slots.Release(1)
 	g.mu.Lock()
 	i := g.next
 	if i == len(g.called) || g.over() {

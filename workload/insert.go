@@ -2,7 +2,6 @@ package workload
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"github.com/belfry-go/belfry"
@@ -35,33 +34,33 @@ func (s *Scheduler) submitStored(ctx context.Context, records []Record, o *TaskO
 }
 
 func (s *Scheduler) submitToMemory(ctx context.Context, records []Record, o *TaskOptions) ([]TaskID, error) {
-	size := len(records)
-	if size > s.opts.MaxTasks && o.Backpressure == Wait {
-		size = max(s.opts.MaxTasks/4, 1) // small enough that the workers do not run dry
+	ids, err := s.addToMemory(ctx, records, o)
+	for err == nil && len(ids) < len(records) {
+		var more []TaskID
+		more, err = s.addToMemory(ctx, records[len(ids):], o)
+		ids = append(ids, more...)
 	}
-	var ids []TaskID
-	for part := range slices.Chunk(records, size) {
-		accepted, err := s.addToMemory(ctx, part, o)
-		if err != nil {
-			return ids, err
-		}
-		ids = append(ids, accepted...)
-	}
-	return ids, nil
+	return ids, err
 }
 
+// addToMemory adds all of the records or, if it had to wait, as many as there is room for. To wait
+// for room for them all would keep what is free from everyone else, and might never end.
 func (s *Scheduler) addToMemory(ctx context.Context, records []Record, o *TaskOptions) ([]TaskID, error) {
 	n, first := len(records), &records[0]
 	if s.life.Phase() > lifecycle.Running {
 		return nil, belfry.ErrStopped
 	}
 	if !s.room.TryAcquire(int64(n)) {
-		if ids, _ := s.store.own.insert(records, false); ids != nil {
+		if ids, _ := s.store.own.insert(records[:1], false); ids != nil {
 			return ids, nil // the key's holder, which needs no room
 		}
 		if err := s.awaitRoom(ctx, n, first.Kind, o); err != nil {
 			return nil, err
 		}
+		for n = 1; n < len(records) && s.room.TryAcquire(1); {
+			n++
+		}
+		records = records[:n]
 	}
 	s.stamp(records, s.clock.Now())
 	ids, added := s.store.own.insert(records, true)

@@ -94,8 +94,8 @@ func (k Kind[A, R]) Submit(ctx context.Context, s *Scheduler, args A, o TaskOpti
 
 // SubmitMany submits a task for each of args, all or none, and returns their IDs in order.
 //
-// The exception is more than Options.MaxTasks tasks for memory with Backpressure Wait. They are
-// accepted as room appears, and an error comes with the IDs of those accepted so far.
+// The exception is in memory, with Backpressure Wait. Tasks that do not all fit are accepted as room
+// appears, and an error comes with the IDs of those accepted so far.
 func (k Kind[A, R]) SubmitMany(ctx context.Context, s *Scheduler, args []A, o TaskOptions) ([]TaskID, error) {
 	if o.Key != "" {
 		return nil, errors.New("workload: SubmitMany cannot give one Key to many tasks")

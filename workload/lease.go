@@ -31,6 +31,9 @@ func (s *Scheduler) AcquireLease(ctx context.Context, id TaskID, owner string, d
 	if err := s.admitOn(ctx, OpAcquire, id, owner); err != nil {
 		return Lease{}, err
 	}
+	if err := s.tend(ctx); err != nil {
+		return Lease{}, err
+	}
 	ctx, cancel := seeThrough(ctx)
 	defer cancel()
 	r, err := s.change(ctx, id, &event{verb: acquire, owner: owner, length: d})

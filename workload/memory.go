@@ -234,6 +234,12 @@ func (m *memory) Count(ctx context.Context) ([]Count, error) {
 	return listCounts(m.counts), ctx.Err()
 }
 
+func (m *memory) Ready(ctx context.Context, among []Source) ([]Source, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return slices.DeleteFunc(slices.Clone(among), func(s Source) bool { return m.ready[s] == nil }), ctx.Err()
+}
+
 func (m *memory) Prune(ctx context.Context, before time.Time, limit int) (int, error) {
 	if err := ctx.Err(); err != nil {
 		return 0, err

@@ -187,3 +187,25 @@ func TestOnlyTheStoresClockCounts(t *testing.T) {
 		})
 	}
 }
+
+type countsClaims struct {
+	workload.Store
+	claims atomic.Int64
+}
+
+func (c *countsClaims) Claim(ctx context.Context, claim workload.Claim) ([]workload.Record, error) {
+	c.claims.Add(1)
+	return c.Store.Claim(ctx, claim)
+}
+
+func TestTasksThatAreNotDueCostNoClaims(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := &countsClaims{Store: workload.NewMemoryStore(nil)}
+		s := started(t, Options{Store: store})
+		ok(t, double.Handle(s, doubled))
+		r := must(double.Submit(bg, s, 1, TaskOptions{RunAt: time.Now().Add(time.Minute)}))
+		time.Sleep(59 * time.Second)
+		equal(t, "claims", store.claims.Load(), 0)
+		equal(t, "result", must(r.Await(bg)), 2)
+	})
+}

@@ -22,6 +22,7 @@ type queue struct {
 
 	busy     int           // slots in use, by attempts and by a claim in flight
 	unsaved  int           // attempts that have given up their slots: see completions
+	parked   int           // waits by its handlers: see deadlock.go
 	starting bool          // a worker is on its way
 	ready    line[closure] // waiting for a slot
 	granted  []*Task       // owned already, and so first in line

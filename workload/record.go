@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/belfry-go/belfry/internal/retry"
 )
 
 // State is where a task stands.
@@ -175,7 +177,7 @@ func (r *Record) failure() error {
 	case ok:
 		e.text += ": " + last.Message
 		if err := last.original(); err != nil {
-			e.matches = append(e.matches, err)
+			e.matches = append(e.matches, retry.Unmark(err)) // final for this task, not for one that awaits it
 		}
 	case r.Attempt == 0:
 		e.text += " before it started"

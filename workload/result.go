@@ -35,7 +35,7 @@ type storedResult struct {
 type ending struct {
 	done   chan struct{}
 	err    error
-	result *[]byte // if it was completed through a lease
+	record *Record // only if it was completed through a lease, or Admit will ask about it
 }
 
 func newClosureResult[R any](s *Scheduler, fn func(context.Context, *Task) (R, error)) *AsyncResult[R] {
@@ -61,7 +61,7 @@ func (r *AsyncResult[R]) ID() TaskID {
 func (r *AsyncResult[R]) Await(ctx context.Context) (R, error) {
 	var value R
 	if r.s.opts.Admit != nil {
-		if err := r.s.admitOn(ctx, OpAwait, r.ID(), ""); err != nil {
+		if err := r.s.admitKept(ctx, OpAwait, r.ID(), "", r.kept); err != nil {
 			return value, err
 		}
 	}
@@ -78,10 +78,18 @@ func (r *AsyncResult[R]) Await(ctx context.Context) (R, error) {
 		return value, err
 	case end.err != nil:
 		return value, end.err
-	case end.result != nil:
-		return decodeResult[R](*end.result)
+	case end.record != nil && end.record.Result != nil:
+		return decodeResult[R](end.record.Result)
 	}
 	return r.value, nil
+}
+
+// kept returns the last record of a task that has been dropped, or nil.
+func (r *AsyncResult[R]) kept() *Record {
+	if r.stored != nil {
+		return r.stored.pruned
+	}
+	return r.ending.Load().record
 }
 
 // Cancel is [Scheduler.Cancel] for this task.
@@ -122,9 +130,9 @@ func (r *AsyncResult[R]) settle(record *Record) {
 		return
 	}
 	end := r.ending.Load()
-	if end.err = record.failure(); record.Result != nil {
-		data := record.Result
-		end.result = &data
+	if end.err = record.failure(); record.Result != nil || r.s.opts.Admit != nil {
+		kept := record.with(WithResult)
+		end.record = &kept
 	}
 	close(end.done)
 }

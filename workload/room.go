@@ -38,9 +38,9 @@ func (r *room) follow(from, to State) error {
 	return nil
 }
 
-// awaitRoom takes room for n tasks after it was found full, if the submission wants to wait.
+// awaitRoom takes room for one task after there was none for n, if the submission wants to wait.
 func (s *Scheduler) awaitRoom(ctx context.Context, n int, name string, o *TaskOptions) error {
-	if o.Backpressure != Wait || n > s.opts.MaxTasks {
+	if o.Backpressure != Wait {
 		s.tel.rejected(name, o.Queue, n)
 		return s.room.full
 	}
@@ -54,7 +54,7 @@ func (s *Scheduler) awaitRoom(ctx context.Context, n int, name string, o *TaskOp
 		checking.Go(func() { cancel(s.checkRoomWait(waiting, t)) })
 	}
 	switch {
-	case s.room.Acquire(waiting, int64(n)) == nil:
+	case s.room.Acquire(waiting, 1) == nil:
 		return nil
 	case ctx.Err() != nil:
 		return fmt.Errorf("workload: waiting for room within Options.MaxTasks: %w", ended(ctx))

@@ -25,7 +25,7 @@ type Scheduler struct {
 	random    uint64  // the second half of every ID
 	serials   serials
 	room      *room
-	fanOut    *semaphore.Weighted
+	fanOut    [fanOutLevels]*semaphore.Weighted
 	store     *client
 
 	// aborted ends when a stop starts to cancel what runs, and idle when the last worker has left.
@@ -72,10 +72,13 @@ func New(o Options) (*Scheduler, error) {
 	}
 	s := &Scheduler{
 		opts: o, clock: o.Clock, realClock: clocks.IsReal(o.Clock), random: rand.Uint64(),
-		room: newRoom(o.MaxTasks), fanOut: semaphore.NewWeighted(int64(o.MaxFanOut)),
+		room:   newRoom(o.MaxTasks),
 		sweeps: make(chan struct{}, 1), surveys: make(chan struct{}, 1),
 		queues: map[string]*queue{}, handlers: map[string]body{}, claimed: map[TaskID]*Task{}, holders: map[*Task]bool{}, gathers: map[*gathering]bool{},
-		watchers: watchers{byTask: map[TaskID][]*watcher{}, parked: map[TaskID][]*watcher{}},
+		watchers: watchers{byTask: waits{}, parked: waits{}},
+	}
+	for level := range s.fanOut {
+		s.fanOut[level] = semaphore.NewWeighted(int64(o.MaxFanOut))
 	}
 	s.store = newClient(s)
 	if s.tel, err = newTelemetry(s); err != nil {

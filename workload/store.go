@@ -39,6 +39,9 @@ type Store interface {
 	// cost must not grow with the number of records.
 	Count(ctx context.Context) ([]Count, error)
 
+	// Ready returns those of the sources that have a ready record, in any order. It only reads.
+	Ready(ctx context.Context, among []Source) ([]Source, error)
+
 	// Prune deletes up to limit records whose FinishedAt is set and before the given time, earliest
 	// first, and returns how many.
 	Prune(ctx context.Context, before time.Time, limit int) (int, error)

@@ -160,9 +160,32 @@ func TestBackpressure(t *testing.T) {
 	})
 }
 
+func TestBatchesThatWaitTakeWhatRoomThereIs(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, parent := started(t, Options{}), workload.NewKind[int, int]("parent", TaskOptions{})
+		ok(t, double.Handle(s, doubled))
+		ok(t, parent.Handle(s, func(ctx context.Context, _ *Task, _ int) (int, error) {
+			ids, err := double.SubmitMany(ctx, s, make([]int, 1000), TaskOptions{Queue: "children", Backpressure: workload.Wait})
+			return len(ids), err
+		}))
+		var parents []*workload.AsyncResult[int]
+		for range 30 { // which leave room for fewer than 1,000
+			parents = append(parents, must(parent.Submit(bg, s, 0, TaskOptions{RunAt: time.Now().Add(time.Second)})))
+		}
+		for _, r := range parents {
+			equal(t, "children", must(r.Await(bg)), 1000)
+		}
+	})
+}
+
 func TestResultsOutliveRetention(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s := started(t, Options{MaxTasks: 4, MaxRetained: 8})
+		s := started(t, Options{MaxTasks: 4, MaxRetained: 8, Admit: func(_ context.Context, r workload.Request) error {
+			if r.Op == workload.OpAwait && r.Kind == "" {
+				return errBoom
+			}
+			return nil
+		}})
 		wait := TaskOptions{Backpressure: workload.Wait}
 		ok(t, double.Handle(s, doubled))
 		results := []*workload.AsyncResult[int]{must(double.Submit(bg, s, 2, wait)), async(s, wait, func(context.Context, *Task) (int, error) { return 4, nil })}

@@ -110,19 +110,13 @@ func (s *Scheduler) resurvey() {
 // survey learns by reading what the notices should have told.
 func (s *Scheduler) survey(ctx context.Context) error {
 	s.mu.Lock()
-	idle := len(s.kinds) == 0
+	kinds := s.kinds
 	s.unlock()
-	if idle {
+	if len(kinds) == 0 {
 		return nil
 	}
-	counts, err := s.store.count(ctx)
-	var n Notice
-	for _, c := range counts {
-		if c.State == Queued {
-			n.Ready = append(n.Ready, Source{c.Kind, c.Queue})
-		}
-	}
-	s.notice(n)
+	ready, err := s.store.ready(ctx, func(source Source) bool { return slices.Contains(kinds, source.Kind) && s.serves(source.Queue) })
+	s.notice(Notice{Ready: ready})
 	return err
 }
 

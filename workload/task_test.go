@@ -8,6 +8,7 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -327,5 +328,31 @@ func TestMiddlewareAndValues(t *testing.T) {
 		inState(t, s, r.ID(), workload.Queued)
 		ok(t, s.Start(context.WithValue(bg, key("start"), "t")))
 		equal(t, "values", must(r.Await(bg)), "abst")
+	})
+}
+
+func TestAChildsPermanentErrorLeavesItsParentItsRetries(t *testing.T) {
+	everyWay(t, Options{}, func(t *testing.T, s *Scheduler, submit submitter) {
+		parent := submit(TaskOptions{Retry: belfry.RetryPolicy{MaxAttempts: 3}}, func(ctx context.Context, _ *Task) (int, error) {
+			return submit(TaskOptions{}, func(context.Context, *Task) (int, error) { return 0, belfry.Permanent(errBoom) }).Await(ctx)
+		})
+		is(t, errOf(parent.Await(bg)), errBoom)
+		equal(t, "attempts", inState(t, s, parent.ID(), workload.Failed).Attempt, 3)
+	})
+}
+
+func TestManyAwaitersLeaveInAnyOrder(t *testing.T) {
+	everyWay(t, Options{}, func(t *testing.T, _ *Scheduler, submit submitter) {
+		r := submit(TaskOptions{}, func(context.Context, *Task) (int, error) { time.Sleep(time.Minute); return 1, nil })
+		var awaiters sync.WaitGroup
+		for i := range 100 {
+			awaiters.Go(func() {
+				patience := time.Duration(i*37%100)*time.Second + time.Millisecond
+				ctx, cancel := context.WithTimeout(bg, patience)
+				defer cancel()
+				equal(t, fmt.Sprint("a result within ", patience), errOf(r.Await(ctx)) == nil, patience > time.Minute)
+			})
+		}
+		awaiters.Wait()
 	})
 }

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"iter"
-	"slices"
 	"time"
 
 	"github.com/belfry-go/belfry"
@@ -40,12 +39,12 @@ func (s *Scheduler) follow(ctx context.Context, id TaskID, parts Parts, more fun
 	w := &watcher{id: id, changed: make(chan struct{}, 1), task: s.taskOf(ctx)}
 	s.listen()
 	s.mu.Lock()
-	s.watchers.byTask[id] = append(s.watchers.byTask[id], w)
+	s.watchers.byTask.add(id, w, inTask)
 	s.unlock()
 	defer func() {
 		s.mu.Lock()
 		defer s.unlock()
-		remove(s.watchers.byTask, id, w)
+		s.watchers.byTask.remove(id, w, inTask)
 	}()
 
 	shared := id.stored() && s.store.own == nil
@@ -75,8 +74,8 @@ func (s *Scheduler) follow(ctx context.Context, id TaskID, parts Parts, more fun
 			if left := r.WakeAt.Sub(s.store.now()); id.stored() && !r.WakeAt.IsZero() && (wait == 0 || left > 0 && left < wait) {
 				wait = max(left, 1)
 			}
-			// On a shared store, other processes get a moment to take the task.
-			passedOver := r.Ready && min(s.store.now().Sub(r.CreatedAt), s.store.now().Sub(r.RunAt)) >= 2*s.opts.PollInterval
+			// On a shared store, other processes, which may be busy, get a lease's length to take the task.
+			passedOver := r.Ready && min(s.store.now().Sub(r.CreatedAt), s.store.now().Sub(r.RunAt)) >= s.opts.Lease
 			if err := s.parkOn(w, r, !shared || passedOver); err != nil {
 				return err
 			}
@@ -90,6 +89,7 @@ func (s *Scheduler) follow(ctx context.Context, id TaskID, parts Parts, more fun
 type watcher struct {
 	id      TaskID
 	changed chan struct{}
+	places  [2]int // in the lists of watchers, from 1; 0 if it is not there
 
 	// Of a wait by a handler: see deadlock.go.
 	task    *Task
@@ -100,22 +100,51 @@ type watcher struct {
 
 // watchers is guarded by the scheduler's mutex.
 type watchers struct {
-	byTask map[TaskID][]*watcher
-	parked map[TaskID][]*watcher // by the waiting handler's task
-	broad  *time.Timer           // a signal to all is on its way
+	byTask waits
+	parked waits       // by the waiting handler's task
+	broad  *time.Timer // a signal to all is on its way
 }
 
-func remove(from map[TaskID][]*watcher, id TaskID, w *watcher) {
-	if from[id] = slices.DeleteFunc(from[id], func(other *watcher) bool { return other == w }); len(from[id]) == 0 {
-		delete(from, id)
+// waits has a list for each task. A watcher knows its place, so that a hundred thousand on one task
+// can leave without a search each.
+type waits map[TaskID][]*watcher
+
+// The indexes of watcher.places.
+const (
+	inTask = iota
+	inParked
+)
+
+func (ws waits) add(id TaskID, w *watcher, list int) {
+	ws[id] = append(ws[id], w)
+	w.places[list] = len(ws[id])
+}
+
+func (ws waits) remove(id TaskID, w *watcher, list int) {
+	all, i := ws[id], w.places[list]-1
+	last := len(all) - 1
+	all[last].places[list] = i + 1
+	all[i], all[last], w.places[list] = all[last], nil, 0
+	if ws[id] = all[:last]; last == 0 {
+		delete(ws, id)
+	}
+}
+
+func (ws *watchers) park(w *watcher) {
+	ws.parked.add(w.task.ID(), w, inParked)
+	w.task.queue.parked++
+}
+
+func (ws *watchers) unpark(w *watcher) {
+	if w.places[inParked] > 0 {
+		ws.parked.remove(w.task.ID(), w, inParked)
+		w.task.queue.parked--
 	}
 }
 
 func (ws *watchers) signal(id TaskID) {
 	for _, w := range ws.byTask[id] {
-		if w.task != nil {
-			remove(ws.parked, w.task.ID(), w)
-		}
+		ws.unpark(w)
 		nudge(w.changed)
 	}
 }
@@ -123,62 +152,5 @@ func (ws *watchers) signal(id TaskID) {
 func (ws *watchers) signalAll() {
 	for id := range ws.byTask {
 		ws.signal(id)
-	}
-}
-
-// listen subscribes to a shared store's notices, from the first need until the scheduler stops.
-func (s *Scheduler) listen() {
-	if s.store.own == nil {
-		s.listening.Do(func() { s.unlisten = s.store.Listen(s.notice) })
-	}
-}
-
-// notice acts on news of the store, from this process or another.
-func (s *Scheduler) notice(n Notice) {
-	s.mu.Lock()
-	defer s.unlock()
-	for _, id := range n.Changed {
-		s.watchers.signal(id)
-	}
-	for _, id := range n.Canceled {
-		if t := s.claimed[id]; t != nil {
-			t.confirmCancel()
-		} else if s.claims > 0 {
-			s.canceled = append(s.canceled, id)
-		}
-	}
-	if ws := &s.watchers; (n.ManyChanged || n.Missed) && len(ws.byTask) > 0 && ws.broad == nil {
-		// Every watcher will read its task, so the more there are, the less often.
-		ws.broad = time.AfterFunc(time.Duration(len(ws.byTask))*50*time.Microsecond, func() {
-			s.mu.Lock()
-			defer s.unlock()
-			ws.broad = nil
-			ws.signalAll()
-		})
-	}
-	if s.halted || s.base == nil {
-		return
-	}
-	for _, source := range n.Ready {
-		if s.handlers[source.Kind] != nil && s.serves(source.Queue) {
-			q := s.queue(source.Queue)
-			q.backlog = true
-			q.rouse()
-		}
-	}
-	if !n.WakeAt.IsZero() {
-		s.sweepAt.set(s.store.local(n.WakeAt))
-	}
-	if n.Missed {
-		nudge(s.surveys)
-		nudge(s.sweeps)
-	}
-}
-
-// noticeClaimed is notice for a record that this process has claimed. The caller holds the mutex.
-func (s *Scheduler) noticeClaimed(r *Record) {
-	s.watchers.signal(r.ID)
-	if !r.WakeAt.IsZero() && !s.halted && s.base != nil {
-		s.sweepAt.set(s.store.local(r.WakeAt))
 	}
 }

@@ -70,3 +70,15 @@ func Permanent(err error) error {
 func IsPermanent(err error) bool {
 	return errors.As(err, new(permanent))
 }
+
+// Unmark returns an error that matches all that err does, but is not permanent.
+func Unmark(err error) error { return unmarked{err} }
+
+type unmarked struct{ error }
+
+func (u unmarked) Is(target error) bool { return errors.Is(u.error, target) }
+
+func (u unmarked) As(target any) bool {
+	_, isMark := target.(*permanent)
+	return !isMark && errors.As(u.error, target)
+}

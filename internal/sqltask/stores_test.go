@@ -111,3 +111,29 @@ func TestTaskThatComesBackInFrontOfABacklogIsSoonClaimed(t *testing.T) {
 		}
 	})
 }
+
+// A waiter reads again when it hears of a change, and would repeat its write without end.
+func TestWriteThatIsPassedOverIsNotAnnounced(t *testing.T) {
+	onEach(t, func(t *testing.T, d *database) {
+		ctx, db := patience(t), d.open()
+		ids := must(kind.SubmitMany(ctx, db.scheduler(t, nil), []int{1, 2}, workload.TaskOptions{}))
+		records, _, err := db.tasks.Get(ctx, ids, 0)
+		ok(err)
+		passedOver := workload.Write{Record: &records[0], Expect: 1}
+		if d.driver == "pgx" {
+			tx := must(d.Begin())
+			defer func() { ok(tx.Rollback()) }()
+			must(tx.Exec("DELETE FROM belfry_tasks WHERE id = $1", string(ids[0])))
+			passedOver.Expect = records[0].Version
+		}
+		changed := make(chan workload.TaskID, 2)
+		defer db.tasks.Listen(func(n workload.Notice) {
+			for _, id := range n.Changed {
+				changed <- id
+			}
+		})()
+		must(db.tasks.Update(ctx, []workload.Write{passedOver}))
+		must(db.tasks.Update(ctx, []workload.Write{{Record: &records[1], Expect: records[1].Version}}))
+		equal(t, "the first notice", <-changed, ids[1])
+	})
+}

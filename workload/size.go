@@ -1,0 +1,49 @@
+package workload
+
+import (
+	"fmt"
+	"reflect"
+)
+
+// hasSize reports whether sizeOf could be other than 0 for a T.
+func hasSize[T any]() bool {
+	switch t := reflect.TypeFor[T](); t.Kind() {
+	case reflect.String, reflect.Slice, reflect.Pointer, reflect.Interface:
+		return true
+	default:
+		return reflect.PointerTo(t).NumMethod() > 0
+	}
+}
+
+// sizeOf returns the size in bytes of a value that stays in memory, or 0 if it does not tell.
+func sizeOf[T any](p *T) int {
+	for v := reflect.ValueOf(p); ; v = v.Elem() {
+		switch v.Kind() {
+		case reflect.String:
+			return v.Len()
+		case reflect.Slice:
+			if v.Type().Elem().Kind() == reflect.Uint8 {
+				return v.Len()
+			}
+		case reflect.Pointer, reflect.Interface:
+			if v.IsNil() {
+				return 0
+			}
+			switch sized := v.Interface().(type) {
+			case interface{ Size() int }:
+				return sized.Size()
+			case interface{ Size() int64 }:
+				return int(min(sized.Size(), int64(^uint(0)>>1)))
+			}
+			continue
+		}
+		return 0
+	}
+}
+
+func checkSize(what string, size int, option string, limit int) error {
+	if size <= limit {
+		return nil
+	}
+	return fmt.Errorf("%w: %s has %d bytes, and Options.%s is %d", ErrTooLarge, what, size, option, limit)
+}
