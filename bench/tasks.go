@@ -56,11 +56,20 @@ func mustEqual(got, want int) {
 func submitAndAwait(s *workload.Scheduler, i int, look bool) {
 	r := must(workload.SubmitAsync(background, s, "double", func(ctx context.Context, _ *workload.Task) (int, error) {
 		if look {
-			return 2 * i, ctx.Err()
+			return 2 * i, unlessDone(ctx)
 		}
 		return 2 * i, nil
 	}, workload.TaskOptions{}))
 	mustEqual(must(r.Await(background)), 2*i)
+}
+
+func unlessDone(ctx context.Context) error {
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	default:
+		return nil
+	}
 }
 
 func closures() {
@@ -74,7 +83,7 @@ func closures() {
 		{"64 callers", 64, false, 2},
 		{"one caller", 1, false, 0},
 		{"1,000 callers", 1000, false, 0},
-		{"64 callers, and the task looks at its 5 s deadline", 64, true, 0},
+		{"64 callers, and the task selects on its 5 s deadline", 64, true, 0},
 	} {
 		compare("Submit and await a closure, "+c.job, "ns",
 			contender{"belfry", 0, func() result {
@@ -90,7 +99,7 @@ func closures() {
 						if c.look {
 							ctx, cancel := context.WithTimeout(background, 5*time.Second)
 							defer cancel()
-							return 2 * i, ctx.Err()
+							return 2 * i, unlessDone(ctx)
 						}
 						return 2 * i, nil
 					}).Wait()), 2*i)

@@ -8,7 +8,7 @@ import (
 )
 
 // taskContext is a handler's context. A context with a deadline costs more than all the rest of a
-// short task, so the real one is made when the handler first looks at it.
+// short task, so the real one is made when the handler first needs more than Err.
 type taskContext Task
 
 type liveContext struct {
@@ -27,7 +27,13 @@ func canceledWith(cause error) *liveContext {
 }
 
 func (c *taskContext) Done() <-chan struct{} { return c.real().Done() }
-func (c *taskContext) Err() error            { return c.real().Err() }
+
+func (c *taskContext) Err() error {
+	if c.live.Load() == nil && (c.limit.IsZero() || c.s.clock.Until(c.limit) > 0) {
+		return nil
+	}
+	return c.real().Err()
+}
 
 // Deadline has none under a fake clock, whose time would mislead the network calls that read it.
 func (c *taskContext) Deadline() (time.Time, bool) {
