@@ -31,6 +31,9 @@ func (d *definition) resume(a *agenda, now time.Time) bool {
 			return true
 		}
 	}
+	if t, ok := d.Trigger.(interval); ok && t.kind == every && a.DueAt.IsZero() && !a.began.IsZero() {
+		now = t.floor(later(a.Since, a.began.Add(d.InitialDelay)), now) // until its first run, the grid hangs on Since
+	}
 	a.Since = now
 	return true
 }

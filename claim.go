@@ -14,7 +14,8 @@ const maxRecoveries = 3
 type record struct {
 	agenda
 	serial  uint64 // counts writes, to tell which of two replies is the newer
-	trigger string
+	trigger string // as last registered
+	rival   string // another that has run since, and last: see register
 	token   uint64 // the highest granted
 	run     claim  // in progress or awaiting recovery, if it has a due time
 	last    RunRecord
@@ -39,12 +40,16 @@ type holder struct {
 
 func (c *claim) expiry() time.Time { return c.renewedAt.Add(c.lease) }
 
-// register notes the trigger that an instance runs. A new one owes nothing from before since.
+// register notes the trigger that an instance runs. A new one owes nothing from before since. One
+// that has gone on running, because a deploy was rolled back, is not new.
 func (r *record) register(trigger string, since time.Time) bool {
 	if r.trigger == trigger {
 		return false
 	}
-	r.trigger, r.Since = trigger, later(r.Since, since)
+	if r.rival != trigger {
+		r.Since = later(r.Since, since)
+	}
+	r.trigger, r.rival = trigger, ""
 	return true
 }
 
@@ -65,11 +70,12 @@ func (r *record) rewind(now time.Time, countsElapsed bool) bool {
 	return moved
 }
 
-// grant gives o to h. The trigger that produced it becomes the registered one: after a deploy that
-// was rolled back, its next start must not pass for an edit.
+// grant gives o, which the trigger produced, to h.
 func (r *record) grant(o occurrence, trigger string, h holder, now time.Time) {
 	if !o.again && !o.manual {
-		r.trigger = trigger
+		if r.rival = trigger; trigger == r.trigger {
+			r.rival = ""
+		}
 	}
 	if o.again {
 		r.run.attempt++

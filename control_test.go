@@ -215,18 +215,29 @@ func TestAPauseLosesNoRunThatStartsAfterIt(t *testing.T) {
 	})
 }
 
+func TestAPauseAcrossTheFirstRunKeepsTheGrid(t *testing.T) {
+	bothScopes(t, func(t *testing.T, h *harness, exclusive bool) {
+		s := h.Start(options{}, def{Name: "a", Trigger: belfry.Cron("@every 1h"), Job: succeed, Exclusive: exclusive})
+		must(t, s.Pause(bg, "a"))
+		h.Advance(80 * minute)
+		must(t, s.Resume(bg, "a"))
+		h.Advance(hour)
+		wantStarts(t, h, "a", "2h0m0s")
+	})
+}
+
 // aligned is a robfig/cron schedule with no String.
 type aligned struct{ period time.Duration }
 
 func (a aligned) Next(t time.Time) time.Time { return t.Truncate(a.period).Add(a.period) }
 
-func TestSyncFollowsAScheduleThatHasNoText(t *testing.T) {
+func TestSyncFollowsAScheduleThatHasNoString(t *testing.T) {
 	inFakeTime(t, func(t *testing.T, h *harness) {
 		s := h.Start(options{})
 		for _, period := range []time.Duration{day, hour, hour, hour} {
 			must(t, s.Sync("g", def{Name: "a", Trigger: belfry.FromSchedule(aligned{period}), Job: succeed}))
-			h.Advance(40 * minute)
+			h.Advance(70 * minute)
 		}
-		wantStarts(t, h, "a", "1h0m0s 2h0m0s")
+		wantStarts(t, h, "a", "2h0m0s 3h0m0s 4h0m0s")
 	})
 }

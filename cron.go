@@ -3,6 +3,8 @@ package belfry
 import (
 	"errors"
 	"fmt"
+	"reflect"
+	"slices"
 	"time"
 
 	"github.com/robfig/cron/v3"
@@ -53,6 +55,9 @@ func checkFires(t Trigger, now time.Time) error {
 
 // FromSchedule follows a robfig/cron schedule, in the zone that it would use there: its own, or
 // else the local one. Its times are robfig's too, daylight saving included.
+//
+// An edit shows only in a trigger's text. So a schedule of your own needs a String method, unless it
+// is a value made of numbers and strings.
 func FromSchedule(s cron.Schedule) Trigger {
 	switch s := s.(type) {
 	case nil:
@@ -76,16 +81,18 @@ func (t robfigTrigger) String() string {
 	case fmt.Stringer:
 		return s.String()
 	}
-	return fmt.Sprintf("%T", t.schedule) // its fields may hold addresses, which a restart would change
+	if isPlain(reflect.TypeOf(t.schedule)) {
+		return fmt.Sprintf("%#v", t.schedule)
+	}
+	return fmt.Sprintf("%T", t.schedule)
 }
 
-// anonymous reports whether the text names only the schedule's type.
-func (t robfigTrigger) anonymous() bool {
-	switch t.schedule.(type) {
-	case *cron.SpecSchedule, fmt.Stringer:
-		return false
+// isPlain reports whether a value of t holds no address, which a restart would change.
+func isPlain(t reflect.Type) bool {
+	if t.Kind() == reflect.Struct {
+		return !slices.ContainsFunc(reflect.VisibleFields(t), func(f reflect.StructField) bool { return !isPlain(f.Type) })
 	}
-	return true
+	return t.Kind() <= reflect.Complex128 || t.Kind() == reflect.String
 }
 
 // latestPassed returns the last of s's times that is not after now, or due if none follows it by

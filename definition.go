@@ -42,7 +42,8 @@ type ScheduleDefinition struct {
 	Recover bool
 }
 
-// definition is a valid ScheduleDefinition, with what follows from it. It never changes.
+// definition is a valid ScheduleDefinition, with what follows from it. It never changes once a
+// loop has it.
 type definition struct {
 	ScheduleDefinition
 	text    string        // of the trigger
@@ -86,7 +87,6 @@ func (s *Scheduler) define(d ScheduleDefinition) (*definition, error) {
 	if f != nil {
 		return nil, f.about(fmt.Sprintf("schedule %.200q", d.Name))
 	}
-	def.series = s.meters.seriesOf(def)
 	return def, nil
 }
 
@@ -134,6 +134,10 @@ func (d *definition) zone(next time.Time) *time.Location {
 	switch t := d.Trigger.(type) {
 	case cronTrigger:
 		return t.expr.Location()
+	case robfigTrigger:
+		if spec, ok := t.schedule.(*cron.SpecSchedule); ok {
+			return spec.Location
+		}
 	case once:
 		return t.at.Location()
 	case interval:

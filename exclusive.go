@@ -37,21 +37,6 @@ type sharedLedger struct {
 	keeper    *lease.Keeper
 }
 
-// edit is what an instance brings to the record, once for each start or change of trigger.
-type edit struct {
-	trigger string
-	at      time.Time // on the scheduler's clock
-	carried *agenda   // from before the schedule was exclusive, or nil
-}
-
-func (e *edit) apply(v *view, now time.Time) bool {
-	changed := v.register(e.trigger, earlier(now, e.at.Add(v.skew())))
-	if e.carried != nil {
-		v.adopt(e.carried, now)
-	}
-	return changed || e.carried != nil
-}
-
 func newSharedLedger(l *loop, carried *agenda) *sharedLedger {
 	b := &sharedLedger{l: l, nonce: uint64(ident.NewVersion())}
 	b.s, b.name = l.s, l.name
@@ -70,16 +55,6 @@ func (b *sharedLedger) open(def *definition, now instant) {
 	if v := &b.view; v.replies == 0 && v.began.IsZero() {
 		v.restart(now.wall) // stored if the guard has no record yet
 	}
-}
-
-func (b *sharedLedger) retrigger(def *definition, now instant) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	e := &edit{trigger: def.text, at: now.wall}
-	if b.edit != nil {
-		e.carried = b.edit.carried
-	}
-	b.edit = e
 }
 
 func (b *sharedLedger) read(instant) standing {
@@ -105,7 +80,9 @@ func (b *sharedLedger) read(instant) standing {
 }
 
 func (b *sharedLedger) amend(ctx context.Context, how amendment) (bool, error) {
-	return b.steer(ctx, false, func(v *view, now time.Time) bool { return how(&v.agenda, now) })
+	early := b.amendCarried(how)
+	changed, err := b.steer(ctx, false, func(v *view, now time.Time) bool { return how(&v.agenda, now) })
+	return changed || early, err
 }
 
 func (b *sharedLedger) forget(ctx context.Context) error {

@@ -324,3 +324,28 @@ func TestAScheduleForgottenDuringItsRunComesBackAsNew(t *testing.T) {
 		wantStarts(t, h, "a", "2h0m0s 50h0m0s")
 	})
 }
+
+func TestTheOldTriggersLastRunDoesNotMakeTheNewOneAnEditAgain(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, h *harness) {
+		old := h.Start(options{}, shared("* * * * *", succeed))
+		s := h.Start(options{}, shared("0 2 * * *", succeed))
+		h.Advance(2 * minute)
+		must(t, errors.Join(old.Stop(bg), s.Stop(bg)))
+		h.Advance(2 * hour)
+		h.Start(options{}, shared("0 2 * * *", succeed))
+		wantStarts(t, h, "a", "1m0s 2m0s 2h0m0s@2h2m0s")
+	})
+}
+
+func TestResumeReachesAPauseThatIsBeingCarriedToTheRecord(t *testing.T) {
+	for _, job := range []belfry.Job{takes(minute), succeed} { // the loop is busy, or races with Resume
+		inFakeTime(t, func(t *testing.T, h *harness) {
+			d := def{Name: "a", Trigger: belfry.FixedRate(hour), Job: job}
+			s := h.Start(options{}, d)
+			d.Exclusive = true
+			must(t, errors.Join(s.Pause(bg, "a"), s.Update(d), s.Resume(bg, "a")))
+			h.Advance(hour)
+			wantStarts(t, h, "a", "0s 1h0m0s")
+		})
+	}
+}

@@ -117,7 +117,7 @@ func (f *fleet) erase(ctx context.Context, name string) error {
 	}
 	_, err := p.update(ctx, true, func(v *view, now time.Time) bool {
 		v.forget(now)
-		v.trigger = "" // so that whoever hosts it next owes nothing from before
+		v.trigger, v.rival = "", "" // so that whoever hosts it next owes nothing from before
 		return v.version != 0
 	})
 	return err

@@ -8,6 +8,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/robfig/cron/v3"
+
 	"github.com/belfry-go/belfry"
 )
 
@@ -161,13 +163,13 @@ func TestAStopGivesBackAGrantThatItDidNotStart(t *testing.T) {
 	for name, f := range map[string]fault{"reply on its way": replyAfter(500 * ms), "reply lost": replyLost} {
 		t.Run(name, func(t *testing.T) {
 			inFakeTime(t, func(t *testing.T, h *harness) {
-				store, d := belfry.NewMemoryGuard(nil), shared("@hourly", succeed)
+				store, d := belfry.NewMemoryGuard(nil), shared("10 * * * * *", succeed) // between periodic reads, which would show the grant
 				s, l := startLinked(h, store, "x", d)
 				l.onNextSwap(f, nil)
-				h.Advance(hour + ms)
+				h.Advance(10*second + ms)
 				must(t, s.Stop(bg))
 				startLinked(h, store, "y", d)
-				equal(t, "history", history(h), "[y 1h0m0s #1 succeeded]")
+				equal(t, "history", history(h), "[y 10s #1 succeeded]")
 			})
 		})
 	}
@@ -315,7 +317,9 @@ func TestStartAndStopAreNotHeldUpByTheStore(t *testing.T) {
 
 func TestDueTimesKeepTheirZoneThroughTheRecord(t *testing.T) {
 	midnight := belfry.Cron("CRON_TZ=Europe/Paris 0 0 * * *")
-	for _, trigger := range []belfry.Trigger{midnight, triggerFunc(midnight.Next)} {
+	robfig, err := cron.ParseStandard(midnight.String())
+	must(t, err)
+	for _, trigger := range []belfry.Trigger{midnight, belfry.FromSchedule(robfig), triggerFunc(midnight.Next)} {
 		inFakeTime(t, func(t *testing.T, h *harness) {
 			d := def{Name: "a", Trigger: trigger, Job: takes(minute), Exclusive: true, Recover: true}
 			s := h.Start(options{Logger: quiet}, d)

@@ -234,3 +234,15 @@ func TestInACrowdNoJobHoldsUpAnother(t *testing.T) {
 		equal(t, "outcomes", fmt.Sprint(count(h, belfry.EventSucceeded), count(h, belfry.EventFailed), count(h, belfry.EventCanceled)), "800 600 200")
 	})
 }
+
+func TestJitterDoesNotStarveAScheduleOfItsSlot(t *testing.T) {
+	bothScopes(t, func(t *testing.T, h *harness, exclusive bool) {
+		h.Start(options{GroupLimits: map[string]int{"g": 1}},
+			def{Name: "hog", Group: "g", Trigger: belfry.FixedRate(minute), Job: takes(minute)},
+			def{Name: "a", Group: "g", Trigger: belfry.Cron("* * * * *"), Jitter: 30 * second, Job: succeed, Exclusive: exclusive})
+		h.Advance(hour)
+		if n := len(h.Runs("a")); n < 25 {
+			t.Errorf("%d runs", n)
+		}
+	})
+}

@@ -73,12 +73,8 @@ func (l *loop) running() *run {
 func (l *loop) redefine(def *definition, edited bool, now instant) {
 	if !edited {
 		l.mu.Lock()
-		defer l.mu.Unlock()
 		l.def = def
-		if t, ok := def.Trigger.(robfigTrigger); ok && t.anonymous() { // its text would not show an edit
-			l.promise = nil
-			l.alarm.Ring()
-		}
+		l.mu.Unlock()
 		return
 	}
 	l.mu.Lock()

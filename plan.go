@@ -109,7 +109,13 @@ func (d *definition) next(st *standing, promised time.Time) (occurrence, error) 
 	if due.IsZero() {
 		return occurrence{}, err
 	}
-	return occurrence{due: due, start: later(due, earliest).Add(d.offset(h.Since, due)), previous: h.DueAt}, nil
+	o := occurrence{due: due, start: later(due, earliest).Add(d.offset(h.Since, due)), previous: h.DueAt}
+	// A run that stands in for earlier ones is late already. If it waited out its jitter, one that
+	// gets its slot at the wrong moments would never start.
+	if o.start.After(st.now) && !due.After(st.now) && !d.foreign && d.Trigger.Next(h, later(h.Since, h.DueAt)).Before(due) {
+		o.start = st.now
+	}
+	return o, nil
 }
 
 // offset returns how long Jitter puts an occurrence off.

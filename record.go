@@ -27,6 +27,7 @@ var errCorrupt = errors.New("the guard's record is corrupt (Forget replaces it)"
 func (r *record) fields(c *codec) {
 	number(c, "serial", &r.serial)
 	c.text("trigger", &r.trigger)
+	c.text("rival", &r.rival)
 	c.time("began", &r.began)
 	c.time("since", &r.Since)
 	c.time("due", &r.DueAt)

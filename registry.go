@@ -199,6 +199,7 @@ func (s *Scheduler) insert(defs []ScheduleDefinition) (changes, error) {
 // The methods below are called with s.mu held.
 
 func (s *Scheduler) add(c *changes, def *definition) {
+	def.series = s.meters.seriesOf(def)
 	l := newLoop(s, def)
 	l.behind = s.leaving[l.name] != nil
 	s.loops[l.name], s.sorted = l, nil
@@ -208,6 +209,7 @@ func (s *Scheduler) add(c *changes, def *definition) {
 
 // update treats the schedule as edited if it is told to, or if any setting differs.
 func (s *Scheduler) update(c *changes, l *loop, def *definition, edited bool) {
+	def.series = s.meters.seriesOf(def)
 	old, _ := l.current()
 	edited = edited || def.settings() != old.settings()
 	l.redefine(def, edited, c.now)

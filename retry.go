@@ -48,7 +48,6 @@ func (l *loop) decideRetry(r *run) bool {
 	}
 	r.retryAt = r.ended.wall.Add(r.ended.back).Add(wait)
 	if !l.over() {
-		l.s.tracer.retrying(r)
 		l.s.emit(Event{Kind: EventRetrying, Schedule: l.name, Run: r.info, Outcome: r.outcome, Err: r.err, Duration: wait})
 	}
 	return true

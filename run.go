@@ -107,6 +107,7 @@ func (l *loop) attempt(r *run) {
 		}
 		r.ended = l.s.now()
 		l.freeSlot()
+		l.s.tracer.attempted(r)
 		l.mu.Lock()
 		defer l.mu.Unlock()
 		if r.attempting, r.stuck = false, false; r.watchdog != nil {

@@ -32,8 +32,9 @@ func (t *tracer) begin(r *run) {
 	))
 }
 
-func (t *tracer) retrying(r *run) {
-	if r.traced != nil {
+// attempted records the error of each attempt that has one.
+func (t *tracer) attempted(r *run) {
+	if r.traced != nil && r.err != nil {
 		trace.SpanFromContext(r.traced).RecordError(r.err, trace.WithAttributes(attribute.Int("belfry.attempt", r.info.Attempt)))
 	}
 }
@@ -45,7 +46,6 @@ func (t *tracer) end(r *run) {
 	span := trace.SpanFromContext(r.traced)
 	span.SetAttributes(attribute.String("belfry.outcome", r.outcome.String()), attribute.Int("belfry.attempt", r.info.Attempt))
 	if r.err != nil {
-		span.RecordError(r.err)
 		span.SetStatus(codes.Error, r.outcome.String())
 	}
 	span.End()

@@ -45,37 +45,30 @@ func (h *Harness) Step() (due time.Time) {
 }
 
 // passUntil lets time pass until done reports true, or else up to end.
-func (h *Harness) passUntil(end time.Time, done func() bool) bool {
+func (h *Harness) passUntil(end time.Time, done func() bool) {
 	h.t.Helper()
 	if h.fake == nil {
-		return h.sleepUntil(end, done)
+		h.sleepUntil(end, done)
+		return
 	}
 	for {
-		wake := h.settle(done)
-		if done() {
-			return true
-		}
-		now := h.Now()
-		if !now.Before(end) {
-			return false
+		wake, now := h.settle(done), h.Now()
+		if done() || !now.Before(end) {
+			return
 		}
 		h.fake.Advance(first(end, wake).Sub(now))
 	}
 }
 
-func (h *Harness) sleepUntil(end time.Time, done func() bool) bool {
+func (h *Harness) sleepUntil(end time.Time, done func() bool) {
 	timer := time.NewTimer(time.Until(end))
 	defer timer.Stop()
-	for synctest.Wait(); !done(); synctest.Wait() {
-		if !h.Now().Before(end) {
-			return false
-		}
+	for synctest.Wait(); !done() && h.Now().Before(end); synctest.Wait() {
 		select {
 		case <-h.news:
 		case <-timer.C:
 		}
 	}
-	return true
 }
 
 // settle waits until every schedule sleeps or done reports true, and returns when the first wakes.

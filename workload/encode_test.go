@@ -2,6 +2,7 @@ package workload_test
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"math/big"
 	"testing"
@@ -33,6 +34,10 @@ func TestDataThatJSONWouldDropIsRefused(t *testing.T) {
 	} {
 		is(t, errOf(kind.Submit(bg, s, args, TaskOptions{})), nil, "no exported fields")
 	}
+	for _, args := range []any{"\xff", []string{"\xff"}, map[string]int{"\xff": 1}, &struct{ Text any }{"\xff"}} {
+		is(t, errOf(kind.Submit(bg, s, args, TaskOptions{})), nil, "not valid UTF-8")
+	}
+	ok(t, errOf(kind.Submit(bg, s, map[string]any{"raw": json.RawMessage(`"\ufffd"`)}, TaskOptions{})))
 	type leftOut struct {
 		shown   `json:"-"`
 		Skipped hidden `json:"-"`

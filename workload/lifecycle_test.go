@@ -137,3 +137,20 @@ func TestFakeClock(t *testing.T) {
 	clock.Advance(time.Hour)
 	is(t, errOf(kind.Await(bg)), workload.ErrDeadline)
 }
+
+func TestDrainHandsBackAParentWhoseChildNobodyTakes(t *testing.T) {
+	onStores(t, func(t *testing.T, o Options) {
+		s, parent := started(t, o), workload.NewKind[int, int]("parent", TaskOptions{})
+		ok(t, double.Handle(s, doubled))
+		ok(t, parent.Handle(s, func(ctx context.Context, _ *Task, n int) (int, error) {
+			child := must(double.Submit(ctx, s, n, TaskOptions{RunAt: time.Now().Add(time.Second)}))
+			return child.Await(ctx)
+		}))
+		r := must(parent.Submit(bg, s, 1, TaskOptions{}))
+		synctest.Wait()
+		ctx, cancel := context.WithTimeout(bg, 5*time.Second)
+		defer cancel()
+		ok(t, s.Drain(ctx))
+		equal(t, "attempts", inState(t, s, r.ID(), workload.Queued).Attempt, 0)
+	})
+}

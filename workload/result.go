@@ -94,7 +94,11 @@ func (r *AsyncResult[R]) kept() *Record {
 
 // Cancel is [Scheduler.Cancel] for this task.
 func (r *AsyncResult[R]) Cancel(ctx context.Context) error {
-	err := r.s.Cancel(ctx, r.ID())
+	err := r.s.admitKept(ctx, OpCancel, r.ID(), "", r.kept)
+	if err != nil {
+		return err
+	}
+	_, err = r.s.change(ctx, r.ID(), &event{verb: cancel})
 	if errors.Is(err, ErrNotFound) && (r.stored == nil || r.stored.pruned != nil) {
 		return nil // it finished long ago
 	}

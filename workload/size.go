@@ -2,6 +2,7 @@ package workload
 
 import (
 	"fmt"
+	"io/fs"
 	"reflect"
 )
 
@@ -30,6 +31,8 @@ func sizeOf[T any](p *T) int {
 				return 0
 			}
 			switch sized := v.Interface().(type) {
+			case fs.FileInfo: // its Size is the file's
+				return 0
 			case interface{ Size() int }:
 				return sized.Size()
 			case interface{ Size() int64 }:

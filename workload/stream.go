@@ -4,9 +4,6 @@ import (
 	"context"
 	"errors"
 	"iter"
-	"sync/atomic"
-
-	"github.com/belfry-go/belfry"
 )
 
 // Stream returns the items that produce emits, in order, and then its error if it fails. produce
@@ -14,7 +11,8 @@ import (
 //
 // emit blocks while the consumer is Options.StreamBuffer items behind. It returns an error once the
 // task is cancelled, which leaving the loop or the end of ctx does, and the producer should then
-// return. An item over Options.MaxStreamItem ends the stream with [ErrTooLarge].
+// return. An item over Options.MaxStreamItem cancels the producer, with [ErrTooLarge]. A stream whose
+// producer was cancelled ends with an error, whatever the producer returns.
 func Stream[T any](ctx context.Context, s *Scheduler, name string, produce func(ctx context.Context, emit func(T) error) error, o TaskOptions) iter.Seq2[T, error] {
 	return func(yield func(T, error) bool) {
 		st := &stream[T]{s: s, produce: produce, items: make(chan T, s.opts.StreamBuffer), done: make(chan struct{})}
@@ -28,7 +26,6 @@ type stream[T any] struct {
 	s       *Scheduler
 	produce func(context.Context, func(T) error) error
 	items   chan T
-	refused atomic.Pointer[error] // an item; nothing may follow the gap
 	done    chan struct{}
 	err     error
 }
@@ -85,19 +82,16 @@ func (st *stream[T]) consume(ctx context.Context, name string, o TaskOptions, yi
 	return ended(ctx)
 }
 
-func (st *stream[T]) run(ctx context.Context, _ *Task) error {
+func (st *stream[T]) run(ctx context.Context, t *Task) error {
 	sized := hasSize[T]()
 	err := st.produce(ctx, func(item T) error {
-		if err := st.refused.Load(); err != nil {
-			return *err
-		}
-		if ctx.Err() != nil {
-			return st.refuse(ended(ctx))
-		}
 		if sized {
 			if err := st.fits(item); err != nil {
-				return st.refuse(belfry.Permanent(err))
+				t.callOff(err) // nothing may follow the gap
 			}
+		}
+		if ctx.Err() != nil {
+			return ended(ctx)
 		}
 		select {
 		case st.items <- item:
@@ -108,23 +102,17 @@ func (st *stream[T]) run(ctx context.Context, _ *Task) error {
 		case st.items <- item:
 			return nil
 		case <-ctx.Done():
-			return st.refuse(ended(ctx))
+			return ended(ctx)
 		}
 	})
-	if refused := st.refused.Load(); err == nil && refused != nil {
-		return *refused
+	if err == nil && ctx.Err() != nil { // the stream must not end as if it were whole
+		return ended(ctx)
 	}
 	return err
 }
 
 func (st *stream[T]) fits(item T) error {
 	return checkSize("an item of the stream", sizeOf(&item), "MaxStreamItem", st.s.opts.MaxStreamItem)
-}
-
-// refuse makes sure that a stream with an item missing does not end as if it were whole.
-func (st *stream[T]) refuse(err error) error {
-	st.refused.CompareAndSwap(nil, &err)
-	return err
 }
 
 func (st *stream[T]) settle(r *Record) {

@@ -85,10 +85,11 @@ func TestStreamIsBoundedAndFreesItsSlot(t *testing.T) {
 func TestStreamErrors(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := started(t, Options{MaxStreamItem: 3, StreamBuffer: 1})
-		items, err := collect(workload.Stream(bg, s, "careless", func(_ context.Context, emit func(string) error) error {
+		items, err := collect(workload.Stream(bg, s, "careless", func(ctx context.Context, emit func(string) error) error {
 			for _, item := range []string{"a", "long", "b"} {
 				_ = emit(item)
 			}
+			<-ctx.Done()
 			return nil
 		}, TaskOptions{}))
 		equal(t, "items", fmt.Sprint(items), "[a]")
@@ -99,6 +100,8 @@ func TestStreamErrors(t *testing.T) {
 		}
 		is(t, failure(func(context.Context, func(int) error) error { panic("bang") }, TaskOptions{}), nil, "bang")
 		is(t, failure(counting(9, nil), TaskOptions{Deadline: time.Second}), workload.ErrDeadline)
+		quits := func(ctx context.Context, _ func(int) error) error { <-ctx.Done(); return nil }
+		is(t, failure(quits, TaskOptions{Deadline: time.Second}), workload.ErrDeadline)
 		is(t, failure(counting(9, nil), TaskOptions{Key: "k"}), nil, "Key")
 		is(t, failure(counting(9, nil), TaskOptions{Retry: belfry.RetryPolicy{MaxAttempts: 2}}), nil, "repeat")
 		time.AfterFunc(time.Second, func() { _ = s.Stop(bg) })

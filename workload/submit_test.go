@@ -5,7 +5,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"log/slog"
+	"os"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -123,6 +125,8 @@ func TestResultsAndArgumentsThatDoNotFit(t *testing.T) {
 		oversize(t, s, sized(5))
 		oversize(t, s, strings.NewReader("12345"))
 		oversize[any](t, s, []byte("12345"))
+		stat := func(context.Context, *Task) (fs.FileInfo, error) { return os.Stat("submit_test.go") }
+		ok(t, errOf(must(workload.SubmitAsync(bg, s, "stat", stat, TaskOptions{})).Await(bg)))
 
 		ok(t, double.Handle(s, doubled))
 		big := must(double.Submit(bg, s, 5000, TaskOptions{}))
@@ -181,7 +185,7 @@ func TestBatchesThatWaitTakeWhatRoomThereIs(t *testing.T) {
 func TestResultsOutliveRetention(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := started(t, Options{MaxTasks: 4, MaxRetained: 8, Admit: func(_ context.Context, r workload.Request) error {
-			if r.Op == workload.OpAwait && r.Kind == "" {
+			if (r.Op == workload.OpAwait || r.Op == workload.OpCancel) && r.Kind == "" {
 				return errBoom
 			}
 			return nil

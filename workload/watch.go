@@ -65,7 +65,7 @@ func (s *Scheduler) follow(ctx context.Context, id TaskID, parts Parts, more fun
 			return err
 		case !more(r):
 			return nil
-		case !shared && r.State == Queued && (phase == lifecycle.Stopped || phase > lifecycle.Running && w.task != nil):
+		case r.State == Queued && phase > lifecycle.Running && s.givesUp(w.task, r, shared, phase):
 			return fmt.Errorf("%w: task %q will not start", belfry.ErrStopped, r.Kind)
 		default:
 			if failure, waiting = nil, nil; r.Ready && r.Attempt == 0 {
@@ -75,8 +75,7 @@ func (s *Scheduler) follow(ctx context.Context, id TaskID, parts Parts, more fun
 				wait = max(left, 1)
 			}
 			// On a shared store, other processes, which may be busy, get a lease's length to take the task.
-			passedOver := r.Ready && min(s.store.now().Sub(r.CreatedAt), s.store.now().Sub(r.RunAt)) >= s.opts.Lease
-			if err := s.parkOn(w, r, !shared || passedOver); err != nil {
+			if err := s.parkOn(w, r, !shared || s.passedOver(r, s.opts.Lease)); err != nil {
 				return err
 			}
 		}
@@ -85,72 +84,17 @@ func (s *Scheduler) follow(ctx context.Context, id TaskID, parts Parts, more fun
 	}
 }
 
-// watcher is a wait for a task to change.
-type watcher struct {
-	id      TaskID
-	changed chan struct{}
-	places  [2]int // in the lists of watchers, from 1; 0 if it is not there
-
-	// Of a wait by a handler: see deadlock.go.
-	task    *Task
-	queue   string // in which the awaited task needs a slot of this process, if it does
-	forRoom bool
-	freed   uint64 // room.freed, when the wait for room was found fruitless
-}
-
-// watchers is guarded by the scheduler's mutex.
-type watchers struct {
-	byTask waits
-	parked waits       // by the waiting handler's task
-	broad  *time.Timer // a signal to all is on its way
-}
-
-// waits has a list for each task. A watcher knows its place, so that a hundred thousand on one task
-// can leave without a search each.
-type waits map[TaskID][]*watcher
-
-// The indexes of watcher.places.
-const (
-	inTask = iota
-	inParked
-)
-
-func (ws waits) add(id TaskID, w *watcher, list int) {
-	ws[id] = append(ws[id], w)
-	w.places[list] = len(ws[id])
-}
-
-func (ws waits) remove(id TaskID, w *watcher, list int) {
-	all, i := ws[id], w.places[list]-1
-	last := len(all) - 1
-	all[last].places[list] = i + 1
-	all[i], all[last], w.places[list] = all[last], nil, 0
-	if ws[id] = all[:last]; last == 0 {
-		delete(ws, id)
+// givesUp reports whether a wait for a queued task should end, now that this process starts no more.
+// On a shared store only a handler that will be handed back does, once no other process has come.
+func (s *Scheduler) givesUp(waiter *Task, r *Record, shared bool, phase lifecycle.Phase) bool {
+	if !shared {
+		return waiter != nil || phase == lifecycle.Stopped
 	}
+	return waiter != nil && waiter.stored != nil && !waiter.spec.AtMostOnce && s.passedOver(r, 4*s.opts.PollInterval)
 }
 
-func (ws *watchers) park(w *watcher) {
-	ws.parked.add(w.task.ID(), w, inParked)
-	w.task.queue.parked++
-}
-
-func (ws *watchers) unpark(w *watcher) {
-	if w.places[inParked] > 0 {
-		ws.parked.remove(w.task.ID(), w, inParked)
-		w.task.queue.parked--
-	}
-}
-
-func (ws *watchers) signal(id TaskID) {
-	for _, w := range ws.byTask[id] {
-		ws.unpark(w)
-		nudge(w.changed)
-	}
-}
-
-func (ws *watchers) signalAll() {
-	for id := range ws.byTask {
-		ws.signal(id)
-	}
+// passedOver reports whether r has been ready for d, and nobody has taken it.
+func (s *Scheduler) passedOver(r *Record, d time.Duration) bool {
+	now := s.store.now()
+	return r.Ready && min(now.Sub(r.CreatedAt), now.Sub(r.RunAt)) >= d
 }
