@@ -88,6 +88,7 @@ func (st *stream[T]) run(ctx context.Context, t *Task) error {
 		if sized {
 			if err := st.fits(item); err != nil {
 				t.callOff(err) // nothing may follow the gap
+				return err
 			}
 		}
 		if ctx.Err() != nil {
