@@ -230,6 +230,14 @@ const (
 	syncCommit = `SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') <> 'remote_apply'`
 )
 
+// A queue's statistics are out of date within seconds. A plan made for a table without ready tasks
+// would sort a million of them. So only plans that follow an index are left to choose from, and
+// those are good for any table and any parameters.
+const followIndexes = `SELECT set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true),
+	set_config('enable_hashjoin', 'off', true), set_config('enable_mergejoin', 'off', true), set_config('enable_sort', 'off', true),
+	set_config('jit', 'off', true), set_config('max_parallel_workers_per_gather', '0', true),
+	set_config('plan_cache_mode', 'force_generic_plan', true)`
+
 func wrap(err error) error {
 	if err == nil {
 		return nil

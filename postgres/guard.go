@@ -46,15 +46,13 @@ const (
 		ON CONFLICT DO NOTHING RETURNING name)
 	SELECT array_agg(i), clock_timestamp() FROM due WHERE (name IN (TABLE inserted)) IS TRUE` // always hashed, unlike a join
 
-	updateRecords = dueWrites + `, locked AS (
-		SELECT due.* FROM due JOIN {schema}.belfry_guard g ON g.name = due.name AND g.version = due.expect
-		FOR UPDATE OF g SKIP LOCKED
-	), updated AS (
-		UPDATE {schema}.belfry_guard g SET version = l.version, data = l.data
-		FROM locked l WHERE g.name = l.name AND l.version <> 0 RETURNING i
+	updateRecords = dueWrites + `, updated AS (
+		UPDATE {schema}.belfry_guard g SET version = due.version, data = due.data
+		FROM due WHERE due.version <> 0 AND g.ctid = (` + lockRecord + `) RETURNING i
 	), deleted AS (
-		DELETE FROM {schema}.belfry_guard g USING locked l WHERE g.name = l.name AND l.version = 0 RETURNING i)
+		DELETE FROM {schema}.belfry_guard g USING due WHERE due.version = 0 AND g.ctid = (` + lockRecord + `) RETURNING i)
 	SELECT array_agg(i), clock_timestamp() FROM (TABLE updated UNION ALL TABLE deleted) applied`
+	lockRecord = `SELECT ctid FROM {schema}.belfry_guard WHERE name = due.name AND version = due.expect FOR UPDATE SKIP LOCKED`
 
 	selectRecords = `SELECT coalesce(g.version, 0), g.data, clock_timestamp(), n.i
 		FROM unnest($1::text[]) WITH ORDINALITY AS n (name, i) LEFT JOIN {schema}.belfry_guard g USING (name)`
@@ -141,6 +139,7 @@ func (s *swap) queueWrite(b *pgx.Batch, query string, c writeColumns, done []boo
 		return
 	}
 	durably(b, func() {
+		b.Queue(followIndexes)
 		b.Queue(announceWrite)
 		b.Queue(s.db.expand(query), c.positions, c.names, c.expected, c.versions, c.data, c.notBefore).QueryRow(func(row pgx.Row) error {
 			var applied []int32
