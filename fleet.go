@@ -30,6 +30,7 @@ type fleet struct {
 	trouble error     // of the latest periodic read
 	lostDue time.Time // the latest occurrence that went to another instance
 	lost    int       // how many schedules were due then
+	crowded bool      // and whether many were at the one before
 }
 
 func newFleet(s *Scheduler) *fleet {
@@ -90,17 +91,18 @@ func checkReply(r GuardRecord, err error) (GuardRecord, error) {
 }
 
 // lostAmongMany notes a schedule whose occurrence went to another instance, and reports whether
-// this one has lost more at that instant than are worth contesting. Next time, those hang back and
-// read before they claim: in a large burst the losers' writes would hold up the winners'.
+// this one has lost more, at that instant or the one before, than are worth contesting. Next time,
+// those hang back and read before they claim: even a few refused writes hold up the winners in
+// their batch.
 func (f *fleet) lostAmongMany(due time.Time) bool {
 	const contested = 64
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if !due.Equal(f.lostDue) {
-		f.lostDue, f.lost = due, 0
+		f.lostDue, f.lost, f.crowded = due, 0, f.lost > contested
 	}
 	f.lost++
-	return f.lost > contested
+	return f.lost > contested || f.crowded
 }
 
 // erase deletes the record of a schedule that this scheduler does not host. If that is not safe
