@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/url"
 
+	"github.com/belfry-go/belfry"
 	"github.com/belfry-go/belfry/workload"
 )
 
@@ -42,6 +43,14 @@ type effect func(ctx context.Context, target string) error
 
 func onTask(do func(context.Context, workload.TaskID) error) effect {
 	return func(ctx context.Context, id string) error { return do(ctx, workload.TaskID(id)) }
+}
+
+func (d *dashboard) runNow(ctx context.Context, name string) error {
+	err := d.Scheduler.RunNow(ctx, name)
+	if err != nil && !belfry.Overview(d.Scheduler).Enabled {
+		return withStatus(http.StatusConflict, err)
+	}
+	return err
 }
 
 // addAction serves an action as JSON, and for a plain form, which then goes to the target's page.

@@ -46,6 +46,14 @@ func TestScheduleActions(t *testing.T) {
 	})
 }
 
+func TestADisabledSchedulerCannotRunNow(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, h *belfrytest.Harness) {
+		s := h.Start(belfry.Options{Disabled: true}, def{Name: "a", Trigger: belfry.Cron("@daily"), Job: succeed})
+		d := open(t, dashboard.Options{Scheduler: s, Authorize: allow, Logger: slog.New(slog.DiscardHandler)})
+		wantText(t, d.do(http.StatusConflict, http.MethodPost, "/api/run", "name=a").Body.String(), "the scheduler is disabled")
+	})
+}
+
 func TestActionsAreRefused(t *testing.T) {
 	deny := func(_ *http.Request, a dashboard.Action) (string, error) {
 		return "bob", errors.New("bob may not " + string(a.Verb) + " " + a.Target)

@@ -66,7 +66,7 @@ func New(o Options) http.Handler {
 		d.addView(forSchedules, "schedules", "schedules", d.schedules)
 		d.addView(forSchedules, "schedule", "schedule", d.scheduleDetail)
 		d.addView(forSchedules, "timeline", "timeline", d.timeline)
-		d.addAction(RunNow, o.Scheduler.RunNow)
+		d.addAction(RunNow, d.runNow)
 		d.addAction(Pause, o.Scheduler.Pause)
 		d.addAction(Resume, o.Scheduler.Resume)
 		d.routes[""] = d.routes["schedules"]
