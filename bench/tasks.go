@@ -193,9 +193,10 @@ func fanOuts() {
 
 // taskMemory shows that the heap stops growing once the retained tasks have reached their limit.
 func taskMemory() {
+	before := liveBytes() // earlier suites leave some
 	s := startTasks()
 	defer s.Close()
-	fmt.Println("\nLive heap, one task in ten being of a kind")
+	fmt.Println("\nLive memory, one task in ten being of a kind")
 	done := 0
 	for _, total := range []int{100_000, 1_000_000, 10_000_000} {
 		amongCallers(total-done, 50, func(i int) {
@@ -206,9 +207,6 @@ func taskMemory() {
 			}
 		})
 		done = total
-		var stats runtime.MemStats
-		runtime.GC()
-		runtime.ReadMemStats(&stats)
-		fmt.Printf("  after %10d tasks %8.2f MB, %d goroutines\n", total, float64(stats.HeapAlloc)/1e6, runtime.NumGoroutine())
+		fmt.Printf("  after %10d tasks %8.2f MB, %d goroutines\n", total, (liveBytes()-before)/1e6, runtime.NumGoroutine())
 	}
 }
