@@ -107,13 +107,22 @@ func (l *loop) replan(fresh bool) {
 	l.alarm.Ring()
 }
 
-// retire ends the loop, and reports whether a run is in flight. If not, none will start.
+// retire marks the loop as over, and reports whether a run is in flight. If not, none will start.
 func (l *loop) retire() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.removed.Store(true)
-	l.alarm.Ring()
 	return l.inFlight != nil
+}
+
+// dismiss wakes a loop that is over, with no lock held. One that dozes needs no goroutine to end,
+// unless it may have a claim to give back.
+func (l *loop) dismiss() {
+	if def, _ := l.current(); def.Exclusive {
+		l.alarm.Ring()
+	} else {
+		l.alarm.RingHere()
+	}
 }
 
 // plan asks the definition what to do, and keeps the answer for snapshots.

@@ -159,6 +159,9 @@ func (s *Scheduler) announce(c changes) {
 		defer launch(c.added, c.now) // last, so that no run is reported before its schedule
 	}
 	for _, l := range c.removed {
+		l.dismiss()
+	}
+	for _, l := range c.removed {
 		s.emit(Event{Kind: EventRemoved, Schedule: l.name})
 	}
 	for _, l := range c.updated {

@@ -124,7 +124,7 @@ type instant struct {
 
 func (s *Scheduler) halt() {
 	for _, l := range s.everyLoop() {
-		l.alarm.Ring()
+		l.dismiss()
 	}
 }
 

@@ -29,12 +29,24 @@ func NewAlarm() Alarm { return Alarm{ring: make(chan struct{}, 1)} }
 
 // Ring wakes the sleeper now.
 func (a *Alarm) Ring() {
+	a.sound()
+	a.rouse()
+}
+
+// RingHere is Ring, except that a sleeper that dozes resumes on the caller's goroutine. It is for
+// one that will return at once.
+func (a *Alarm) RingHere() {
+	if a.sound(); a.endDoze() {
+		a.Sleeper.Resume()
+	}
+}
+
+func (a *Alarm) sound() {
 	a.rung.Store(true)
 	select {
 	case a.ring <- struct{}{}:
 	default:
 	}
-	a.rouse()
 }
 
 // Doze is Wait for a sleeper whose goroutine is about to end. The next ring starts another.
@@ -46,10 +58,18 @@ func (a *Alarm) Doze() {
 }
 
 func (a *Alarm) rouse() {
-	if a.dozing.Load() && a.dozing.Swap(false) {
-		a.turns.Add(1)
+	if a.endDoze() {
 		go a.Sleeper.Resume()
 	}
+}
+
+// endDoze reports whether the sleeper dozed, and it falls to the caller to resume it.
+func (a *Alarm) endDoze() bool {
+	dozed := a.dozing.Load() && a.dozing.Swap(false)
+	if dozed {
+		a.turns.Add(1)
+	}
+	return dozed
 }
 
 // Wait sleeps until the alarm rings or done, which may be nil, is closed.

@@ -97,3 +97,34 @@ func TestNoRingIsLostAsTheSleeperDozesOff(t *testing.T) {
 		}
 	})
 }
+
+// leaver notes that it has resumed, and returns.
+type leaver struct {
+	alarm   Alarm
+	resumed int
+}
+
+func (l *leaver) RunErrand() {}
+
+func (l *leaver) Resume() {
+	l.alarm.Wait(nil)
+	l.resumed++
+}
+
+func TestRingHereResumesOnlyASleeperThatDozes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := &leaver{alarm: NewAlarm()}
+		l.alarm.Sleeper = l
+		l.alarm.Doze()
+		if l.alarm.RingHere(); l.resumed != 1 {
+			t.Fatalf("a sleeper that dozed had resumed %d times on return", l.resumed)
+		}
+
+		go l.Resume()
+		synctest.Wait()
+		l.alarm.RingHere()
+		if synctest.Wait(); l.resumed != 2 {
+			t.Fatalf("a sleeper that waited resumed %d times", l.resumed-1)
+		}
+	})
+}
