@@ -10,6 +10,7 @@ import (
 	"github.com/robfig/cron/v3"
 
 	"github.com/belfry-go/belfry/internal/cronexpr"
+	"github.com/belfry-go/belfry/internal/triggerinfo"
 )
 
 // Cron follows a cron expression in UTC, or in the zone of its CRON_TZ= prefix. It takes five
@@ -43,6 +44,8 @@ func (t cronTrigger) Next(h History, now time.Time) time.Time {
 
 func (t cronTrigger) String() string  { return t.expr.String() }
 func (t cronTrigger) english() string { return t.expr.English() }
+
+func (t cronTrigger) Info() triggerinfo.Info { return triggerinfo.Info{Zone: t.expr.Location()} }
 
 func (t cronTrigger) check(now time.Time) error { return checkFires(t, now) }
 
@@ -85,6 +88,13 @@ func (t robfigTrigger) String() string {
 		return fmt.Sprintf("%#v", t.schedule)
 	}
 	return fmt.Sprintf("%T", t.schedule)
+}
+
+func (t robfigTrigger) Info() triggerinfo.Info {
+	if spec, ok := t.schedule.(*cron.SpecSchedule); ok {
+		return triggerinfo.Info{Zone: spec.Location}
+	}
+	return triggerinfo.Info{Custom: true}
 }
 
 // isPlain reports whether a value of t holds no address, which a restart would change.

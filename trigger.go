@@ -6,6 +6,8 @@ import (
 	"iter"
 	"strings"
 	"time"
+
+	"github.com/belfry-go/belfry/internal/triggerinfo"
 )
 
 // Trigger says when a schedule is due. One that panics, or keeps answering with the past, parks
@@ -34,11 +36,24 @@ func (h History) since(now time.Time) time.Time {
 	return h.Since
 }
 
-// builtin is a trigger of this package. It is a pure function, so it can be asked at any time.
+// builtin is a trigger of this package.
 type builtin interface {
 	Trigger
-	check(now time.Time) error
+	Info() triggerinfo.Info
+	check(now time.Time) error // reports what makes the trigger unfit for a schedule
 	english() string
+}
+
+// validateTrigger reports why a schedule cannot use t. A user's own trigger always passes, and so
+// does one that has had its last occurrence, or a program could not restart after that.
+func validateTrigger(t Trigger, now time.Time) error {
+	if b, ok := t.(builtin); ok {
+		return b.check(now)
+	}
+	if !triggerinfo.Of(t).Custom { // a cron expression that robfig/cron parsed
+		return checkFires(t, now)
+	}
+	return nil
 }
 
 // FixedRate runs at once, then counts each period from the previous due time. It stays on that
@@ -92,6 +107,10 @@ func (t interval) floor(origin, limit time.Time) time.Time {
 
 func (t interval) String() string { return t.kind + " " + shortDuration(t.length) }
 
+func (t interval) Info() triggerinfo.Info {
+	return triggerinfo.Info{Period: t.length, FixedDelay: t.kind == afterRun, WaitsFirst: t.kind == every}
+}
+
 func (t interval) check(time.Time) error {
 	if t.length <= 0 {
 		return fmt.Errorf("the interval must be positive, not %v", t.length)
@@ -137,6 +156,8 @@ func (t once) Next(h History, _ time.Time) time.Time {
 
 func (t once) String() string { return "@at " + t.at.UTC().Format(time.RFC3339Nano) }
 
+func (t once) Info() triggerinfo.Info { return triggerinfo.Info{Zone: t.at.Location(), Once: true} }
+
 func (t once) check(time.Time) error {
 	if !t.at.After(time.Time{}) || t.at.UTC().Year() > 9999 {
 		return errors.New("the time must be set, and before the year 10000")
@@ -156,6 +177,7 @@ type invalid struct {
 
 func (invalid) Next(History, time.Time) time.Time { return time.Time{} }
 func (t invalid) String() string                  { return t.text }
+func (invalid) Info() triggerinfo.Info            { return triggerinfo.Info{} }
 func (t invalid) check(time.Time) error           { return t.err }
 func (t invalid) english() string                 { return "never: " + t.err.Error() }
 
