@@ -150,6 +150,6 @@ func (s *Scheduler) log(level slog.Level, message string, e *Event) {
 	if e.Err != nil {
 		attrs = append(attrs, slog.Any("error", e.Err))
 	}
-	// A handler that panics leaves nowhere to say so.
+	// The logger contains its handler's panics. As a callback, the handler may also stop the scheduler.
 	_ = s.life.Callback(func() { s.opts.Logger.LogAttrs(context.Background(), level, message, attrs...) })
 }

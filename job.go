@@ -52,7 +52,7 @@ func (timeoutError) Unwrap() error { return context.DeadlineExceeded }
 // RetryPolicy says how often, and how soon, a failed attempt is repeated. The zero value makes one
 // attempt.
 type RetryPolicy struct {
-	MaxAttempts int // the first included
+	MaxAttempts int // the first included; negative for no limit
 
 	// Backoff is the wait after the first attempt, by default one second. It doubles after each
 	// further one up to MaxBackoff, by default an hour. Jitter takes up to a quarter off each wait.
@@ -61,3 +61,8 @@ type RetryPolicy struct {
 
 // Permanent wraps err so that it is not retried. It returns nil for nil.
 func Permanent(err error) error { return retry.Permanent(err) }
+
+// RetryAfter wraps err so that the next attempt follows after d, in place of the backoff. The
+// attempt still counts as a failure, so another follows only if the [RetryPolicy] allows it. It
+// returns nil for nil.
+func RetryAfter(err error, d time.Duration) error { return retry.After(err, d) }

@@ -2,20 +2,16 @@ package belfry
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"sync"
-	"sync/atomic"
-	"time"
 
-	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
+
+	"github.com/belfry-go/belfry/internal/meter"
 )
 
 const instrumentation = "github.com/belfry-go/belfry"
 
-var secondsBuckets = metric.WithExplicitBucketBoundaries(
-	0.001, 0.005, 0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600, 1800, 3600)
+var secondsBuckets = []float64{0.001, 0.005, 0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600, 1800, 3600}
 
 // gauges each count the schedules of which something is true.
 var gauges = [...]struct {
@@ -32,162 +28,99 @@ var gauges = [...]struct {
 
 // meters holds the instruments. A nil one records nothing.
 type meters struct {
-	meter         metric.Meter
+	meter         *meter.Meter
 	duration, lag metric.Float64Histogram
 	skips         metric.Int64Counter
 
 	// These are read from the loops at collection, so they cost a run nothing, and a removed
 	// schedule leaves no series behind.
-	gauges      []metric.Int64ObservableGauge
-	lastSuccess metric.Float64ObservableGauge
-	observing   metric.Registration
-
-	mu      sync.Mutex
-	byLabel map[string]*series
+	gauges      []*meter.Gauge
+	lastSuccess *meter.Gauge
 }
 
 func newMeters(provider metric.MeterProvider) (*meters, error) {
 	if provider == nil {
 		return nil, nil
 	}
-	m := &meters{meter: provider.Meter(instrumentation), byLabel: map[string]*series{}}
-	var errs []error
-	seconds := func(name, about string) metric.Float64Histogram {
-		h, err := m.meter.Float64Histogram(name, metric.WithDescription(about), metric.WithUnit("s"), secondsBuckets)
-		errs = append(errs, err)
-		return h
-	}
-	m.duration = seconds("belfry.schedule.run.duration", "How long runs took, retries included.")
-	m.lag = seconds("belfry.schedule.start.lag", "How long after they were due runs started, jitter aside.")
+	m := &meters{meter: meter.Open(provider, instrumentation)}
+	m.duration = m.meter.Seconds("belfry.schedule.run.duration", "How long runs took, retries included.", secondsBuckets)
+	m.lag = m.meter.Seconds("belfry.schedule.start.lag", "How long after they were due runs started, jitter aside.", secondsBuckets)
+	m.skips = m.meter.Counter("belfry.schedule.skips", "{occurrence}", "Occurrences that did not start here, by reason.")
 	for _, g := range gauges {
-		gauge, err := m.meter.Int64ObservableGauge("belfry.schedule."+g.name, metric.WithDescription(g.about), metric.WithUnit("{schedule}"))
-		m.gauges, errs = append(m.gauges, gauge), append(errs, err)
+		m.gauges = append(m.gauges, m.meter.Gauge("belfry.schedule."+g.name, "{schedule}", g.about, meter.Sum))
 	}
-	var skipsErr, successErr error
-	m.skips, skipsErr = m.meter.Int64Counter("belfry.schedule.skips",
-		metric.WithDescription("Occurrences that did not start here, by reason."), metric.WithUnit("{occurrence}"))
-	m.lastSuccess, successErr = m.meter.Float64ObservableGauge("belfry.schedule.last_success",
-		metric.WithDescription("When a run last succeeded, as Unix time."), metric.WithUnit("s"))
-	if err := errors.Join(append(errs, skipsErr, successErr)...); err != nil {
+	m.lastSuccess = m.meter.SecondsGauge("belfry.schedule.last_success", "When a run last succeeded, as Unix time.", meter.Max)
+	if err := m.meter.Err(); err != nil {
+		m.close()
 		return nil, fmt.Errorf("belfry: Options: MeterProvider: %w", err)
 	}
 	return m, nil
 }
 
 func (m *meters) observe(s *Scheduler) {
-	if m == nil {
-		return
-	}
-	instruments := []metric.Observable{m.lastSuccess}
-	for _, gauge := range m.gauges {
-		instruments = append(instruments, gauge)
-	}
-	// This fails only for instruments of another meter.
-	m.observing, _ = m.meter.RegisterCallback(func(_ context.Context, o metric.Observer) error {
-		m.collect(s, o)
-		return nil
-	}, instruments...)
-}
-
-func (m *meters) stopObserving() {
-	if m != nil && m.observing != nil {
-		_ = m.observing.Unregister() // a provider that has shut down observes nothing anyway
+	if m != nil {
+		m.meter.Observe(func(_ context.Context, r *meter.Readings) { m.collect(s, r) })
 	}
 }
 
-func (m *meters) collect(s *Scheduler, o metric.Observer) {
+func (m *meters) close() {
+	if m != nil {
+		m.meter.Close()
+	}
+}
+
+func (m *meters) collect(s *Scheduler, r *meter.Readings) {
 	type totals struct {
-		counts      [len(gauges)]int64
-		lastSuccess time.Time
+		counts      [len(gauges)]int
+		lastSuccess int64 // in Unix milliseconds
 	}
-	bySeries := map[*series]*totals{}
+	byLabels := map[*meter.Labels]*totals{}
 	s.survey(s.everyLoop(), func(g *glance) bool {
-		t := bySeries[g.series]
+		t := byLabels[g.series.labels]
 		if t == nil {
 			t = new(totals)
-			bySeries[g.series] = t
+			byLabels[g.series.labels] = t
 		}
 		for i := range gauges {
 			if gauges[i].counts(g) {
 				t.counts[i]++
 			}
 		}
-		t.lastSuccess = later(t.lastSuccess, g.succeededAt)
+		t.lastSuccess = max(t.lastSuccess, g.succeededAt.UnixMilli())
 		return true
 	})
-	for series, t := range bySeries {
-		label := series.attrs(0).observe[:]
+	for labels, t := range byLabels {
 		for i, gauge := range m.gauges {
-			o.ObserveInt64(gauge, t.counts[i], label...)
+			r.Add(gauge, labels, float64(t.counts[i]))
 		}
-		if !t.lastSuccess.IsZero() {
-			o.ObserveFloat64(m.lastSuccess, float64(t.lastSuccess.UnixMilli())/1e3, label...)
+		if t.lastSuccess > 0 {
+			r.Add(m.lastSuccess, labels, float64(t.lastSuccess)/1e3)
 		}
 	}
 }
 
-// series has one label's attribute sets, each made when first needed, so that recording allocates
-// nothing. A nil one records nothing.
+// series records the metrics of one schedule. A nil one records nothing.
 type series struct {
 	*meters
-	label     string
-	byOutcome [len(outcomes)]atomic.Pointer[attrs] // the first has no outcome
+	labels *meter.Labels
 }
-
-type attrs struct {
-	record  [1]metric.RecordOption
-	add     [1]metric.AddOption
-	observe [1]metric.ObserveOption
-}
-
-// Labels past mostLabels are counted together. The SDK has a limit too, but past that a gauge keeps
-// only the last value, which would hide an overdue schedule behind a healthy one.
-const (
-	mostLabels = 1000
-	otherLabel = "other"
-)
 
 func (m *meters) seriesOf(def *definition) *series {
 	if m == nil {
 		return nil
 	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	label := def.label()
-	if m.byLabel[label] == nil && len(m.byLabel) >= mostLabels {
-		label = otherLabel
-	}
-	if m.byLabel[label] == nil {
-		m.byLabel[label] = &series{meters: m, label: label}
-	}
-	return m.byLabel[label]
-}
-
-func (s *series) attrs(o Outcome) *attrs {
-	if a := s.byOutcome[o].Load(); a != nil {
-		return a
-	}
-	set := []attribute.KeyValue{attribute.String("schedule", s.label)}
-	if o != 0 && o.ran() {
-		set = append(set, attribute.String("outcome", o.String()))
-	} else if o != 0 {
-		set = append(set, attribute.String("reason", o.String()))
-	}
-	option := metric.WithAttributes(set...)
-	a := &attrs{[1]metric.RecordOption{option}, [1]metric.AddOption{option}, [1]metric.ObserveOption{option}}
-	s.byOutcome[o].Store(a)
-	return a
+	return &series{m, m.meter.Labels(meter.Subject{{Key: "schedule", Value: def.label()}})}
 }
 
 func (s *series) ran(r *run) {
 	if s != nil {
-		s.duration.Record(r.spanned(), r.duration().Seconds(), s.attrs(r.outcome).record[:]...)
-		s.lag.Record(r.spanned(), max(r.lag, 0).Seconds(), s.attrs(0).record[:]...)
+		s.duration.Record(r.spanned(), r.duration().Seconds(), s.labels.With("outcome", r.outcome.String()).Record...)
+		s.lag.Record(r.spanned(), max(r.lag, 0).Seconds(), s.labels.Record...)
 	}
 }
 
 func (s *series) skipped(reason Outcome) {
 	if s != nil {
-		s.skips.Add(context.Background(), 1, s.attrs(reason).add[:]...)
+		s.skips.Add(context.Background(), 1, s.labels.With("reason", reason.String()).Add...)
 	}
 }

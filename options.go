@@ -17,6 +17,7 @@ import (
 	"github.com/belfry-go/belfry/internal/ident"
 	"github.com/belfry-go/belfry/internal/lease"
 	"github.com/belfry-go/belfry/internal/lifecycle"
+	"github.com/belfry-go/belfry/internal/safe"
 )
 
 // Options configure a [Scheduler]. The zero value works.
@@ -48,7 +49,7 @@ func (o Options) withDefaults() Options {
 	o.Clock = clocks.OrReal(o.Clock)
 	o.DefaultLease = cmp.Or(o.DefaultLease, lease.Default)
 	o.ShutdownTimeout = cmp.Or(o.ShutdownTimeout, lifecycle.DefaultShutdownTimeout)
-	o.Logger = cmp.Or(o.Logger, slog.Default())
+	o.Logger = safe.Logger(cmp.Or(o.Logger, slog.Default()))
 	o.Middleware = slices.Clone(o.Middleware)
 	if o.Instance == "" {
 		o.Instance = ident.Instance()

@@ -42,7 +42,7 @@ func (l *loop) decideRetry(r *run) bool {
 		r.final, r.cutShort = true, r.outcome == Canceled || r.outcome == ClaimLost
 		return false
 	}
-	wait := policy.Delay(r.info.Attempt)
+	wait := policy.DelayAfter(r.info.Attempt, r.err)
 	if r.final = r.superseded(r.ended, wait); r.final {
 		return false
 	}

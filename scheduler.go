@@ -58,6 +58,7 @@ func New(o Options, defs ...ScheduleDefinition) (*Scheduler, error) {
 	s.meters, metersErr = newMeters(o.MeterProvider)
 	_, defsErr := s.insert(defs)
 	if err := errors.Join(s.opts.validate(), metersErr, defsErr); err != nil {
+		s.meters.close()
 		return nil, err
 	}
 	return s, nil
@@ -146,7 +147,7 @@ func (s *Scheduler) busy() (names []string) {
 }
 
 func (s *Scheduler) done() {
-	s.meters.stopObserving()
+	s.meters.close()
 	s.mu.Lock()
 	started := s.base != nil
 	s.mu.Unlock()

@@ -56,6 +56,7 @@ type Hooks struct {
 
 // Life tracks an engine's phase and the workers that a stop waits for.
 type Life struct {
+	id        uint64 // see Callback
 	hooks     Hooks
 	phase     atomic.Int32
 	callbacks atomic.Int32
@@ -71,9 +72,11 @@ type Life struct {
 	workers int        // starts at 1, which halting takes away
 }
 
+var lastID atomic.Uint64
+
 // New returns a Life in phase Created.
 func New(hooks Hooks) *Life {
-	l := &Life{hooks: hooks, workers: 1, done: make(chan struct{})}
+	l := &Life{id: lastID.Add(1), hooks: hooks, workers: 1, done: make(chan struct{})}
 	l.halted, l.halt = context.WithCancelCause(context.Background())
 	return l
 }

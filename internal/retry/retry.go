@@ -16,7 +16,7 @@ const (
 
 // Policy has the fields of belfry.RetryPolicy, which converts to it.
 type Policy struct {
-	MaxAttempts         int
+	MaxAttempts         int // negative for no limit
 	Backoff, MaxBackoff time.Duration
 }
 
@@ -26,8 +26,6 @@ var Store = Policy{Backoff: 100 * time.Millisecond, MaxBackoff: 5 * time.Second}
 // Validate names the first field that is wrong.
 func (p Policy) Validate() error {
 	switch {
-	case p.MaxAttempts < 0:
-		return fmt.Errorf("MaxAttempts is negative (%d)", p.MaxAttempts)
 	case p.Backoff < 0:
 		return fmt.Errorf("Backoff is negative (%v)", p.Backoff)
 	case p.MaxBackoff < 0:
@@ -40,7 +38,7 @@ func (p Policy) Validate() error {
 
 // Allows reports whether another attempt may follow the given one, which failed with err.
 func (p Policy) Allows(attempt int, err error) bool {
-	return attempt < p.MaxAttempts && !IsPermanent(err)
+	return (p.MaxAttempts < 0 || attempt < p.MaxAttempts) && !IsPermanent(err)
 }
 
 // Delay returns the wait after the given attempt, counted from 1: the backoff, doubled for each
@@ -52,6 +50,37 @@ func (p Policy) Delay(attempt int) time.Duration {
 		d = first << doublings
 	}
 	return d - rand.N(d/4+1)
+}
+
+// DelayAfter is [Policy.Delay], unless the attempt's error names its own wait with [After].
+func (p Policy) DelayAfter(attempt int, err error) time.Duration {
+	if wait, ok := Wait(err); ok {
+		return wait
+	}
+	return p.Delay(attempt)
+}
+
+type delayed struct {
+	error
+	wait time.Duration
+}
+
+func (d delayed) Unwrap() error { return d.error }
+
+// After marks err with the wait before the next attempt. A negative wait counts as none. It
+// returns nil for nil.
+func After(err error, d time.Duration) error {
+	if err == nil {
+		return nil
+	}
+	return delayed{err, max(d, 0)}
+}
+
+// Wait returns the wait that [After] gave to err, or to an error that it wraps.
+func Wait(err error) (time.Duration, bool) {
+	var mark delayed
+	ok := errors.As(err, &mark)
+	return mark.wait, ok
 }
 
 type permanent struct{ error }
@@ -71,7 +100,8 @@ func IsPermanent(err error) bool {
 	return errors.As(err, new(permanent))
 }
 
-// Unmark returns an error that matches all that err does, but is not permanent.
+// Unmark returns an error that matches all that err does, but has the mark of neither
+// [Permanent] nor [After].
 func Unmark(err error) error { return unmarked{err} }
 
 type unmarked struct{ error }
@@ -79,6 +109,9 @@ type unmarked struct{ error }
 func (u unmarked) Is(target error) bool { return errors.Is(u.error, target) }
 
 func (u unmarked) As(target any) bool {
-	_, isMark := target.(*permanent)
-	return !isMark && errors.As(u.error, target)
+	switch target.(type) {
+	case *permanent, *delayed:
+		return false
+	}
+	return errors.As(u.error, target)
 }

@@ -1,6 +1,8 @@
 package retry
 
 import (
+	"errors"
+	"fmt"
 	"math"
 	"math/big"
 	"testing"
@@ -30,5 +32,29 @@ func TestDelayDefaults(t *testing.T) {
 		if got := (Policy{}).Delay(attempt); got > full || got < full*3/4 {
 			t.Errorf("attempt %d: got %v, want about %v", attempt, got, full)
 		}
+	}
+}
+
+func TestAfterReplacesTheBackoff(t *testing.T) {
+	busy := errors.New("busy")
+	err := fmt.Errorf("calling: %w", After(busy, time.Minute))
+	if got := (Policy{}).DelayAfter(1, err); got != time.Minute || !errors.Is(err, busy) {
+		t.Errorf("got a wait of %v from %v, want a minute", got, err)
+	}
+	if wait, ok := Wait(After(busy, -time.Second)); wait != 0 || !ok {
+		t.Errorf("a negative wait gave %v, %v", wait, ok)
+	}
+	if _, ok := Wait(Unmark(err)); ok {
+		t.Error("Unmark kept the wait")
+	}
+	if After(nil, time.Minute) != nil {
+		t.Error("After made an error of nil")
+	}
+}
+
+func TestNegativeMaxAttemptsHasNoLimit(t *testing.T) {
+	p, err := Policy{MaxAttempts: -1}, errors.New("busy")
+	if p.Validate() != nil || !p.Allows(math.MaxInt, err) || p.Allows(1, Permanent(err)) {
+		t.Error("want every error but a permanent one retried")
 	}
 }
