@@ -6,6 +6,7 @@ import (
 	"net"
 	"sync"
 	"sync/atomic"
+	"time"
 )
 
 // Fault is what a [Proxy] does to traffic.
@@ -19,18 +20,21 @@ const (
 	DropReplies       // requests are carried out, but their replies are lost
 )
 
-// Proxy forwards loopback connections to one server, and breaks them on demand.
+// Proxy forwards loopback connections to one server, and slows or breaks them on demand.
 type Proxy struct {
 	Addr string
 
-	target   string
 	listener net.Listener
 	fault    atomic.Int32
 	running  sync.WaitGroup
 
-	mu  sync.Mutex
-	era context.Context // ends at the next Cut
-	cut context.CancelFunc
+	toServer, toClient link
+	opened             atomic.Int64
+
+	mu     sync.Mutex
+	target string
+	era    context.Context // ends at the next Cut
+	cut    context.CancelFunc
 }
 
 // StartProxy returns a proxy for the server at target.
@@ -47,6 +51,31 @@ func StartProxy(target string) (*Proxy, error) {
 
 // Set applies a fault to all connections, present and future, until the next Set.
 func (p *Proxy) Set(f Fault) { p.fault.Store(int32(f)) }
+
+// SetLink puts the server at a distance. Every round trip takes that much longer, and each
+// direction carries at most bytesPerSecond, which the connections share. Zero lifts either limit.
+func (p *Proxy) SetLink(roundTrip time.Duration, bytesPerSecond int) {
+	p.toServer.set(roundTrip/2, bytesPerSecond)
+	p.toClient.set(roundTrip/2, bytesPerSecond)
+}
+
+// Traffic is what has gone through a [Proxy].
+type Traffic struct {
+	Connections        int64 // opened by clients, including those for PostgreSQL's cancel requests
+	ToServer, ToClient int64 // bytes delivered
+}
+
+// Traffic returns the totals since the proxy started.
+func (p *Proxy) Traffic() Traffic {
+	return Traffic{Connections: p.opened.Load(), ToServer: p.toServer.delivered.Load(), ToClient: p.toClient.delivered.Load()}
+}
+
+// Redirect sends new connections to another server, as a change in DNS does. Open ones stay.
+func (p *Proxy) Redirect(target string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.target = target
+}
 
 // Cut closes the connections that are open now.
 func (p *Proxy) Cut() {
@@ -71,14 +100,15 @@ func (p *Proxy) accept() {
 		if err != nil {
 			return
 		}
+		p.opened.Add(1)
 		p.mu.Lock()
-		era := p.era
+		era, target := p.era, p.target
 		p.mu.Unlock()
-		p.running.Go(func() { p.serve(era, client) })
+		p.running.Go(func() { p.serve(era, client, target) })
 	}
 }
 
-func (p *Proxy) serve(era context.Context, client net.Conn) {
+func (p *Proxy) serve(era context.Context, client net.Conn, target string) {
 	defer client.Close()
 	defer context.AfterFunc(era, func() { client.Close() })()
 	// The server must not see this one: PostgreSQL puts off a shutdown for a caller that is silent.
@@ -86,7 +116,7 @@ func (p *Proxy) serve(era context.Context, client net.Conn) {
 		_, _ = io.Copy(io.Discard, client)
 		return
 	}
-	server, err := new(net.Dialer).DialContext(era, "tcp", p.target)
+	server, err := new(net.Dialer).DialContext(era, "tcp", target)
 	if err != nil {
 		return
 	}
@@ -94,28 +124,12 @@ func (p *Proxy) serve(era context.Context, client net.Conn) {
 	ctx, hangUp := context.WithCancel(era)
 	defer hangUp()
 	p.running.Go(func() {
-		p.forward(server, client, func(f Fault) bool { return f == BlackHole })
+		p.toServer.carry(ctx, server, client, func() bool { return Fault(p.fault.Load()) == BlackHole })
 		hangUp()
 	})
 	p.running.Go(func() {
-		p.forward(client, server, func(f Fault) bool { return f != NoFault })
+		p.toClient.carry(ctx, client, server, func() bool { return Fault(p.fault.Load()) != NoFault })
 		hangUp()
 	})
 	<-ctx.Done()
-}
-
-func (p *Proxy) forward(to, from net.Conn, drops func(Fault) bool) {
-	buf := make([]byte, 32<<10)
-	for silent := false; ; {
-		n, err := from.Read(buf)
-		if err != nil {
-			return
-		}
-		if silent = silent || drops(Fault(p.fault.Load())); silent {
-			continue
-		}
-		if _, err := to.Write(buf[:n]); err != nil {
-			return
-		}
-	}
 }
