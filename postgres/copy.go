@@ -36,7 +36,7 @@ func (s *taskStore) Insert(ctx context.Context, all []record) ([]workload.TaskID
 		return row, nil
 	})
 	notice := workload.InsertNotice(all)
-	err := s.db.use(ctx, func(conn *pgx.Conn) error {
+	err := s.db.use(ctx, ordinaryLane, func(ctx context.Context, conn *pgx.Conn) error {
 		if _, err := conn.Exec(ctx, begin+";"+syncCommit); err != nil {
 			return err
 		}

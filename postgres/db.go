@@ -1,4 +1,4 @@
-// Package postgres keeps exclusive schedules and tasks in PostgreSQL 13 or later.
+// Package postgres keeps exclusive schedules and tasks in PostgreSQL 15 or later.
 //
 //	db, err := postgres.Open(ctx, pool, postgres.Options{})
 //	s, err := belfry.New(belfry.Options{Guard: db.Guard()}, schedules...)
@@ -13,7 +13,6 @@
 package postgres
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -36,11 +35,40 @@ type Options struct {
 
 	// MaxConns limits Belfry's own connections, which are opened as needed. The default is 8.
 	// A process that runs or awaits tasks has one more, to listen on.
+	//
+	// One each is kept for the guard, for renewals and for completions, so that these never wait
+	// behind claims, submissions or reads. With 2 or 3 they share what is kept. With 1 nothing can
+	// be kept, and they may wait for one other call.
 	MaxConns int
+
+	// Endpoint says whether the pool connects to the server itself or to a pooler. By default Open
+	// finds out.
+	Endpoint Endpoint
 
 	// SkipMigrations makes Open only check the tables' version. Apply [Migrations] yourself.
 	SkipMigrations bool
+
+	// ReadOnly opens tables that exist already, to look at them. Nothing is created, migrated or
+	// vacuumed, and every write fails. A standby will do, and so will a role that may only read.
+	ReadOnly bool
 }
+
+// Endpoint is what a connection string leads to.
+type Endpoint int
+
+const (
+	// DetectEndpoint takes an endpoint for a pooler if it reports another process ID than the
+	// server does. Some proxies do that, although they give each client a session of its own.
+	DetectEndpoint Endpoint = iota
+
+	// DirectEndpoint gives each connection a session of its own. Belfry prepares its statements
+	// there, and listens for notifications.
+	DirectEndpoint
+
+	// PoolerEndpoint shares sessions among connections, as PgBouncer does in transaction mode.
+	// Belfry keeps no session state there, and polls.
+	PoolerEndpoint
+)
 
 const (
 	defaultMaxConns = 8
@@ -55,14 +83,16 @@ func (o Options) validate() error {
 		return fmt.Errorf("Schema %q is longer than %d bytes, or has a NUL", o.Schema, maxSchemaBytes)
 	case o.MaxConns < 0 || o.MaxConns > 10_000:
 		return fmt.Errorf("MaxConns (%d) is not between 0 and 10000", o.MaxConns)
+	case o.Endpoint < DetectEndpoint || o.Endpoint > PoolerEndpoint:
+		return fmt.Errorf("Endpoint (%d) is not DetectEndpoint, DirectEndpoint or PoolerEndpoint", o.Endpoint)
 	}
 	return nil
 }
 
 // DB is Belfry's part of a database. It is safe for concurrent use.
 type DB struct {
-	pool   *pgxpool.Pool // private; see send
-	direct bool          // its connections are not shared through a pooler, so they can hold session state
+	pool   *connPool
+	direct bool // no pooler shares the connections, so they can hold session state
 	schema string
 	origin string // marks this DB's notifications
 	tasks  *taskStore
@@ -76,8 +106,9 @@ type DB struct {
 	mayVacuum atomic.Bool // the schema is settled, and no vacuum is under way
 }
 
-// Open connects with pool's settings and hooks, and brings Belfry's tables up to date. It takes
-// none of pool's connections, and the caller still closes pool.
+// Open makes connections of its own in the way that pool does, and brings Belfry's tables up to
+// date. It takes none of pool's connections, and the caller still closes pool. Hooks that run when
+// a connection opens or closes apply to Belfry's too; those that run when one is lent do not.
 func Open(ctx context.Context, pool *pgxpool.Pool, o Options) (*DB, error) {
 	db, err := open(ctx, pool, o)
 	if err != nil {
@@ -93,59 +124,27 @@ func open(ctx context.Context, pool *pgxpool.Pool, o Options) (*DB, error) {
 	if err := o.validate(); err != nil {
 		return nil, err
 	}
-	config := pool.Config()
-	config.MaxConns, config.MinConns, config.MinIdleConns = int32(cmp.Or(o.MaxConns, defaultMaxConns)), 0, 0
-	// Without these, a connection that vanishes takes up its place in the pool for minutes.
-	config.PingTimeout = cmp.Or(config.PingTimeout, 2*time.Second)
-	config.ConnConfig.ConnectTimeout = cmp.Or(config.ConnConfig.ConnectTimeout, 5*time.Second)
-	// This mode has binary parameters and one round trip, but names no prepared statement.
-	config.ConnConfig.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe
-	config.ConnConfig.DescriptionCacheCapacity = 128
-
-	direct, err := isDirect(ctx, config.Copy())
+	db := &DB{schema: o.Schema, origin: rand.Text()}
+	var err error
+	db.pool, err = openPool(ctx, pool.Config(), o, db.vacuumIfCrashed)
 	if err != nil {
 		return nil, err
 	}
-	if direct { // which saves parsing, and planning where a statement asks for that
-		config.ConnConfig.DefaultQueryExecMode, config.ConnConfig.StatementCacheCapacity = pgx.QueryExecModeCacheStatement, 128
-		config.ConnConfig.RuntimeParams["plan_cache_mode"] = "force_custom_plan"
-	}
-	db := &DB{direct: direct, schema: o.Schema, origin: rand.Text()}
-	theirs := config.AfterConnect
-	config.AfterConnect = func(ctx context.Context, conn *pgx.Conn) (err error) {
-		if theirs != nil {
-			err = theirs(ctx, conn)
-		}
-		if err == nil {
-			db.vacuumIfCrashed(ctx, conn)
-		}
-		return err
-	}
-	if db.pool, err = pgxpool.NewWithConfig(ctx, config); err != nil {
-		return nil, err
-	}
+	db.direct = db.pool.direct
 	db.tasks = newTaskStore(db)
 	db.closing, db.cancel = context.WithCancel(context.Background())
-	if err := db.migrate(ctx, o.SkipMigrations); err != nil {
+	err = db.use(ctx, ordinaryLane, func(ctx context.Context, conn *pgx.Conn) error {
+		if err := db.migrate(ctx, conn, o.SkipMigrations || o.ReadOnly); err != nil {
+			return err
+		}
+		db.mayVacuum.Store(!o.ReadOnly)
+		db.vacuumIfCrashed(ctx, conn) // it was opened before the schema was known
+		return nil
+	})
+	if err != nil {
 		return nil, errors.Join(err, db.Close())
 	}
-	db.mayVacuum.Store(true)
-	_ = db.use(ctx, func(conn *pgx.Conn) error { db.vacuumIfCrashed(ctx, conn); return nil }) // the one that migrated
 	return db, nil
-}
-
-// isDirect reports whether connections reach the server itself. A pooler makes up the process ID
-// that it gives a client.
-func isDirect(ctx context.Context, config *pgxpool.Config) (direct bool, err error) {
-	pool, err := pgxpool.NewWithConfig(ctx, config)
-	if err != nil {
-		return false, err
-	}
-	defer pool.Close()
-	err = pool.AcquireFunc(ctx, func(conn *pgxpool.Conn) error {
-		return conn.QueryRow(ctx, "SELECT pg_backend_pid() = $1::int8", conn.Conn().PgConn().PID()).Scan(&direct)
-	})
-	return direct, err
 }
 
 // Close closes Belfry's connections. Stop the schedulers that use them first.
@@ -155,7 +154,7 @@ func (db *DB) Close() error {
 	db.spawning.Unlock()
 	db.background.Wait()
 	db.tasks.listeners.Close()
-	db.pool.Close()
+	db.pool.pgx.Close()
 	return nil
 }
 
@@ -179,56 +178,19 @@ func qualify(query, schema string) string {
 }
 
 // send runs b, and its callbacks, in one round trip.
-func (db *DB) send(ctx context.Context, b *pgx.Batch) error {
-	return db.use(ctx, func(conn *pgx.Conn) error { return conn.SendBatch(ctx, b).Close() })
+func (db *DB) send(ctx context.Context, in lane, b *pgx.Batch) error {
+	return db.use(ctx, in, func(ctx context.Context, conn *pgx.Conn) error { return conn.SendBatch(ctx, b).Close() })
 }
 
-// use lends fn a connection.
-func (db *DB) use(ctx context.Context, fn func(*pgx.Conn) error) error {
-	conn, err := db.pool.Acquire(ctx)
-	if err != nil {
-		return err
-	}
-	defer conn.Release()
-	err = fn(conn.Conn())
-	if err != nil && conn.Conn().PgConn().TxStatus() == 'E' {
-		_, _ = conn.Exec(ctx, "ROLLBACK") // or else the pool closes the connection
-	}
-	if ctx.Err() != nil {
-		_ = conn.Conn().Close(ctx) // a late interruption could otherwise fail its next query
-	}
-	if conn.Conn().IsClosed() {
-		// The pool would keep its place taken while pgx tries to cancel the query, for up to 15 s.
-		conn.Hijack()
-	}
-	return err
+// use lends fn a connection of the given lane. fn must use the context that it is given.
+func (db *DB) use(ctx context.Context, in lane, fn func(context.Context, *pgx.Conn) error) error {
+	return db.pool.use(ctx, in, fn)
 }
 
 // useAlone gives fn a connection for long work, which takes no place in the pool.
 func (db *DB) useAlone(ctx context.Context, fn func(*pgx.Conn) error) error {
-	pooled, err := db.pool.Acquire(ctx)
-	if err != nil {
-		return err
-	}
-	conn := pooled.Hijack()
-	defer conn.Close(ctx)
-	return fn(conn)
+	return db.pool.useAlone(ctx, fn)
 }
-
-// durably adds to b a transaction made of what fill queues, which neither the server's default
-// isolation nor its synchronous_commit affects. The COMMIT travels with the rest, so a process that
-// freezes holds no locks, provided that the results fit in the socket's buffers.
-func durably(b *pgx.Batch, fill func()) {
-	b.Queue(begin)
-	b.Queue(syncCommit)
-	fill()
-	b.Queue("COMMIT")
-}
-
-const (
-	begin      = `BEGIN ISOLATION LEVEL READ COMMITTED`
-	syncCommit = `SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') <> 'remote_apply'`
-)
 
 // A queue's statistics are out of date within seconds. A plan made for a table without ready tasks
 // would sort a million of them. So only plans that follow an index are left to choose from, and
@@ -246,6 +208,7 @@ func wrap(err error) error {
 }
 
 const (
+	readOnlyTransaction  = "25006"
 	lockNotAvailable     = "55P03"
 	serializationFailure = "40001"
 )

@@ -63,7 +63,7 @@ func (g guard) String() string { return "postgres, schema " + g.db.schema }
 func (g guard) Load(ctx context.Context, names []string) ([]belfry.GuardRecord, error) {
 	var b pgx.Batch
 	records := g.queueRead(&b, names)
-	if err := g.db.send(ctx, &b); err != nil {
+	if err := g.db.send(ctx, guardLane, &b); err != nil {
 		return nil, wrap(err)
 	}
 	return records, nil
@@ -89,7 +89,8 @@ func (g guard) Swap(ctx context.Context, writes []belfry.GuardWrite) ([]belfry.G
 	return s.records, nil
 }
 
-// queueRead returns the records that b will fill in.
+// queueRead returns the records that b will fill in. A caller that finds its change there already
+// writes nothing and reports success, so what is read must be as durable as what is written.
 func (g guard) queueRead(b *pgx.Batch, names []string) []belfry.GuardRecord {
 	records := make([]belfry.GuardRecord, len(names))
 	b.Queue(g.db.expand(selectRecords), names).Query(func(rows pgx.Rows) error {
@@ -101,6 +102,7 @@ func (g guard) queueRead(b *pgx.Batch, names []string) []belfry.GuardRecord {
 		})
 		return err
 	})
+	g.db.queueConfirm(b)
 	return records
 }
 
@@ -127,7 +129,7 @@ func (s *swap) write(ctx context.Context) error {
 	done := make([]bool, len(s.writes))
 	s.queueWrite(&b, updateRecords, updates, done)
 	s.queueWrite(&b, insertRecords, inserts, done)
-	if err := s.db.send(ctx, &b); err != nil {
+	if err := s.db.send(ctx, guardLane, &b); err != nil {
 		return err
 	}
 	s.open = slices.DeleteFunc(s.open, func(i int32) bool { return done[i] })
@@ -169,7 +171,7 @@ func (s *swap) readRefused(ctx context.Context) error {
 	b.Queue(s.db.expand(awaitRivals), names)
 	b.Queue("COMMIT")
 	records := s.queueRead(&b, names)
-	err := s.db.send(ctx, &b)
+	err := s.db.send(ctx, guardLane, &b)
 	if sqlState(err) == lockNotAvailable {
 		s.rivalHung = true
 		records, err = s.Load(ctx, names)

@@ -26,12 +26,12 @@ var ErrStaleToken = errors.New("belfry/postgres: stale fencing token")
 // It returns [ErrStaleToken] if it has seen a higher token. Until tx ends, other calls for the
 // same schedule wait, so the server is told to end tx if this host goes silent for 30 seconds.
 func (db *DB) MarkRun(ctx context.Context, tx pgx.Tx, run belfry.ScheduledRun) (first bool, err error) {
-	return db.mark(run, func(query string, args ...any) pgx.Row { return tx.QueryRow(ctx, query, args...) })
+	return db.mark(ctx, run, func(query string, args ...any) pgx.Row { return tx.QueryRow(ctx, query, args...) })
 }
 
 // MarkRunSQL is [DB.MarkRun] for a transaction of database/sql, with any PostgreSQL driver.
 func (db *DB) MarkRunSQL(ctx context.Context, tx *sql.Tx, run belfry.ScheduledRun) (first bool, err error) {
-	return db.mark(run, func(query string, args ...any) pgx.Row { return tx.QueryRowContext(ctx, query, args...) })
+	return db.mark(ctx, run, func(query string, args ...any) pgx.Row { return tx.QueryRowContext(ctx, query, args...) })
 }
 
 // The fence's row lock orders the callers, and ON CONFLICT sees commits that the snapshot does not.
@@ -51,7 +51,7 @@ const probeClient = `SELECT count(set_config(setting, most::text, true))
 	FROM (VALUES ('tcp_keepalives_idle', 10), ('tcp_keepalives_interval', 5), ('tcp_keepalives_count', 4)) limits (setting, most)
 	WHERE current_setting(setting)::int > most`
 
-func (db *DB) mark(run belfry.ScheduledRun, queryRow func(string, ...any) pgx.Row) (first bool, err error) {
+func (db *DB) mark(ctx context.Context, run belfry.ScheduledRun, queryRow func(string, ...any) pgx.Row) (first bool, err error) {
 	if run.Token == 0 || run.Token > math.MaxInt64 {
 		return false, fmt.Errorf("belfry/postgres: MarkRun needs a run of an Exclusive schedule, but that of %q has the token %d", run.Name, run.Token)
 	}
@@ -62,6 +62,11 @@ func (db *DB) mark(run belfry.ScheduledRun, queryRow func(string, ...any) pgx.Ro
 	}
 	if highest > int64(run.Token) {
 		return false, fmt.Errorf("%w: %q has gone from %d to %d", ErrStaleToken, run.Name, run.Token, highest)
+	}
+	if !first { // the job may well roll back, and then no commit waits for the earlier attempt's
+		if err := db.confirm(ctx, guardLane); err != nil {
+			return false, fmt.Errorf("belfry/postgres: confirm an earlier run of %q: %w", run.Name, err)
+		}
 	}
 	if db.marks.due() {
 		db.spawn(db.pruneMarks)
@@ -107,7 +112,13 @@ func (db *DB) pruneMarks(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, pruneEvery)
 	defer cancel()
 	for {
-		if tag, err := db.pool.Exec(ctx, db.expand(deleteOldMarks), pruneBatch); err != nil || tag.RowsAffected() < pruneBatch {
+		var deleted int64
+		err := db.use(ctx, ordinaryLane, func(ctx context.Context, conn *pgx.Conn) error {
+			tag, err := conn.Exec(ctx, db.expand(deleteOldMarks), pruneBatch)
+			deleted = tag.RowsAffected()
+			return err
+		})
+		if err != nil || deleted < pruneBatch {
 			return
 		}
 	}

@@ -41,8 +41,8 @@ const (
 
 // migrate settles db.schema. On tables that are current it takes no lock, and needs no privilege
 // but to read their version.
-func (db *DB) migrate(ctx context.Context, byHand bool) error {
-	return pgx.BeginTxFunc(ctx, db.pool, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error {
+func (db *DB) migrate(ctx context.Context, conn *pgx.Conn, byHand bool) error {
+	return pgx.BeginTxFunc(ctx, conn, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error {
 		if db.schema == "" {
 			if err := tx.QueryRow(ctx, defaultSchema).Scan(&db.schema); err != nil {
 				return err

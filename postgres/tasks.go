@@ -48,7 +48,7 @@ type statement struct {
 func (s *taskStore) read(ctx context.Context, statements ...statement) error {
 	var b pgx.Batch
 	s.queue(&b, statements)
-	return wrap(s.db.send(ctx, &b))
+	return wrap(s.db.send(ctx, ordinaryLane, &b))
 }
 
 func (s *taskStore) write(ctx context.Context, n *workload.Notice, statements ...statement) error {
@@ -60,7 +60,11 @@ func (s *taskStore) write(ctx context.Context, n *workload.Notice, statements ..
 	}
 	var b pgx.Batch
 	durably(&b, func() { s.queue(&b, statements) })
-	err := s.db.send(ctx, &b)
+	in := ordinaryLane
+	if len(statements) > 0 && statements[0].sql == updateTasks {
+		in = finishLane
+	}
+	err := s.db.send(ctx, in, &b)
 	if err == nil && announced {
 		s.listeners.Notify(*n)
 	}
