@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/belfry-go/belfry/internal/sqltask"
+	"github.com/belfry-go/belfry/internal/sqlstore"
 	"github.com/belfry-go/belfry/workload"
 )
 
@@ -41,7 +41,7 @@ const (
 
 	// A process that froze with more of a reply unread than its socket holds would keep the rows
 	// locked, so large parts are read after the commit.
-	ifSmall   = `CASE WHEN octet_length(payload) + coalesce(octet_length(checkpoint), 0) <= ` + sqltask.SmallBytes + ` THEN `
+	ifSmall   = `CASE WHEN octet_length(payload) + coalesce(octet_length(checkpoint), 0) <= ` + sqlstore.SmallBytes + ` THEN `
 	returning = ` RETURNING ` + fixedColumns + `, ` + ifSmall + `payload END, ` + ifSmall + `checkpoint END, NULL`
 
 	claimOneKind   = grantLease + ` WHERE ctid = ANY (ARRAY(` + lockOneKind + `))` + returning
@@ -63,7 +63,7 @@ func (s *taskStore) Claim(ctx context.Context, c workload.Claim) ([]record, erro
 		if more, err = s.claimFrom(ctx, c, front{}); err != nil {
 			return nil, err
 		}
-		return sqltask.Claimed(ctx, s, append(more, records...))
+		return sqlstore.Claimed(ctx, s, append(more, records...))
 	}
 	return records, err
 }
@@ -83,5 +83,5 @@ func (s *taskStore) claimFrom(ctx context.Context, c workload.Claim, f front) ([
 	if err := s.write(ctx, nil, claim); err != nil {
 		return nil, err
 	}
-	return sqltask.Claimed(ctx, s, claimed.records)
+	return sqlstore.Claimed(ctx, s, claimed.records)
 }

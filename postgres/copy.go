@@ -8,7 +8,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/belfry-go/belfry/internal/sqltask"
+	"github.com/belfry-go/belfry/internal/sqlstore"
 	"github.com/belfry-go/belfry/workload"
 )
 
@@ -27,7 +27,7 @@ func (s *taskStore) Insert(ctx context.Context, all []record) ([]workload.TaskID
 	if len(all) < copyRows && size < copyBytes || slices.ContainsFunc(all, func(r record) bool { return r.Key != "" }) {
 		return s.records.Insert(ctx, all)
 	}
-	var codec sqltask.Codec
+	var codec sqlstore.Codec
 	var row []any
 	rows := pgx.CopyFromSlice(len(all), func(i int) ([]any, error) {
 		r := &all[i]

@@ -10,7 +10,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
 
-	"github.com/belfry-go/belfry/internal/sqltask"
+	"github.com/belfry-go/belfry/internal/sqlstore"
 	"github.com/belfry-go/belfry/workload"
 )
 
@@ -81,8 +81,8 @@ func (rs records) Insert(ctx context.Context, all []record) ([]workload.TaskID, 
 
 // inserting returns the statements that insert the records, and that fill in their IDs.
 func inserting(part []record, ids []workload.TaskID) []statement {
-	var codec sqltask.Codec
-	kinds, keys := column(part, func(r *record) string { return r.Kind }), sparse(part, sqltask.Key)
+	var codec sqlstore.Codec
+	kinds, keys := column(part, func(r *record) string { return r.Kind }), sparse(part, sqlstore.Key)
 	insert := statement{sql: insertTasks, args: []any{
 		column(part, func(r *record) pgtype.UUID { return uuid(r.ID) }),
 		kinds,
@@ -113,7 +113,7 @@ func inserting(part []record, ids []workload.TaskID) []statement {
 		if err := row.Scan(&i, &id); err != nil {
 			return err
 		}
-		ids[i-1] = sqltask.TaskID(id)
+		ids[i-1] = sqlstore.TaskID(id)
 		return nil
 	}}}
 }
@@ -154,7 +154,7 @@ func updating(part []write, applied []bool) statement {
 		column(part, func(w *write) int64 { return int64(w.Attempt) }),
 		column(part, func(w *write) int64 { return int64(w.Token) }),
 		column(part, func(w *write) string { return w.Owner }),
-		sparse(part, func(w *write) []byte { return sqltask.Notes(w.Record) }),
+		sparse(part, func(w *write) []byte { return sqlstore.Notes(w.Record) }),
 		times(part, func(w *write) time.Time { return w.RunAt }),
 		times(part, func(w *write) time.Time { return w.Deadline }),
 		times(part, func(w *write) time.Time { return w.StartedAt }),

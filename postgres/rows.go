@@ -9,7 +9,7 @@ import (
 	"github.com/jackc/pgx/v5/pgtype"
 	"github.com/jackc/pgx/v5/pgtype/zeronull"
 
-	"github.com/belfry-go/belfry/internal/sqltask"
+	"github.com/belfry-go/belfry/internal/sqlstore"
 	"github.com/belfry-go/belfry/workload"
 )
 
@@ -23,16 +23,16 @@ const (
 )
 
 func selecting(query string, parts workload.Parts) string {
-	return sqltask.Parts(query, "payload", parts)
+	return sqlstore.Parts(query, "payload", parts)
 }
 
 // scanner collects records.
 type scanner struct {
 	records []workload.Record
 
-	codec  sqltask.Codec
+	codec  sqlstore.Codec
 	record workload.Record
-	raw    sqltask.Raw
+	raw    sqlstore.Raw
 	state  int16
 	token  int64
 	into   []any
@@ -87,7 +87,7 @@ func timestamp(t time.Time) pgtype.Timestamptz {
 	return pgtype.Timestamptz{Time: t, Valid: !t.IsZero()}
 }
 
-func uuid(id workload.TaskID) pgtype.UUID { return pgtype.UUID{Bytes: sqltask.ID(id), Valid: true} }
+func uuid(id workload.TaskID) pgtype.UUID { return pgtype.UUID{Bytes: sqlstore.ID(id), Valid: true} }
 
 // chunks splits a batch into parts that make statements of a bearable size, and yields each with
 // its offset.

@@ -5,7 +5,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/belfry-go/belfry/internal/sqltask"
+	"github.com/belfry-go/belfry/internal/sqlstore"
 	"github.com/belfry-go/belfry/workload"
 )
 
@@ -15,7 +15,7 @@ func (db *DB) Tasks() workload.Store { return db.tasks }
 // taskStore is the records, reached through Belfry's own connections, and the searches over them.
 type taskStore struct {
 	records
-	listeners sqltask.Listeners
+	listeners sqlstore.Listeners
 	fronts    fronts
 }
 

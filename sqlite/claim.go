@@ -4,7 +4,7 @@ import (
 	"context"
 	"encoding/json"
 
-	"github.com/belfry-go/belfry/internal/sqltask"
+	"github.com/belfry-go/belfry/internal/sqlstore"
 	"github.com/belfry-go/belfry/workload"
 )
 
@@ -21,7 +21,7 @@ const (
 		WHERE n IN (` + readyTasks + `value` + first + `)` + first + `) RETURNING ` + columns
 
 	// Large ones are read afterwards, which does not hold up the writers.
-	smallPayload = `(SELECT payload FROM "{prefix}task_payloads" WHERE task = n AND length(payload) <= ` + sqltask.SmallBytes + `)`
+	smallPayload = `(SELECT payload FROM "{prefix}task_payloads" WHERE task = n AND length(payload) <= ` + sqlstore.SmallBytes + `)`
 
 	claimAgain = `UPDATE ` + waking + ` SET expires_at = ?5 WHERE ` + running + ` AND version = ?3 RETURNING ` + columns
 )
@@ -38,7 +38,7 @@ func (s *taskStore) Claim(ctx context.Context, c workload.Claim) ([]workload.Rec
 	err := s.write(ctx, func(st *txn) error {
 		claimed.records = nil
 		at := now()
-		err := claimed.all(st.query(sqltask.Parts(query, smallPayload, workload.WithPayload|workload.WithCheckpoint),
+		err := claimed.all(st.query(sqlstore.Parts(query, smallPayload, workload.WithPayload|workload.WithCheckpoint),
 			c.Queue, string(kinds), c.Version, micros(at), micros(at.Add(c.Lease)), c.Owner, c.Limit))
 		if err != nil || c.Again {
 			return err
@@ -53,5 +53,5 @@ func (s *taskStore) Claim(ctx context.Context, c workload.Claim) ([]workload.Rec
 	if err != nil {
 		return nil, s.db.wrap(err)
 	}
-	return sqltask.Claimed(ctx, s, claimed.records)
+	return sqlstore.Claimed(ctx, s, claimed.records)
 }

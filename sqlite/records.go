@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/belfry-go/belfry/internal/sqltask"
+	"github.com/belfry-go/belfry/internal/sqlstore"
 	"github.com/belfry-go/belfry/workload"
 )
 
@@ -49,18 +49,18 @@ func (t tally) store(s *txn) error {
 func (rs records) Insert(ctx context.Context, all []workload.Record) ([]workload.TaskID, error) {
 	ids := make([]workload.TaskID, len(all))
 	return ids, rs.db.wrap(rs.write(ctx, func(s *txn) error {
-		var codec sqltask.Codec
+		var codec sqlstore.Codec
 		counts := tally{}
 		for i := range all {
 			r := &all[i]
-			n, err := s.exec(insertTask, idOf(r.ID), r.Kind, r.Queue, orNull(sqltask.Key(r)), int64(r.Priority), micros(r.CreatedAt),
+			n, err := s.exec(insertTask, idOf(r.ID), r.Kind, r.Queue, orNull(sqlstore.Key(r)), int64(r.Priority), micros(r.CreatedAt),
 				codec.Spec(r), r.Version, r.Ready, micros(r.RunAt), micros(r.Deadline), micros(r.WakeAt))
 			switch {
 			case err != nil:
 			case n == 0:
 				var holder []byte
-				err = s.row([]any{&holder}, selectHolder, r.Kind, sqltask.Key(r))
-				ids[i] = sqltask.TaskID(holder)
+				err = s.row([]any{&holder}, selectHolder, r.Kind, sqlstore.Key(r))
+				ids[i] = sqlstore.TaskID(holder)
 			default:
 				_, err = s.exec(insertPayload, orNull(r.Payload))
 				ids[i] = r.ID
@@ -113,7 +113,7 @@ func (rs records) Update(ctx context.Context, writes []workload.Write) ([]bool, 
 func update(s *txn, w workload.Write) (from workload.State, err error) {
 	id := idOf(w.ID)
 	ifIn := func(state workload.State) (int64, error) {
-		return s.exec(updateTask, w.Version, int64(w.State), w.Ready, int64(w.Attempt), int64(w.Token), w.Owner, orNull(sqltask.Notes(w.Record)),
+		return s.exec(updateTask, w.Version, int64(w.State), w.Ready, int64(w.Attempt), int64(w.Token), w.Owner, orNull(sqlstore.Notes(w.Record)),
 			micros(w.RunAt), micros(w.Deadline), micros(w.StartedAt), micros(w.FinishedAt), micros(w.ExpiresAt), micros(w.WakeAt),
 			orNull(w.Checkpoint), orNull(w.Result), id, w.Expect, int64(state))
 	}

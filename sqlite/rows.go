@@ -4,7 +4,7 @@ import (
 	"database/sql"
 	"time"
 
-	"github.com/belfry-go/belfry/internal/sqltask"
+	"github.com/belfry-go/belfry/internal/sqlstore"
 	"github.com/belfry-go/belfry/workload"
 )
 
@@ -13,13 +13,13 @@ const columns = `id, kind, queue, owner, key, spec, notes, priority, version, st
 	created_at, run_at, deadline, started_at, finished_at, expires_at, wake_at, {payload}, {checkpoint}, {result}`
 
 func selecting(query string, parts workload.Parts) string {
-	return sqltask.Parts(query, `(SELECT payload FROM "{prefix}task_payloads" WHERE task = n)`, parts)
+	return sqlstore.Parts(query, `(SELECT payload FROM "{prefix}task_payloads" WHERE task = n)`, parts)
 }
 
 // scanner collects records.
 type scanner struct {
 	records []workload.Record
-	codec   sqltask.Codec
+	codec   sqlstore.Codec
 }
 
 // all reads the rows of a query for the columns.
@@ -45,7 +45,7 @@ func (s *scanner) all(rows *sql.Rows, err error) error {
 			FinishedAt: moment(row[17]), ExpiresAt: moment(row[18]), WakeAt: moment(row[19]),
 			Payload: blob(row[20]), Checkpoint: blob(row[21]), Result: blob(row[22]),
 		}
-		s.codec.Decode(&r, &sqltask.Raw{
+		s.codec.Decode(&r, &sqlstore.Raw{
 			ID: blob(row[0]), Kind: blob(row[1]), Queue: blob(row[2]), Owner: blob(row[3]),
 			Key: blob(row[4]), Spec: blob(row[5]), Notes: blob(row[6]),
 		})
@@ -91,6 +91,6 @@ func orNull(data []byte) any {
 }
 
 func idOf(id workload.TaskID) []byte {
-	b := sqltask.ID(id)
+	b := sqlstore.ID(id)
 	return b[:]
 }

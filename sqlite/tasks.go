@@ -10,7 +10,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/belfry-go/belfry/internal/sqltask"
+	"github.com/belfry-go/belfry/internal/sqlstore"
 	"github.com/belfry-go/belfry/workload"
 )
 
@@ -28,7 +28,7 @@ func (db *DB) Tx(tx *sql.Tx) workload.Tx {
 // taskStore is the records, reached through Belfry's own connections, and the searches over them.
 type taskStore struct {
 	records
-	listeners sqltask.Listeners
+	listeners sqlstore.Listeners
 }
 
 func newTaskStore(db *DB) *taskStore {

@@ -1,10 +1,10 @@
-package sqltask
+package sqlstore
 
 import (
 	"context"
 	"sync"
 
-	"github.com/belfry-go/belfry/workload"
+	"github.com/belfry-go/belfry/workload/driver"
 )
 
 // Listeners is the schedulers of this process that listen to one store. Set the fields before use.
@@ -17,11 +17,11 @@ type Listeners struct {
 	closed  bool
 
 	mu  sync.RWMutex
-	all map[*func(workload.Notice)]bool
+	all map[*func(driver.Notice)]bool
 }
 
-// Listen is that of [workload.Store].
-func (l *Listeners) Listen(notify func(workload.Notice)) (stop func()) {
+// Listen is that of [driver.Store].
+func (l *Listeners) Listen(notify func(driver.Notice)) (stop func()) {
 	l.change(func() { l.all[&notify] = true })
 	return func() { l.change(func() { delete(l.all, &notify) }) }
 }
@@ -34,7 +34,7 @@ func (l *Listeners) change(edit func()) {
 	defer l.joining.Unlock()
 	l.mu.Lock()
 	if l.all == nil {
-		l.all = map[*func(workload.Notice)]bool{}
+		l.all = map[*func(driver.Notice)]bool{}
 	}
 	edit()
 	wanted := len(l.all) > 0 && !l.closed
@@ -53,7 +53,7 @@ func (l *Listeners) change(edit func()) {
 }
 
 // Notify tells every listener.
-func (l *Listeners) Notify(n workload.Notice) {
+func (l *Listeners) Notify(n driver.Notice) {
 	l.mu.RLock()
 	defer l.mu.RUnlock()
 	for notify := range l.all {

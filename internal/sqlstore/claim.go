@@ -1,4 +1,4 @@
-package sqltask
+package sqlstore
 
 import (
 	"cmp"

@@ -1,4 +1,4 @@
-package sqltask_test
+package sqlstore_test
 
 import (
 	"context"

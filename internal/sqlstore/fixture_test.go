@@ -1,4 +1,4 @@
-package sqltask_test
+package sqlstore_test
 
 import (
 	"compress/gzip"
@@ -23,7 +23,7 @@ import (
 
 // testdata has a database as each version of the schema wrote it. None is ever changed. To add one:
 //
-//	go test ./internal/sqltask -run TestWriteFixture -write
+//	go test ./internal/sqlstore -run TestWriteFixture -write
 var write = flag.Bool("write", false, "write the fixtures of the latest version")
 
 func (d *database) versions() int {
