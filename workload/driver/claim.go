@@ -59,7 +59,7 @@ type Claimed struct {
 // Gated is a queue that a claim found paused or at its limit.
 type Gated struct {
 	Queue string
-	Until time.Time // when the rate next allows a start, if it allows none now; otherwise zero
+	Until time.Time // when the rate next allows a start, if after this claim it allows none; otherwise zero
 }
 
 // Gate limits the claims on a queue, in the whole fleet. It is a part of the queue's [Entry], and binds

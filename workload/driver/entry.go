@@ -10,6 +10,10 @@ type Entry struct {
 	WakeAt  time.Time // when the passing of time next changes it
 	Gate    Gate      // only in QueueSpace
 	Data    []byte    // any bytes
+
+	// PaidUntil is the time that the store keeps for Gate.Rate. Entries and ListEntries set it, and
+	// writes ignore it.
+	PaidUntil time.Time
 }
 
 // EntryKey names an entry. Both parts are UTF-8 without NUL, of at most 500 bytes, and sort by their bytes.

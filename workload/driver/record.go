@@ -166,11 +166,15 @@ type Notes struct {
 	Message         string         `json:"message,omitempty"`
 	Errors          []AttemptError `json:"errors,omitempty"`
 
-	// Forgiven is how many attempts no longer count against Spec.MaxAttempts, because the task was
-	// retried by hand or has recorded a step since.
-	Forgiven int `json:"forgiven,omitempty"`
+	// A Retry counts the attempts from 1 again, and moves the errors so far to EarlierErrors.
+	Retries       int            `json:"retries,omitempty"`
+	EarlierErrors []AttemptError `json:"earlier_errors,omitempty"`
 
-	Retries     int         `json:"retries,omitempty"`  // by hand
+	// Forgiven is how many attempts no longer count against Spec.MaxAttempts, because the task has
+	// recorded a step since. Steps is how many it had recorded when that was last worked out.
+	Forgiven int `json:"forgiven,omitempty"`
+	Steps    int `json:"steps,omitempty"`
+
 	HasChildren bool        `json:"children,omitempty"` // it has started child tasks
 	Suspension  *Suspension `json:"suspension,omitempty"`
 
