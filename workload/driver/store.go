@@ -89,6 +89,10 @@ type Session interface {
 	//
 	// Rather than wait for a caller's transaction that has locked a task or an entry, it refuses the
 	// change. In a caller's transaction it does wait.
+	//
+	// Like Insert, it returns only once every write that it could see is durable, even if it has written
+	// nothing itself. So when a read shows the scheduler that a write is already there, it calls Apply
+	// with no changes before it reports success.
 	Apply(ctx context.Context, changes []Change) ([]bool, error)
 
 	// Get returns a record for each ID, the zero Record if there is none, and the store's time.
@@ -123,7 +127,10 @@ var (
 	ErrClosed = errors.New("the database is closed")
 )
 
-type urgentKey struct{}
+type (
+	urgentKey  struct{}
+	renewalKey struct{}
+)
 
 // Urgent marks the calls that keep a promise already made, such as renewing a lease or recording an
 // outcome. A store lets them go ahead of the calls that take on more work.
@@ -131,6 +138,15 @@ func Urgent(ctx context.Context) context.Context { return context.WithValue(ctx,
 
 // IsUrgent reports whether ctx comes from [Urgent].
 func IsUrgent(ctx context.Context) bool { return ctx.Value(urgentKey{}) != nil }
+
+// Renewal is [Urgent] for the calls that renew leases. They are small, and should not have to wait even
+// for other urgent calls, which may carry large results.
+func Renewal(ctx context.Context) context.Context {
+	return context.WithValue(Urgent(ctx), renewalKey{}, true)
+}
+
+// IsRenewal reports whether ctx comes from [Renewal].
+func IsRenewal(ctx context.Context) bool { return ctx.Value(renewalKey{}) != nil }
 
 // Due is the result of [Store.Due] and [Store.DueEntries].
 type Due[T any] struct {
