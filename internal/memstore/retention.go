@@ -1,0 +1,206 @@
+package memstore
+
+import (
+	"github.com/belfry-go/belfry/internal/pqueue"
+	"github.com/belfry-go/belfry/workload/driver"
+)
+
+// Bounds limits the finished records that a store retains. A zero field is no limit.
+//
+// The store drops the records that finished first. Those that failed or expired have the bounds to
+// themselves, so no number of successes pushes one out, but the two sorts together stay within Bytes.
+// A task and its descendants count from when all of them have finished, as the sort of their root, and
+// are dropped together.
+type Bounds struct {
+	Records int
+	Bytes   int // of payloads, checkpoints, results, notes and logs
+}
+
+// retention keeps the finished families in the order in which they are to be dropped.
+type retention struct {
+	bounds              Bounds
+	successes, failures finishedFamilies
+	lastTurn            int64
+}
+
+type finishedFamilies struct {
+	queue pqueue.Queue[family]
+	usage usage // of all of them
+}
+
+type usage struct{ records, bytes int }
+
+// family is a root task and its descendants. Most tasks are a family of one.
+type family struct {
+	root        *row // nil once it has been deleted
+	descendants map[*row]struct{}
+	unfinished  int   // members
+	usage       usage // of the finished members
+	failed      bool  // the root failed or expired
+
+	turn int64             // orders the families by when they finished; 0 until then
+	in   *finishedFamilies // where it is counted, or nil
+	link pqueue.Link[family]
+}
+
+// membership is a row's part in its family.
+type membership struct {
+	family    *family
+	ownFamily family // what family points to in a root, which spares most tasks an allocation
+
+	// What the row has added to its family's figures.
+	countedFinished bool
+	countedBytes    int
+}
+
+// joinFamily makes a new row an unfinished member of its parent's family, or of its own if parent is nil.
+func (r *row) joinFamily(parent *row) {
+	if parent == nil || parent == r {
+		r.family = &r.ownFamily
+		r.family.root = r
+	} else {
+		r.family = parent.family
+		if r.family.descendants == nil {
+			r.family.descendants = map[*row]struct{}{}
+		}
+		r.family.descendants[r] = struct{}{}
+	}
+	r.family.unfinished++
+}
+
+// update takes account of a row that is new or has changed.
+func (t *retention) update(r *row, logs logTable) {
+	f := r.family
+	t.withdraw(f)
+	r.uncount()
+	if r.State.Terminal() {
+		r.countedFinished = true
+		r.countedBytes = len(r.Payload) + len(r.Checkpoint) + len(r.Result) + notesBytes(r.Notes) + logs.bytes(r.ID)
+		f.usage.records++
+		f.usage.bytes += r.countedBytes
+	} else {
+		f.unfinished++
+	}
+	if r == f.root {
+		f.failed = r.State == driver.Failed || r.State == driver.Expired
+	}
+	t.enter(f)
+}
+
+// remove takes account of a row that is being deleted.
+func (t *retention) remove(r *row) {
+	f := r.family
+	t.withdraw(f)
+	r.uncount()
+	if r == f.root {
+		f.root = nil
+	}
+	delete(f.descendants, r)
+	t.enter(f)
+}
+
+func (r *row) uncount() {
+	if r.countedFinished {
+		r.family.usage.records--
+		r.family.usage.bytes -= r.countedBytes
+	} else {
+		r.family.unfinished--
+	}
+	r.countedFinished = false
+}
+
+// withdraw stops counting a family against the bounds.
+func (t *retention) withdraw(f *family) {
+	if f.in == nil {
+		return
+	}
+	f.in.queue.Remove(&f.link)
+	f.in.usage.records -= f.usage.records
+	f.in.usage.bytes -= f.usage.bytes
+	f.in = nil
+}
+
+// enter counts a withdrawn family against the bounds, if it has finished. One that had finished
+// before keeps its turn.
+func (t *retention) enter(f *family) {
+	if f.unfinished > 0 || f.usage.records == 0 {
+		f.turn = 0
+		return
+	}
+	if f.turn == 0 {
+		t.lastTurn++
+		f.turn = t.lastTurn
+	}
+	f.in = &t.successes
+	if f.failed {
+		f.in = &t.failures
+	}
+	f.in.queue.Push(f, &f.link, pqueue.Rank{Major: f.turn})
+	f.in.usage.records += f.usage.records
+	f.in.usage.bytes += f.usage.bytes
+}
+
+// excess returns the next family to drop, or nil if the bounds hold.
+func (t *retention) excess() *family {
+	exceeds := func(value, bound int) bool { return bound > 0 && value > bound }
+	successes, failures := t.successes.usage, t.failures.usage
+	switch {
+	case exceeds(failures.records, t.bounds.Records) || exceeds(failures.bytes, t.bounds.Bytes):
+		return t.failures.queue.First()
+	case exceeds(successes.records, t.bounds.Records) || exceeds(successes.bytes+failures.bytes, t.bounds.Bytes):
+		return t.successes.queue.First()
+	default:
+		return nil
+	}
+}
+
+// dropExcessLocked deletes families until the bounds hold, and returns the IDs of their members.
+func (s *Store) dropExcessLocked() []driver.TaskID {
+	var dropped []driver.TaskID
+	for f := s.retention.excess(); f != nil; f = s.retention.excess() {
+		if s.locks.holdsAnyMember(f) {
+			s.retention.withdraw(f) // the end of the transaction brings it back
+			continue
+		}
+		for r := range f.members {
+			dropped = append(dropped, r.ID)
+			s.deleteLocked(r)
+		}
+	}
+	return dropped
+}
+
+func (t lockTable) holdsAnyMember(f *family) bool {
+	for r := range f.members {
+		if t.holdsTask(r.ID) {
+			return true
+		}
+	}
+	return false
+}
+
+// members yields the family's rows, which may be deleted meanwhile.
+func (f *family) members(yield func(*row) bool) {
+	if f.root != nil && !yield(f.root) {
+		return
+	}
+	for r := range f.descendants {
+		if !yield(r) {
+			return
+		}
+	}
+}
+
+func notesBytes(notes *driver.Notes) int {
+	if notes == nil {
+		return 0
+	}
+	bytes := len(notes.Message)
+	for _, e := range notes.Errors {
+		bytes += len(e.Message)
+	}
+	for name, value := range notes.Unknown {
+		bytes += len(name) + len(value)
+	}
+	return bytes
+}
