@@ -11,10 +11,7 @@ import (
 )
 
 // entry is a stored entry.
-type entry struct {
-	driver.Entry
-	paidUntil time.Time // the state of its gate's rate
-}
+type entry struct{ driver.Entry }
 
 // entryTable holds the entries and their indexes.
 type entryTable struct {
@@ -49,19 +46,28 @@ func (t *entryTable) get(key driver.EntryKey) driver.Entry {
 
 // put stores an entry, or deletes it if its Version is 0.
 func (t *entryTable) put(next driver.Entry) {
-	var paidUntil time.Time
+	next = replacing(t.get(next.EntryKey), next)
 	if old := t.byKey[next.EntryKey]; old != nil {
 		t.setIndexed(old, false)
 		delete(t.byKey, old.EntryKey)
-		if old.Gate.Rate == next.Gate.Rate {
-			paidUntil = old.paidUntil
-		}
 	}
 	if next.Version != 0 {
-		e := &entry{Entry: next, paidUntil: paidUntil}
+		e := &entry{next}
 		t.byKey[e.EntryKey] = e
 		t.setIndexed(e, true)
 	}
+}
+
+// replacing returns what is read after next has been written in the place of old.
+func replacing(old, next driver.Entry) driver.Entry {
+	if next.Version == 0 {
+		return driver.Entry{EntryKey: next.EntryKey}
+	}
+	next.PaidUntil = time.Time{}
+	if next.Gate.Rate == old.Gate.Rate {
+		next.PaidUntil = old.PaidUntil
+	}
+	return next
 }
 
 func (t *entryTable) setIndexed(e *entry, present bool) {
@@ -155,19 +161,19 @@ func (e *entry) allows(q *queue, now time.Time) int {
 	if q != nil {
 		running = q.running
 	}
-	return e.Gate.Allows(running, e.paidUntil, now)
+	return e.Gate.Allows(running, e.PaidUntil, now)
 }
 
 func (e *entry) pay(starts int, now time.Time) {
-	if e != nil && starts > 0 {
-		e.paidUntil = e.Gate.Rate.Pay(starts, e.paidUntil, now)
+	if e != nil && starts > 0 && e.Gate.Rate.Interval != 0 {
+		e.PaidUntil = e.Gate.Rate.Pay(starts, e.PaidUntil, now)
 	}
 }
 
 // nextStart returns when the rate next allows a start, or zero if it allows one now.
 func (e *entry) nextStart(now time.Time) time.Time {
-	if e == nil || e.Gate.Rate.Allows(e.paidUntil, now) > 0 {
+	if e == nil || e.Gate.Rate.Allows(e.PaidUntil, now) > 0 {
 		return time.Time{}
 	}
-	return e.Gate.Rate.Next(e.paidUntil)
+	return e.Gate.Rate.Next(e.PaidUntil)
 }

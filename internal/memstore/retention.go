@@ -199,6 +199,9 @@ func notesBytes(notes *driver.Notes) int {
 	for _, e := range notes.Errors {
 		bytes += len(e.Message)
 	}
+	for _, e := range notes.EarlierErrors {
+		bytes += len(e.Message)
+	}
 	for name, value := range notes.Unknown {
 		bytes += len(name) + len(value)
 	}

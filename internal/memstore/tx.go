@@ -68,19 +68,14 @@ func (tx *Tx) end(commit bool) error {
 		s.applyLocked(&tx.changes[i])
 	}
 
-	// Claims and timers have passed over what was locked, so that is announced as if it were new.
-	var released driver.Change
 	for _, name := range tx.locks {
 		s.locks.release(tx, name)
 		if r := s.records.rows[name.task]; r != nil {
-			released.Inserts = append(released.Inserts, r.Record)
 			s.retention.update(r, s.logs)
 		}
-		if e := s.entries.byKey[name.entry]; e != nil {
-			released.Entries = append(released.Entries, driver.EntryWrite{Entry: e.Entry})
-		}
 	}
-	notice := driver.ChangeNotice(append(tx.changes, released), nil)
+	notice := driver.ChangeNotice(tx.changes, nil)
+	notice.Missed = notice.Missed || len(tx.locks) > 0 // claims and timers have passed over what was locked
 
 	tx.ended = true
 	tx.locks, tx.changes, tx.records, tx.holders, tx.entries = nil, nil, nil, nil, nil
@@ -231,10 +226,7 @@ func (tx *Tx) addLocked(c driver.Change) {
 		c.Appends[i] = s.withIndexLocked(item)
 	}
 	for _, w := range c.Entries {
-		if w.Version == 0 {
-			w.Entry = driver.Entry{EntryKey: w.EntryKey}
-		}
-		tx.entries[w.EntryKey] = w.Entry
+		tx.entries[w.EntryKey] = replacing(tx.entryLocked(w.EntryKey), w.Entry)
 	}
 	tx.changes = append(tx.changes, c)
 }
