@@ -118,23 +118,12 @@ func Open(ctx context.Context, pool *pgxpool.Pool, o Options) (*DB, error) {
 }
 
 func open(ctx context.Context, pool *pgxpool.Pool, o Options) (*DB, error) {
-	if pool == nil {
-		return nil, errors.New("the pool is nil")
-	}
-	if err := o.validate(); err != nil {
-		return nil, err
-	}
-	db := &DB{schema: o.Schema, origin: rand.Text()}
-	var err error
-	db.pool, err = openPool(ctx, pool.Config(), o, db.vacuumIfCrashed)
+	db, err := connect(ctx, pool, o)
 	if err != nil {
 		return nil, err
 	}
-	db.direct = db.pool.direct
-	db.tasks = newTaskStore(db)
-	db.closing, db.cancel = context.WithCancel(context.Background())
 	err = db.use(ctx, ordinaryLane, func(ctx context.Context, conn *pgx.Conn) error {
-		if err := db.migrate(ctx, conn, o.SkipMigrations || o.ReadOnly); err != nil {
+		if err := db.migrate(ctx, conn, o); err != nil {
 			return err
 		}
 		db.mayVacuum.Store(!o.ReadOnly)
@@ -144,6 +133,26 @@ func open(ctx context.Context, pool *pgxpool.Pool, o Options) (*DB, error) {
 	if err != nil {
 		return nil, errors.Join(err, db.Close())
 	}
+	return db, nil
+}
+
+// connect returns a DB that has not looked at its tables yet.
+func connect(ctx context.Context, pool *pgxpool.Pool, o Options) (*DB, error) {
+	if pool == nil {
+		return nil, errors.New("the pool is nil")
+	}
+	err := o.validate()
+	if err != nil {
+		return nil, err
+	}
+	db := &DB{schema: o.Schema, origin: rand.Text()}
+	db.pool, err = openPool(ctx, pool.Config(), o, db.vacuumIfCrashed)
+	if err != nil {
+		return nil, err
+	}
+	db.direct = db.pool.direct
+	db.tasks = newTaskStore(db)
+	db.closing, db.cancel = context.WithCancel(context.Background())
 	return db, nil
 }
 
@@ -177,8 +186,13 @@ func qualify(query, schema string) string {
 	return strings.ReplaceAll(query, "{schema}", pgx.Identifier{schema}.Sanitize())
 }
 
+var errOpenedReadOnly = errors.New("the database was opened with ReadOnly")
+
 // send runs b, and its callbacks, in one round trip.
 func (db *DB) send(ctx context.Context, in lane, b *pgx.Batch) error {
+	if db.pool.readOnly && isDurable(b) { // behind a pooler, the session cannot be made read-only
+		return errOpenedReadOnly
+	}
 	return db.use(ctx, in, func(ctx context.Context, conn *pgx.Conn) error { return conn.SendBatch(ctx, b).Close() })
 }
 

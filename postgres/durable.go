@@ -3,6 +3,7 @@ package postgres
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
@@ -16,6 +17,11 @@ func durably(b *pgx.Batch, fill func()) {
 	b.Queue(syncCommit)
 	fill()
 	b.Queue("COMMIT")
+}
+
+// isDurable reports whether b has a transaction from durably, as every batch that writes does.
+func isDurable(b *pgx.Batch) bool {
+	return slices.ContainsFunc(b.QueuedQueries, func(q *pgx.QueuedQuery) bool { return q.SQL == syncCommit })
 }
 
 const (

@@ -7,6 +7,7 @@ import (
 	"fmt"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/belfry-go/belfry/internal/migrate"
 )
@@ -14,15 +15,38 @@ import (
 //go:embed migrations/*.sql
 var migrations embed.FS
 
+const migrationsTable = "{schema}.belfry_migrations"
+
 // Migrations returns the SQL that [Open] would apply, for teams that migrate by hand. The script at
 // index i takes the tables from version i to i+1, and records that. Create o.Schema first, and run
 // each script in a transaction.
 func Migrations(o Options) []string {
-	scripts := migrate.Scripts(migrations, "{schema}.belfry_migrations")
+	scripts := migrate.Scripts(migrations, migrationsTable)
 	for i, script := range scripts {
 		scripts[i] = qualify(script, o.Schema)
 	}
 	return scripts
+}
+
+// PendingMigrations returns those of the [Migrations] that the database lacks: none if its tables
+// are current. It changes nothing, and needs no privilege but to read the tables' version. It is an
+// error if the tables need a later release.
+func PendingMigrations(ctx context.Context, pool *pgxpool.Pool, o Options) ([]string, error) {
+	o.ReadOnly = true
+	db, err := connect(ctx, pool, o)
+	if err != nil {
+		return nil, wrap(err)
+	}
+	defer db.Close()
+	var pending []string
+	err = db.use(ctx, ordinaryLane, func(ctx context.Context, conn *pgx.Conn) error {
+		if err := db.findSchema(ctx, conn); err != nil {
+			return err
+		}
+		pending, _, err = db.pending(ctx, conn)
+		return err
+	})
+	return pending, wrap(err)
 }
 
 const (
@@ -39,27 +63,31 @@ const (
 		EXISTS (SELECT FROM pg_tables WHERE schemaname = $1 AND tablename = 'belfry_migrations')`
 )
 
-// migrate settles db.schema. On tables that are current it takes no lock, and needs no privilege
-// but to read their version.
-func (db *DB) migrate(ctx context.Context, conn *pgx.Conn, byHand bool) error {
+// migrate settles db.schema, and brings its tables up to date. On tables that are current it takes
+// no lock, and needs no privilege but to read their version.
+func (db *DB) migrate(ctx context.Context, conn *pgx.Conn, o Options) error {
+	if err := db.findSchema(ctx, conn); err != nil {
+		return err
+	}
+	// This look is outside the transaction. A process that waited for its turn with a lock on the
+	// table of versions would deadlock with one that alters that table.
+	pending, _, err := db.pending(ctx, conn)
+	if err != nil || len(pending) == 0 {
+		return err
+	}
+	if err := migrate.Allow(len(Migrations(o)), len(pending), o.SkipMigrations, o.ReadOnly); err != nil {
+		return fmt.Errorf("schema %q: %w", db.schema, err)
+	}
 	return pgx.BeginTxFunc(ctx, conn, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error {
-		if db.schema == "" {
-			if err := tx.QueryRow(ctx, defaultSchema).Scan(&db.schema); err != nil {
-				return err
-			}
-			if db.schema == "" {
-				return errors.New("the search path has no schema that this role has permission to use: grant USAGE on one, or set Options.Schema")
-			}
-		}
-		if pending, err := db.pending(ctx, tx, byHand); err != nil || len(pending) == 0 {
-			return err
-		}
 		if _, err := tx.Exec(ctx, lockMigrations, db.schema); err != nil {
 			return err
 		}
-		pending, err := db.pending(ctx, tx, byHand) // another process may have got here first
+		pending, hasSchema, err := db.pending(ctx, tx.Conn()) // another process may have got here first
 		if err != nil {
 			return err
+		}
+		if !hasSchema { // IF NOT EXISTS would need the privilege even for a schema that exists
+			pending = append([]string{db.expand("CREATE SCHEMA {schema}")}, pending...)
 		}
 		for _, script := range append(pending, syncCommit) {
 			if _, err := tx.Exec(ctx, script); err != nil {
@@ -70,22 +98,33 @@ func (db *DB) migrate(ctx context.Context, conn *pgx.Conn, byHand bool) error {
 	})
 }
 
-func (db *DB) pending(ctx context.Context, tx pgx.Tx, byHand bool) ([]string, error) {
-	var hasSchema, hasTables bool
-	var version int
-	err := tx.QueryRow(ctx, findTables, db.schema).Scan(&hasSchema, &hasTables)
-	if hasTables {
-		err = tx.QueryRow(ctx, db.expand(`SELECT coalesce(max(version), 0) FROM {schema}.belfry_migrations`)).Scan(&version)
+// findSchema fills in db.schema, if the options named none.
+func (db *DB) findSchema(ctx context.Context, conn *pgx.Conn) error {
+	if db.schema != "" {
+		return nil
 	}
+	err := conn.QueryRow(ctx, defaultSchema).Scan(&db.schema)
+	if err == nil && db.schema == "" {
+		return errors.New("the search path has no schema that this role has permission to use: grant USAGE on one, or set Options.Schema")
+	}
+	return err
+}
+
+func (db *DB) pending(ctx context.Context, conn *pgx.Conn) (scripts []string, hasSchema bool, err error) {
+	var hasTables bool
+	if err := conn.QueryRow(ctx, findTables, db.schema).Scan(&hasSchema, &hasTables); err != nil {
+		return nil, false, err
+	}
+	scripts = Migrations(Options{Schema: db.schema})
+	if !hasTables {
+		return scripts, hasSchema, nil
+	}
+	scripts, err = migrate.Pending(scripts, db.expand(migrationsTable), func(query string) (n int, err error) {
+		err = conn.QueryRow(ctx, query).Scan(&n)
+		return n, err
+	})
 	if err != nil {
-		return nil, err
+		return nil, false, fmt.Errorf("schema %q: %w", db.schema, err)
 	}
-	scripts, err := migrate.Pending(Migrations(Options{Schema: db.schema}), version, byHand)
-	if err != nil {
-		return nil, fmt.Errorf("%q: %w", db.schema, err)
-	}
-	if !hasSchema { // IF NOT EXISTS would need the privilege even for a schema that exists
-		scripts = append([]string{db.expand("CREATE SCHEMA {schema}")}, scripts...)
-	}
-	return scripts, nil
+	return scripts, true, nil
 }

@@ -58,7 +58,7 @@ func TestNewerSchemaIsRefused(t *testing.T) {
 	pool, o := newPool(t, serverURL(t)), postgres.Options{Schema: newName()}
 	g := openDB(t, pool, o).Guard()
 	swap(t, g, belfry.GuardWrite{Name: "a", Version: 1})
-	execute(t, pool, "INSERT INTO "+o.Schema+".belfry_migrations VALUES (99)")
+	execute(t, pool, "INSERT INTO "+o.Schema+".belfry_migrations (version) VALUES (99)")
 	_, err := postgres.Open(t.Context(), pool, o)
 	wantError(t, err, "version 99, newer")
 	if got := versionOfA(t, g); got != 1 {

@@ -32,7 +32,12 @@ type Options struct {
 	Prefix string
 
 	// SkipMigrations makes Open only check the tables' version. Apply [Migrations] yourself.
+	// The file must exist.
 	SkipMigrations bool
+
+	// ReadOnly opens a file that exists already, to look at it. Nothing is created or migrated, and
+	// every write fails. Permission to read the file is enough.
+	ReadOnly bool
 }
 
 // expand fills in the table prefix, which must stand inside a quoted name: "{prefix}guard".
@@ -74,6 +79,21 @@ const (
 var connectionString = regexp.MustCompile(`^file:|\?(_\w+|cache|vfs)=`)
 
 func open(ctx context.Context, path string, o Options) (*DB, error) {
+	db, err := connect(ctx, path, o)
+	if err != nil {
+		return nil, err
+	}
+	if err := db.migrate(ctx); err != nil {
+		if code(err) == sqlite3.SQLITE_READONLY {
+			err = fmt.Errorf("its folder, or its -wal or -shm file, is read-only: %w", err)
+		}
+		return nil, errors.Join(err, db.Close())
+	}
+	return db, nil
+}
+
+// connect returns a DB that has not looked at its tables yet.
+func connect(ctx context.Context, path string, o Options) (*DB, error) {
 	if path == "" || path == ":memory:" || strings.ContainsRune(path, 0) {
 		return nil, errors.New("the path must name a file; belfry.NewMemoryGuard needs none")
 	}
@@ -84,17 +104,17 @@ func open(ctx context.Context, path string, o Options) (*DB, error) {
 	if err != nil {
 		return nil, err
 	}
+	if o.ReadOnly {
+		return openReadOnly(ctx, path, o)
+	}
+	if _, err := os.Stat(path); err != nil && o.SkipMigrations {
+		return nil, fmt.Errorf("SkipMigrations is set, so the file must exist: %w", err)
+	}
 	if err := checkWritable(ctx, path); err != nil {
 		return nil, err
 	}
 	db := &DB{path: path, options: o, writer: newPool(path, writerParams, 1, o), readers: newPool(path, readerParams, maxReaders, o)}
 	db.tasks = newTaskStore(db)
-	if err := db.migrate(ctx); err != nil {
-		if code(err) == sqlite3.SQLITE_READONLY {
-			err = fmt.Errorf("its folder, or its -wal or -shm file, is read-only: %w", err)
-		}
-		return nil, errors.Join(err, db.Close())
-	}
 	return db, nil
 }
 

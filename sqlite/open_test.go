@@ -59,7 +59,7 @@ func TestNewerSchemaIsRefused(t *testing.T) {
 	path := newPath(t)
 	g := openDB(t, path, sqlite.Options{}).Guard()
 	create(t, g, "a")
-	execute(t, openApp(t, path), "INSERT INTO belfry_migrations VALUES (99)")
+	execute(t, openApp(t, path), "INSERT INTO belfry_migrations (version) VALUES (99)")
 	_, err := sqlite.Open(t.Context(), path, sqlite.Options{})
 	wantError(t, err, "version 99, newer")
 	if !exists(t, g, "a") {

@@ -22,9 +22,13 @@ type pool struct {
 	prepared sync.Map // *sql.Stmt by query
 }
 
-func newPool(path, params string, size int, o Options) *pool {
+func fileURI(path, params string) string {
 	uri := url.URL{Scheme: "file", Path: "/" + strings.TrimPrefix(filepath.ToSlash(path), "/"), RawQuery: params}
-	db, _ := sql.Open("sqlite", uri.String()) // fails only for a driver that is not imported
+	return uri.String()
+}
+
+func newPool(path, params string, size int, o Options) *pool {
+	db, _ := sql.Open("sqlite", fileURI(path, params)) // fails only for a driver that is not imported
 	db.SetMaxOpenConns(size)
 	db.SetMaxIdleConns(size)
 	return &pool{DB: db, options: o}

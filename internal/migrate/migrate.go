@@ -1,4 +1,12 @@
 // Package migrate reads a back end's numbered SQL files, and decides which of them a database lacks.
+//
+// A deploy runs two releases at once, and a rollback starts the older one on the newer one's tables.
+// So a file whose changes do earlier releases no harm, such as one that only adds, begins with the line
+//
+//	-- compatible from: 3
+//
+// A release that knows version 3 or later then still opens the tables. A file without that line
+// locks out every release that does not have it.
 package migrate
 
 import (
@@ -8,29 +16,65 @@ import (
 )
 
 // Scripts returns the files migrations/001_*.sql, 002_*.sql and so on, in order. Each is followed by
-// a statement that adds its number to table, which the first must create. The files are embedded,
-// so a gap in their numbers is a bug, and panics.
+// a statement that records it in table, which the first must create. The files are embedded, so a
+// gap in their numbers or a wrong first line is a bug, and panics.
 func Scripts(files fs.FS, table string) []string {
 	names, _ := fs.Glob(files, "migrations/*.sql")
 	scripts := make([]string, len(names))
 	for i, name := range names {
+		version := i + 1
 		text, err := fs.ReadFile(files, name)
-		if err != nil || !strings.HasPrefix(name, fmt.Sprintf("migrations/%03d_", i+1)) {
-			panic(fmt.Sprintf("%s is not migration %d: %v", name, i+1, err))
+		if err != nil || !strings.HasPrefix(name, fmt.Sprintf("migrations/%03d_", version)) {
+			panic(fmt.Sprintf("%s is not migration %d: %v", name, version, err))
 		}
-		scripts[i] = fmt.Sprintf("%s\nINSERT INTO %s (version) VALUES (%d);\n", text, table, i+1)
+		record := fmt.Sprintf("(version) VALUES (%d)", version)
+		if rest, ok := strings.CutPrefix(string(text), "-- compatible from:"); ok {
+			var oldest int
+			if _, err := fmt.Sscan(rest, &oldest); err != nil || oldest >= version {
+				panic(name + " does not name an earlier version in its first line")
+			}
+			record = fmt.Sprintf("(version, compatible_from) VALUES (%d, %d)", version, oldest)
+		}
+		scripts[i] = fmt.Sprintf("%s\nINSERT INTO %s %s;\n", text, table, record)
 	}
 	return scripts
 }
 
-// Pending returns the scripts that a database at the given version lacks. It is an error if the
-// database is ahead of them, or if it is behind and its owner migrates by hand.
-func Pending(scripts []string, version int, byHand bool) ([]string, error) {
-	switch {
-	case version > len(scripts):
-		return nil, fmt.Errorf("the schema is at version %d, newer than the %d that this release of Belfry knows: upgrade Belfry", version, len(scripts))
-	case version < len(scripts) && byHand:
-		return nil, fmt.Errorf("the schema is at version %d, this release of Belfry needs %d, and SkipMigrations is set: apply the SQL from Migrations", version, len(scripts))
+// Pending returns the scripts that a database lacks. It reads table, which must exist, through ask,
+// which returns the number that a query selects. It is an error if the database is ahead of the
+// scripts, unless all that it has beyond them is compatible.
+func Pending(scripts []string, table string, ask func(query string) (int, error)) ([]string, error) {
+	version, err := ask("SELECT coalesce(max(version), 0) FROM " + table)
+	if err != nil {
+		return nil, err
 	}
-	return scripts[max(version, 0):], nil
+	known := len(scripts)
+	if version <= known {
+		return scripts[max(version, 0):], nil
+	}
+	newer := fmt.Sprintf("the schema is at version %d, newer than the %d that this release of Belfry knows", version, known)
+	oldest, err := ask("SELECT max(coalesce(compatible_from, version)) FROM " + table)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", newer, err)
+	}
+	if oldest > known {
+		return nil, fmt.Errorf("%s, and needs a release that knows %d: upgrade Belfry", newer, oldest)
+	}
+	return nil, nil
+}
+
+// Allow returns an error if some of the known scripts are pending, and the options of Open forbid
+// applying them.
+func Allow(known, pending int, skipMigrations, readOnly bool) error {
+	if pending == 0 || !skipMigrations && !readOnly {
+		return nil
+	}
+	state := fmt.Sprintf("the schema is at version %d, this release of Belfry needs %d", known-pending, known)
+	if pending == known {
+		state = "Belfry's tables are not there"
+	}
+	if readOnly {
+		return fmt.Errorf("%s, and ReadOnly is set: migrate first", state)
+	}
+	return fmt.Errorf("%s, and SkipMigrations is set: apply the SQL from Migrations", state)
 }
