@@ -122,7 +122,7 @@ func open(ctx context.Context, pool *pgxpool.Pool, o Options) (*DB, error) {
 	if err != nil {
 		return nil, err
 	}
-	err = db.use(ctx, ordinaryLane, func(ctx context.Context, conn *pgx.Conn) error {
+	err = db.pool.use(ctx, ordinaryLane, func(ctx context.Context, conn *pgx.Conn) error {
 		if err := db.migrate(ctx, conn, o); err != nil {
 			return err
 		}
@@ -193,11 +193,15 @@ func (db *DB) send(ctx context.Context, in lane, b *pgx.Batch) error {
 	if db.pool.readOnly && isDurable(b) { // behind a pooler, the session cannot be made read-only
 		return errOpenedReadOnly
 	}
-	return db.use(ctx, in, func(ctx context.Context, conn *pgx.Conn) error { return conn.SendBatch(ctx, b).Close() })
+	return db.pool.use(ctx, in, func(ctx context.Context, conn *pgx.Conn) error { return conn.SendBatch(ctx, b).Close() })
 }
 
-// use lends fn a connection of the given lane. fn must use the context that it is given.
+// use lends fn a connection of the given lane, for a write that takes several round trips. fn must
+// use the context that it is given.
 func (db *DB) use(ctx context.Context, in lane, fn func(context.Context, *pgx.Conn) error) error {
+	if db.pool.readOnly {
+		return errOpenedReadOnly
+	}
 	return db.pool.use(ctx, in, fn)
 }
 

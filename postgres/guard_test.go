@@ -99,11 +99,7 @@ func TestWritesSurviveACrash(t *testing.T) {
 }
 
 func TestDeadConnectionFreesItsPlace(t *testing.T) {
-	server, err := startServer()
-	testserver.Check(t, err)
-	proxy, err := testserver.StartProxy(server.Addr)
-	check(t, err)
-	defer proxy.Close()
+	proxy := startProxy(t)
 	g := openDB(t, newPool(t, testserver.PostgresURL(proxy.Addr)), postgres.Options{Schema: newName(), MaxConns: 1}).Guard()
 
 	proxy.Set(testserver.BlackHole)

@@ -39,7 +39,7 @@ func PendingMigrations(ctx context.Context, pool *pgxpool.Pool, o Options) ([]st
 	}
 	defer db.Close()
 	var pending []string
-	err = db.use(ctx, ordinaryLane, func(ctx context.Context, conn *pgx.Conn) error {
+	err = db.pool.use(ctx, ordinaryLane, func(ctx context.Context, conn *pgx.Conn) error {
 		if err := db.findSchema(ctx, conn); err != nil {
 			return err
 		}

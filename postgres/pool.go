@@ -208,6 +208,9 @@ func (p *connPool) run(ctx context.Context, interrupt context.CancelCauseFunc, c
 	if p.foundReadOnly(session, err) {
 		p.primary.stepDown(state.term)
 	}
+	if sqlState(err) == readOnlyTransaction && !p.readOnly {
+		err = fmt.Errorf("%w: %w", errReadOnlyServer, err)
+	}
 	if err == nil && state.canceledWait {
 		err = errCanceledWait
 	}

@@ -33,13 +33,33 @@ type Options struct {
 type Guard struct {
 	client redis.UniversalClient
 	prefix string
+	unfit  error // why the client cannot be used, or nil
 }
 
 // New returns a guard that uses client, which the caller still closes. It does no I/O.
 //
 // A client may repeat a command whose reply was lost. That is safe, since each write is conditional.
+//
+// A client that moves keys to another server when it cannot reach one, such as a [redis.Ring], is
+// refused: every call fails with an error that says so.
 func New(client redis.UniversalClient, o Options) *Guard {
-	return &Guard{client: client, prefix: cmp.Or(o.Prefix, "belfry:") + "guard:"}
+	return &Guard{client: client, prefix: cmp.Or(o.Prefix, "belfry:") + "guard:", unfit: checkClient(client)}
+}
+
+// checkClient goes by methods, not types, so that it also knows a client that a user's type embeds,
+// and MultiDBClient, which only later releases of go-redis have.
+func checkClient(client redis.UniversalClient) error {
+	const why = "when it cannot reach one, so two instances could each be granted the same run: " +
+		"use a client for one server, for Sentinel or for a cluster"
+	switch client.(type) {
+	case nil:
+		return errors.New("belfry/redisguard: the client is nil")
+	case interface{ SetAddrs(map[string]string) }:
+		return errors.New("belfry/redisguard: a redis.Ring moves keys to another server " + why)
+	case interface{ ActiveDatabaseID() int }:
+		return errors.New("belfry/redisguard: a redis.MultiDBClient moves keys to another database " + why)
+	}
+	return nil
 }
 
 // String names the guard in the probe.
@@ -67,10 +87,11 @@ func (g *Guard) Swap(ctx context.Context, writes []belfry.GuardWrite) ([]belfry.
 const keysPerCall = 250
 
 func (g *Guard) do(ctx context.Context, keys []string, writes []belfry.GuardWrite) ([]belfry.GuardRecord, error) {
+	if g.unfit != nil {
+		return nil, g.unfit
+	}
 	var replies []reply
 	switch client := g.client.(type) {
-	case nil:
-		return nil, errors.New("belfry/redisguard: the client is nil")
 	case *redis.Client:
 		replies = send(ctx, client, split(keys, writes, keysPerCall))
 	case *redis.ClusterClient: // a script's keys must share a slot

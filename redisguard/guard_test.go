@@ -2,6 +2,8 @@ package redisguard_test
 
 import (
 	"fmt"
+	"os"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -52,11 +54,24 @@ func testContract(t *testing.T, client redis.UniversalClient) {
 }
 
 func TestGuard(t *testing.T) {
-	server, client := startRedis(t)
+	_, client := startRedis(t)
 	t.Run("Client", func(t *testing.T) { testContract(t, client) })
-	t.Run("Ring", func(t *testing.T) {
-		testContract(t, closing(t, redis.NewRing(&redis.RingOptions{Addrs: map[string]string{"a": server.Addr}, Protocol: 2})))
-	})
+	t.Run("WrappedClient", func(t *testing.T) { testContract(t, struct{ *redis.Client }{client}) })
+}
+
+func TestRingIsRefused(t *testing.T) {
+	server, admin := startRedis(t)
+	ring := closing(t, redis.NewRing(&redis.RingOptions{Addrs: map[string]string{"a": server.Addr}}))
+	for _, client := range []redis.UniversalClient{ring, struct{ *redis.Ring }{ring}} {
+		g := redisguard.New(client, redisguard.Options{})
+		_, err := create(t, g, "a")
+		wantError(t, err, "redis.Ring moves keys")
+		_, err = g.Load(t.Context(), []string{"a"})
+		wantError(t, err, "redis.Ring moves keys")
+	}
+	if n := admin.DBSize(t.Context()).Val(); n != 0 {
+		t.Errorf("%d keys were written", n)
+	}
 }
 
 func TestCluster(t *testing.T) {
@@ -79,6 +94,14 @@ func TestCluster(t *testing.T) {
 			return redis.NewClient(o)
 		},
 	}))
+	t.Run("DocumentedACL", func(t *testing.T) {
+		for _, node := range cluster {
+			setUser(t, closing(t, redis.NewClient(&redis.Options{Addr: node.Addr})), documentedACL(t))
+		}
+		testContract(t, closing(t, redis.NewClusterClient(&redis.ClusterOptions{
+			Addrs: cluster.Addrs(), Username: "app", Password: "secret", ClientName: "shop", ReadOnly: true,
+		})))
+	})
 	failsAlone := func(t *testing.T) {
 		names := make([]string, 30)
 		for i := range names {
@@ -130,21 +153,43 @@ func TestPrefixesAreApart(t *testing.T) {
 	}
 }
 
+// setUser makes the user "app", whose password is "secret".
+func setUser(t *testing.T, admin *redis.Client, rules string) {
+	args := []any{"ACL", "SETUSER", "app", "reset", "on", ">secret"}
+	for rule := range strings.FieldsSeq(rules) {
+		args = append(args, rule)
+	}
+	check(t, admin.Do(t.Context(), args...).Err())
+}
+
+func documentedACL(t *testing.T) string {
+	page, err := os.ReadFile("../docs/stores.md")
+	check(t, err)
+	return regexp.MustCompile("~belfry:[^`]+").FindString(string(page))
+}
+
+func TestDocumentedACL(t *testing.T) {
+	server, admin := startRedis(t)
+	setUser(t, admin, documentedACL(t))
+	for _, protocol := range []int{2, 3} {
+		client := closing(t, redis.NewClient(&redis.Options{
+			Addr: server.Addr, Username: "app", Password: "secret", DB: 1, ClientName: "shop", Protocol: protocol,
+		}))
+		t.Run(fmt.Sprint("RESP", protocol), func(t *testing.T) { testContract(t, client) })
+	}
+}
+
 func TestRefusalsNameTheirCause(t *testing.T) {
 	server, admin := startRedis(t)
 	asUser := func(rules string) belfry.Guard {
-		args := []any{"ACL", "SETUSER", "app", "reset", "on", ">secret"}
-		for rule := range strings.FieldsSeq(rules) {
-			args = append(args, rule)
-		}
-		check(t, admin.Do(t.Context(), args...).Err())
+		setUser(t, admin, rules)
 		return redisguard.New(closing(t, redis.NewClient(&redis.Options{Addr: server.Addr, Username: "app", Password: "secret"})), redisguard.Options{})
 	}
 	_, err := create(t, asUser("~other:* +@all"), "a")
 	wantError(t, err, "NOPERM")
 	_, err = create(t, asUser("~belfry:* +eval +evalsha +time +get"), "a")
-	wantError(t, err, "can't run this command")
-	g := asUser("~belfry:* +eval +evalsha +time +get +set +del") // the documented rules
+	wantError(t, err, "run th") // Redis 7.0 says "can't run this command", and later ones "no permissions to run the"
+	g := asUser(documentedACL(t))
 	_, err = create(t, g, "a")
 	check(t, err)
 

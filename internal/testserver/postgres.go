@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
@@ -20,6 +21,10 @@ func PostgresURL(addr string) string {
 // the others keep their defaults, so commits are durable.
 func StartPostgres(settings ...string) (*Server, error) {
 	initdb, err := find("initdb", "postgresql", "/usr/lib/postgresql/*/bin")
+	if err != nil {
+		return nil, err
+	}
+	initdb, err = filepath.EvalSymlinks(initdb) // the other programs are beside the real one
 	if err != nil {
 		return nil, err
 	}
@@ -41,7 +46,8 @@ func StartPostgres(settings ...string) (*Server, error) {
 
 // StartPgBouncer starts PgBouncer in transaction mode in front of a PostgreSQL server. It resets
 // each server connection after every transaction, so that any reliance on session state shows.
-func StartPgBouncer(postgres *Server) (*Server, error) {
+// Settings are further lines of its configuration, and override these.
+func StartPgBouncer(postgres *Server, settings ...string) (*Server, error) {
 	program, err := find("pgbouncer", "pgbouncer", "/usr/sbin")
 	if err != nil {
 		return nil, err
@@ -62,7 +68,8 @@ max_client_conn = 500
 server_round_robin = 1
 server_reset_query_always = 1
 server_login_retry = 0.1
-`, postgres.port(), s.port())
+%s
+`, postgres.port(), s.port(), strings.Join(settings, "\n"))
 	if err := os.WriteFile(filepath.Join(s.dir, "pgbouncer.ini"), []byte(config), 0o644); err != nil {
 		return s.orClose(err)
 	}

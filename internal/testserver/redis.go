@@ -108,7 +108,10 @@ func (s *Server) askRedis(command, want string) error {
 	}
 	defer conn.Close()
 	_ = conn.SetDeadline(time.Now().Add(5 * time.Second))
-	if _, err := io.WriteString(conn, command+"\r\nQUIT\r\n"); err != nil {
+	if _, err := io.WriteString(conn, command+"\r\n"); err != nil {
+		return err
+	}
+	if err := conn.(*net.TCPConn).CloseWrite(); err != nil { // so that the server hangs up after its reply
 		return err
 	}
 	reply, err := io.ReadAll(conn)

@@ -1,0 +1,159 @@
+package postgres_test
+
+import (
+	"context"
+	"log/slog"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/belfry-go/belfry"
+	"github.com/belfry-go/belfry/internal/testserver"
+	"github.com/belfry-go/belfry/postgres"
+	"github.com/belfry-go/belfry/workload"
+)
+
+// startPair starts a primary and its synchronous standby.
+func startPair(t *testing.T, settings ...string) (primary, standby *testserver.Server) {
+	primary, err := testserver.StartPostgres(settings...)
+	testserver.Check(t, err)
+	t.Cleanup(primary.Close)
+	standby, err = testserver.StartStandby(primary)
+	testserver.Check(t, err)
+	t.Cleanup(standby.Close)
+	return primary, standby
+}
+
+func tryWrite(t *testing.T, g belfry.Guard, name string) error {
+	_, err := g.Swap(t.Context(), []belfry.GuardWrite{{Name: name, Version: 1}})
+	return err
+}
+
+func wantRows(t *testing.T, server *testserver.Server, from string) {
+	t.Helper()
+	check(t, server.AwaitTrue("SELECT count(*) > 0 FROM "+from))
+}
+
+func TestSwitchover(t *testing.T) {
+	t.Parallel()
+	old, next := startPair(t)
+	both := newPool(t, testserver.PostgresURL(old.Addr+","+next.Addr))
+	g := openDB(t, both, postgres.Options{}).Guard()
+	address := proxyFor(t, old)
+	moved := openDB(t, newPool(t, testserver.PostgresURL(address.Addr)), postgres.Options{}).Guard()
+	reader := openDB(t, both, postgres.Options{}).Guard()
+
+	check(t, old.Demote())
+	for _, g := range []belfry.Guard{g, moved} {
+		wantError(t, tryWrite(t, g, "a"), "read-only")
+		_, err := g.Load(t.Context(), []string{"a"}) // a success would be logged as a recovery
+		wantError(t, err, "needs the primary")
+	}
+
+	check(t, next.Promote())
+	address.Redirect(next.Addr)
+	check(t, tryWrite(t, g, "a"))
+	check(t, tryWrite(t, moved, "b"))
+	wantRows(t, next, "belfry_guard HAVING count(*) = 2")
+	_, _ = reader.Load(t.Context(), []string{"a"}) // which learns of the change
+	if got := versionOfA(t, reader); got != 1 {
+		t.Errorf("a process that only reads still sees version %d", got)
+	}
+}
+
+func TestOpenOnAStandby(t *testing.T) {
+	t.Parallel()
+	primary, standby := startPair(t)
+	standbyFirst := newPool(t, testserver.PostgresURL(standby.Addr+","+primary.Addr))
+	check(t, tryWrite(t, openDB(t, standbyFirst, postgres.Options{}).Guard(), "a"))
+	check(t, standby.AwaitTrue("SELECT version = 1 FROM belfry_guard"))
+
+	address := proxyFor(t, standby)
+	pool := newPool(t, testserver.PostgresURL(address.Addr))
+	g := openDB(t, pool, postgres.Options{}).Guard()
+	readOnly := openDB(t, pool, postgres.Options{ReadOnly: true}).Guard()
+	if versionOfA(t, g) != 1 || versionOfA(t, readOnly) != 1 {
+		t.Error("the record does not show on the standby")
+	}
+	wantError(t, tryWrite(t, g, "b"), "read-only")
+	address.Redirect(primary.Addr)
+	check(t, tryWrite(t, g, "b"))
+}
+
+// wantNoSuccess calls change until it has twice failed for want of a standby: once to make a write
+// that the standby lacks, and once to find that write. Each time, the server's wait is canceled,
+// which leaves the write visible and reports nothing but a warning.
+func wantNoSuccess(t *testing.T, admin *pgxpool.Pool, change func(context.Context) error) {
+	t.Helper()
+	for _, try := range []string{"first", "second"} {
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		done := make(chan error, 1)
+		go func() { done <- change(ctx) }()
+		// A call may try again by itself, so it is stopped once it has waited three times.
+		for canceled := int64(0); len(done) == 0; time.Sleep(10 * time.Millisecond) {
+			tag, err := admin.Exec(t.Context(), "SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep'")
+			check(t, err)
+			canceled += tag.RowsAffected()
+			if canceled >= 3 {
+				cancel()
+			}
+		}
+		cancel()
+		if <-done == nil {
+			t.Fatalf("the %s call succeeded, though the standby does not have its write", try)
+		}
+	}
+}
+
+func TestSuccessWaitsForTheStandby(t *testing.T) {
+	t.Parallel()
+	primary, standby := startPair(t, "client_min_messages=error", "synchronous_commit=local")
+	pool := newPool(t, testserver.PostgresURL(primary.Addr))
+	db := openDB(t, pool, postgres.Options{})
+	tasks := newWorkload(t, db, 0)
+	schedules, err := belfry.New(belfry.Options{Guard: db.Guard(), Logger: slog.New(slog.DiscardHandler)}, belfry.ScheduleDefinition{
+		Name: "report", Trigger: belfry.Cron("@yearly"), Exclusive: true,
+		Job: func(context.Context, belfry.ScheduledRun) error { return nil },
+	})
+	check(t, err)
+	defer schedules.Close()
+	check(t, schedules.Pause(t.Context(), "report"))
+	queued, err := echoKind.Submit(t.Context(), tasks, "", workload.TaskOptions{})
+	check(t, err)
+	run := belfry.ScheduledRun{Name: "bill", Token: 1, DueAt: time.Now()}
+	mark := func(ctx context.Context) error {
+		return pgx.BeginFunc(ctx, pool, func(tx pgx.Tx) error {
+			_, err := db.MarkRun(ctx, tx, run)
+			return err
+		})
+	}
+
+	standby.Kill()
+	check(t, mark(t.Context())) // the application's own commit does not wait here
+	changes := map[string]func(context.Context) error{
+		"Swap": func(ctx context.Context) error {
+			_, err := db.Guard().Swap(ctx, []belfry.GuardWrite{{Name: "a", Version: 1}})
+			return err
+		},
+		"Resume":  func(ctx context.Context) error { return schedules.Resume(ctx, "report") },
+		"MarkRun": mark,
+	}
+	for name, change := range changes {
+		t.Run(name, func(t *testing.T) { wantNoSuccess(t, pool, change) })
+	}
+	if _, err := tasks.Status(t.Context(), queued.ID()); err != nil {
+		t.Errorf("a plain read failed while the standby was away: %v", err)
+	}
+
+	check(t, standby.Start())
+	for _, change := range changes {
+		check(t, change(t.Context()))
+	}
+	primary.Kill()
+	check(t, standby.Promote())
+	wantRows(t, standby, "belfry_guard WHERE name = 'a'")
+	wantRows(t, standby, "belfry_marks")
+	wantRows(t, standby, "belfry_tasks")
+}
