@@ -20,12 +20,13 @@ import (
 // [New] and [Scheduler.Add] report a bad expression; [ParseTrigger] checks one sooner.
 func Cron(expr string) Trigger { return CronIn(expr, time.UTC) }
 
-// CronIn is [Cron] with loc in place of UTC.
+// CronIn is [Cron] with loc in place of UTC. It refuses a period of whole days, such as "@every 24h",
+// in a zone other than UTC and [time.Local], because a period does not follow the zone's clock.
 func CronIn(expr string, loc *time.Location) Trigger {
 	if loc == nil {
 		return invalid{expr, errors.New("the location is nil")}
 	}
-	t, err := parseTrigger(expr, loc)
+	t, err := parseTrigger(expr, loc, parseAnyKind)
 	if err != nil {
 		return invalid{expr, err}
 	}
@@ -35,7 +36,7 @@ func CronIn(expr string, loc *time.Location) Trigger {
 type cronTrigger struct{ expr *cronexpr.Expr }
 
 func (t cronTrigger) Next(h History, now time.Time) time.Time {
-	due := t.expr.Next(later(h.since(now), h.DueAt))
+	due := t.expr.Next(h.owedAfter(now))
 	if due.Unix() >= now.Unix() { // whole seconds, so no later one can have passed
 		return due
 	}
@@ -45,10 +46,13 @@ func (t cronTrigger) Next(h History, now time.Time) time.Time {
 func (t cronTrigger) String() string  { return t.expr.String() }
 func (t cronTrigger) english() string { return t.expr.English() }
 
-func (t cronTrigger) Info() triggerinfo.Info { return triggerinfo.Info{Zone: t.expr.Location()} }
+func (t cronTrigger) Info() triggerinfo.Info {
+	return triggerinfo.Info{Zone: t.expr.Location(), Pattern: t.expr}
+}
 
 func (t cronTrigger) check(now time.Time) error { return checkFires(t, now) }
 
+// checkFires refuses a trigger that has no occurrence after now.
 func checkFires(t Trigger, now time.Time) error {
 	if t.Next(History{Since: now}, now).IsZero() {
 		return fmt.Errorf("%q can never fire: no date matches it", t)
@@ -66,7 +70,7 @@ func FromSchedule(s cron.Schedule) Trigger {
 	case nil:
 		return invalid{err: errors.New("the schedule is nil")}
 	case cron.ConstantDelaySchedule:
-		return interval{every, s.Delay}
+		return newInterval(every, s.Delay)
 	}
 	return robfigTrigger{s}
 }
@@ -74,7 +78,7 @@ func FromSchedule(s cron.Schedule) Trigger {
 type robfigTrigger struct{ schedule cron.Schedule }
 
 func (t robfigTrigger) Next(h History, now time.Time) time.Time {
-	return latestPassed(t.schedule, t.schedule.Next(later(h.since(now), h.DueAt).Local()), now)
+	return latestPassed(t.schedule, t.schedule.Next(h.owedAfter(now).Local()), now)
 }
 
 func (t robfigTrigger) String() string {
@@ -84,7 +88,7 @@ func (t robfigTrigger) String() string {
 	case fmt.Stringer:
 		return s.String()
 	}
-	if isPlain(reflect.TypeOf(t.schedule)) {
+	if holdsNoAddress(reflect.TypeOf(t.schedule)) {
 		return fmt.Sprintf("%#v", t.schedule)
 	}
 	return fmt.Sprintf("%T", t.schedule)
@@ -97,10 +101,10 @@ func (t robfigTrigger) Info() triggerinfo.Info {
 	return triggerinfo.Info{Custom: true}
 }
 
-// isPlain reports whether a value of t holds no address, which a restart would change.
-func isPlain(t reflect.Type) bool {
+// holdsNoAddress reports whether a value of t prints the same after a restart.
+func holdsNoAddress(t reflect.Type) bool {
 	if t.Kind() == reflect.Struct {
-		return !slices.ContainsFunc(reflect.VisibleFields(t), func(f reflect.StructField) bool { return !isPlain(f.Type) })
+		return !slices.ContainsFunc(reflect.VisibleFields(t), func(f reflect.StructField) bool { return !holdsNoAddress(f.Type) })
 	}
 	return t.Kind() <= reflect.Complex128 || t.Kind() == reflect.String
 }
@@ -116,7 +120,8 @@ func latestPassed(s cron.Schedule, due, now time.Time) time.Time {
 		}
 		due = next
 		middle := due.Add(limit.Sub(due) / 2)
-		if next = s.Next(middle); passed(next) {
+		next = s.Next(middle)
+		if passed(next) {
 			due = next
 		} else {
 			limit = middle

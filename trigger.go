@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/belfry-go/belfry/internal/triggerinfo"
+	"github.com/belfry-go/belfry/internal/triggertext"
 )
 
 // Trigger says when a schedule is due. One that panics, or keeps answering with the past, parks
@@ -18,7 +19,7 @@ type Trigger interface {
 	Next(h History, now time.Time) time.Time
 
 	// String identifies the trigger: a different text means that the schedule was edited. The text
-	// of a built-in trigger parses back with [ParseTrigger].
+	// of a built-in trigger, other than [OnWorkdays], parses back with [ParseTrigger].
 	String() string
 }
 
@@ -35,6 +36,9 @@ func (h History) since(now time.Time) time.Time {
 	}
 	return h.Since
 }
+
+// owedAfter returns the time after which occurrences have yet to run.
+func (h History) owedAfter(now time.Time) time.Time { return later(h.since(now), h.DueAt) }
 
 // builtin is a trigger of this package.
 type builtin interface {
@@ -58,10 +62,10 @@ func validateTrigger(t Trigger, now time.Time) error {
 
 // FixedRate runs at once, then counts each period from the previous due time. It stays on that
 // grid however late a run is.
-func FixedRate(period time.Duration) Trigger { return interval{rate, period} }
+func FixedRate(period time.Duration) Trigger { return newInterval(rate, period) }
 
 // FixedDelay runs at once, then counts the delay from the previous completion.
-func FixedDelay(delay time.Duration) Trigger { return interval{afterRun, delay} }
+func FixedDelay(delay time.Duration) Trigger { return newInterval(afterRun, delay) }
 
 // interval is a trigger that counts elapsed time, rather than following the wall clock.
 type interval struct {
@@ -76,10 +80,15 @@ const (
 	afterRun = "@delay"
 )
 
-func (t interval) Next(h History, now time.Time) time.Time {
-	if t.length <= 0 {
-		return time.Time{}
+func newInterval(kind string, length time.Duration) Trigger {
+	t := interval{kind, length}
+	if length <= 0 {
+		return invalid{t.String(), fmt.Errorf("the interval must be positive, not %v", length)}
 	}
+	return t
+}
+
+func (t interval) Next(h History, now time.Time) time.Time {
 	since := h.since(now)
 	var due time.Time
 	switch {
@@ -88,7 +97,8 @@ func (t interval) Next(h History, now time.Time) time.Time {
 	case h.DueAt.IsZero():
 		due = since
 	case t.kind == afterRun:
-		if due = later(h.DueAt, h.CompletedAt).Add(t.length); !due.After(since) {
+		due = later(h.DueAt, h.CompletedAt).Add(t.length)
+		if !due.After(since) { // it came during a pause, and is not owed
 			due = since.Add(t.length)
 		}
 	default:
@@ -111,12 +121,7 @@ func (t interval) Info() triggerinfo.Info {
 	return triggerinfo.Info{Period: t.length, FixedDelay: t.kind == afterRun, WaitsFirst: t.kind == every}
 }
 
-func (t interval) check(time.Time) error {
-	if t.length <= 0 {
-		return fmt.Errorf("the interval must be positive, not %v", t.length)
-	}
-	return nil
-}
+func (interval) check(time.Time) error { return nil }
 
 func (t interval) english() string {
 	switch length := shortDuration(t.length); t.kind {
@@ -143,7 +148,13 @@ func shortDuration(d time.Duration) string {
 
 // Once runs one time, at the given instant or, if that has passed, at once. Only an exclusive
 // schedule remembers across a restart that it has run.
-func Once(at time.Time) Trigger { return once{at.Round(0)} }
+func Once(at time.Time) Trigger {
+	t := once{at.Round(0)}
+	if err := triggertext.CheckInstant(at); err != nil {
+		return invalid{t.String(), err}
+	}
+	return t
+}
 
 type once struct{ at time.Time }
 
@@ -154,16 +165,11 @@ func (t once) Next(h History, _ time.Time) time.Time {
 	return time.Time{}
 }
 
-func (t once) String() string { return "@at " + t.at.UTC().Format(time.RFC3339Nano) }
+func (t once) String() string { return "@at " + triggertext.FormatInstant(t.at) }
 
 func (t once) Info() triggerinfo.Info { return triggerinfo.Info{Zone: t.at.Location(), Once: true} }
 
-func (t once) check(time.Time) error {
-	if !t.at.After(time.Time{}) || t.at.UTC().Year() > 9999 {
-		return errors.New("the time must be set, and before the year 10000")
-	}
-	return nil
-}
+func (once) check(time.Time) error { return nil }
 
 func (t once) english() string {
 	return "once, at " + t.at.UTC().Format("15:04:05 on 2 January 2006, MST")
@@ -177,9 +183,18 @@ type invalid struct {
 
 func (invalid) Next(History, time.Time) time.Time { return time.Time{} }
 func (t invalid) String() string                  { return t.text }
-func (invalid) Info() triggerinfo.Info            { return triggerinfo.Info{} }
+func (t invalid) Info() triggerinfo.Info          { return triggerinfo.Info{Err: t.err} }
 func (t invalid) check(time.Time) error           { return t.err }
 func (t invalid) english() string                 { return "never: " + t.err.Error() }
+
+// wrappable prepares a trigger for another to wrap.
+func wrappable(t Trigger) Trigger {
+	t = unwrapTrigger(t)
+	if t == nil {
+		return invalid{err: errors.New("the trigger is missing")}
+	}
+	return t
+}
 
 // Occurrences yields the due times that lie strictly after the given time, for a schedule that
 // begins then and whose runs take no time.
@@ -188,7 +203,10 @@ func Occurrences(t Trigger, after time.Time) iter.Seq[time.Time] {
 		h := History{Since: after.Round(0)}
 		for {
 			due := t.Next(h, later(h.Since, h.DueAt))
-			if !due.After(h.DueAt) || due.After(after) && !yield(due) {
+			if !due.After(h.DueAt) {
+				return
+			}
+			if due.After(after) && !yield(due) { // a fixed rate's first run is at after itself
 				return
 			}
 			h.DueAt, h.CompletedAt = due, due

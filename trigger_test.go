@@ -6,6 +6,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+	"unicode"
+	"unicode/utf8"
 
 	"github.com/robfig/cron/v3"
 	"pgregory.net/rapid"
@@ -87,7 +89,8 @@ func TestOccurrences(t *testing.T) {
 	} {
 		var got []string
 		for at := range belfry.Occurrences(trigger, epoch) {
-			if got = append(got, at.Format("15:04")); len(got) == 3 {
+			got = append(got, at.Format("15:04"))
+			if len(got) == 3 {
 				break
 			}
 		}
@@ -97,10 +100,29 @@ func TestOccurrences(t *testing.T) {
 
 func TestParseTriggerTakesTextAsTyped(t *testing.T) {
 	for text, want := range map[string]string{
-		"@every 90s":                       "@every 1m30s",
-		" @EVERY\t1H 30m \r\n":             "@every 1h30m",
-		"@every 90 s":                      "@every 1m30s",
-		"TZ=Asia/Tokyo @every 24h":         "@every 24h",
+		"@every 90s":                               "@every 1m30s",
+		" @EVERY\t1H 30m \r\n":                     "@every 1h30m",
+		"@every 90 s":                              "@every 1m30s",
+		"TZ=Asia/Tokyo @every 36h":                 "@every 36h",
+		"TZ=UTC @every 24h":                        "@every 24h",
+		"TZ=Asia/Tokyo @delay 1d":                  "@delay 24h",
+		"@every 1.5d":                              "@every 36h",
+		"@every 2w3d":                              "@every 408h",
+		"@every 1 hour and 30 mins":                "@every 1h30m",
+		"@every 1 Day, 2 hours":                    "@every 26h",
+		"@every hour":                              "@every 1h",
+		"@rate two weeks":                          "@rate 336h",
+		"@every P1DT1H0.5S":                        "@every 25h0m0.5s",
+		"@every p2w":                               "@every 336h",
+		"@at 2030-01-02 9:04 +0100":                "@at 2030-01-02T08:04:00Z",
+		"@at 2030-01-02T15:04:05 UTC":              "@at 2030-01-02T15:04:05Z",
+		"\ufeff“@every\u00a05min”":                 "@every 5m",
+		"'5 4 * * Tues, Thurs' #2x a week":         "5 4 * * TUE,THU",
+		"# reports\n5\u20094 * * 1\u20145 # 04:05": "5 4 * * 1-5",
+		"`5 4 * * FRI#2 # it's payday`":            "5 4 * * FRI#2",
+		"TZ='Asia/Tokyo' \"5 4 * * *\"":            "CRON_TZ=Asia/Tokyo 5 4 * * *",
+		"TZ=-0330 5 4 * * *":                       "CRON_TZ=-03:30 5 4 * * *",
+		"@daily @UNTIL 2031-01-01 00:00+01 @from 2030-01-01T00:00Z": "@daily @from 2030-01-01T00:00:00Z @until 2030-12-31T23:00:00Z",
 		"@Rate 250ms":                      "@rate 250ms",
 		"@delay 10m":                       "@delay 10m",
 		"@at 2030-01-02T15:04:05.5+01:00":  "@at 2030-01-02T14:04:05.5Z",
@@ -115,8 +137,25 @@ func TestParseTriggerTakesTextAsTyped(t *testing.T) {
 
 func TestParseTriggerNamesTheCause(t *testing.T) {
 	for text, want := range map[string]string{
-		"@every":                        "needs a duration",
-		"@every 1d":                     "no unit for days",
+		"@every":                      "needs a duration",
+		"@every 5":                    "write a duration",
+		"@every 1,5h":                 "write a duration",
+		"@every 1h30":                 "write a duration",
+		"@every 3 moons":              `"moons" is not a unit`,
+		"@every 1 month":              "differ in length",
+		"@every P1M":                  "differ in length",
+		"@every 99999w":               "292 years",
+		"@every 15000w 15000w":        "292 years",
+		"TZ=Asia/Tokyo @every 24h":    `"DTSTART;TZID=Asia/Tokyo:YYYYMMDDThhmmss RRULE:FREQ=DAILY"`,
+		"TZ=Europe/Paris @rate 336h":  "RRULE:FREQ=WEEKLY;INTERVAL=2",
+		"@at 2030-02-30T15:04:05Z":    "no such date",
+		"5 4 * * * #2":                "#2",
+		`"5 4 * * *'`:                 "minute",
+		"@until 2030-01-01T00:00:00Z": "follows a trigger",
+		"@daily @from 2030-01-01":     "with its offset",
+		"@daily @from 2030-01-01T00:00Z @until 2030-01-01T00:00Z": "must be after",
+		"@daily @workdays later":                                  "needs a calendar",
+		"TZ=UTC DTSTART:20300101T000000 RRULE:FREQ=DAILY":         "DTSTART;TZID=UTC",
 		"@every 1 5m":                   `not "1 5m"`,
 		"@rate 0s":                      "must be positive",
 		"@delay -1s":                    "must be positive",
@@ -133,20 +172,42 @@ func TestParseTriggerNamesTheCause(t *testing.T) {
 }
 
 func FuzzParseTrigger(f *testing.F) {
-	for _, seed := range []string{"@every 1h 2m", "@delay 1.5s", "@at 2030-01-02T15:04:05+01:00", "TZ=UTC", "TZ=Asia/Tokyo 0 0 LW * 5#2", "@daily"} {
-		f.Add(seed)
+	for _, seed := range []string{
+		"@every 1h 2m", "@delay 1.5s", "@rate P1DT2H", "@at 2030-01-02T15:04:05+01:00", "TZ=UTC", "TZ=Asia/Tokyo 0 0 LW * 5#2",
+		`"@daily" # note`, "*/90,1 * * * Tues, Thurs PST", "@every 2 days @from 2000-01-05T00:00Z @until 2001-01-01T00:00Z",
+		"DTSTART;TZID=Europe/Paris:19990328T023000\r\nRRULE:FREQ=WEEKLY;INTERVAL=2;BYDAY=SU,TH;WKST=SU;COUNT=99\nEXDATE;VALUE=DATE:20000102",
+		"DTSTART:19991231T120000Z RRULE:FREQ=YEARLY;BYWEEKNO=1,-1;BYDAY=MO;BYHOUR=1,2;BYSETPOS=2,-1 RDATE;TZID=+05:30:20000103T000000/PT1H",
+		"DTSTART;TZID=Pacific/Apia:20000101T000001 RRULE:FREQ=SECONDLY;INTERVAL=7;BYMINUTE=3;BYYEARDAY=-366,60;UNTIL=20300101",
+		"dtstart:20000131\nrrule:freq=monthly;bymonthday=-1,13;byday=-1fr,2mo;bymonth=2,3;bysecond=5",
+	} {
+		f.Add(seed, int64(0))
 	}
-	f.Fuzz(func(t *testing.T, text string) {
+	f.Fuzz(func(t *testing.T, text string, seconds int64) {
 		trigger, err := belfry.ParseTrigger(text)
 		if err != nil {
+			if strings.ContainsFunc(err.Error(), unicode.IsControl) || !utf8.ValidString(err.Error()) {
+				t.Fatalf("the error is not fit to show: %q", err)
+			}
 			return
 		}
 		again, err := belfry.ParseTrigger(trigger.String())
 		must(t, err)
 		equal(t, "text", again.String(), trigger.String())
-		h := belfry.History{Since: epoch}
-		equal(t, "next", again.Next(h, epoch.Add(day)).UTC(), trigger.Next(h, epoch.Add(day)).UTC())
 		equal(t, "explanation", belfry.Explain(again), belfry.Explain(trigger))
+
+		since := time.Unix(epoch.Unix()+seconds%(1<<35), 0)
+		h := belfry.History{Since: since}
+		equal(t, "late", again.Next(h, since.Add(day)).UTC(), trigger.Next(h, since.Add(day)).UTC())
+		last, count := since, 0
+		for due := range belfry.Occurrences(trigger, since) {
+			if !due.After(last) {
+				t.Fatalf("%v follows %v", due, last)
+			}
+			last, count = due, count+1
+			if count == 3 {
+				break
+			}
+		}
 	})
 }
 
@@ -159,6 +220,10 @@ func TestCronZones(t *testing.T) {
 	equal(t, "UTC by default", next(belfry.Cron("0 12 * * *")), 12*hour)
 	equal(t, "CronIn", next(belfry.CronIn("0 12 * * *", tokyo)), 3*hour)
 	equal(t, "the prefix wins", next(belfry.CronIn("TZ=UTC 0 12 * * *", tokyo)), 12*hour)
+
+	equal(t, "a period in robfig's default zone", next(belfry.CronIn("@every 24h", time.Local)), day)
+	_, err = belfry.New(options{}, def{Name: "daily", Trigger: belfry.CronIn("@every 24h", tokyo), Job: succeed})
+	wantText(t, err, "would be ignored")
 
 	zoned, err := cron.ParseStandard("CRON_TZ=Asia/Tokyo 0 12 * * *")
 	must(t, err)

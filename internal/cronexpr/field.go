@@ -5,7 +5,12 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+
+	"github.com/belfry-go/belfry/internal/wallclock"
 )
+
+// set holds the values of a field.
+type set = wallclock.Set
 
 // The fields, in the order of a six-field expression.
 const (
@@ -35,26 +40,26 @@ var fields = [...]field{
 }
 
 func (f *field) size() int { return f.max - f.min + 1 }
-func (f *field) all() set  { return between(f.min, f.max) }
+func (f *field) all() set  { return wallclock.Range(f.min, f.max) }
 
-// top is the highest number that may be written: Sunday is also 7.
-func (f *field) top() int {
+// maxWritten is the highest number that may be written: Sunday is also 7.
+func (f *field) maxWritten() int {
 	if f.index == dayOfWeek {
 		return 7
 	}
 	return f.max
 }
 
-// read checks each item of a field. Those with L, W or # go into c. The others are appended to
+// read checks each item of a field. Those with L, W or # go into days. The others are appended to
 // spec in the form that robfig/cron takes, each followed by a comma.
-func (f *field) read(spec []byte, text string, c *calendar) ([]byte, error) {
+func (f *field) read(spec []byte, text string, days *dayRules) ([]byte, error) {
 	for item := range strings.SplitSeq(text, ",") {
 		if item == "" {
-			return nil, fmt.Errorf("%s %q: a comma needs a value on each side, with no space", f.name, text)
+			return nil, fmt.Errorf("%s %q: a comma needs a value on each side", f.name, text)
 		}
 		upper := strings.ToUpper(item)
-		special, err := f.readSpecial(upper, c)
-		if !special {
+		relative, err := f.readMonthRelative(upper, days)
+		if !relative {
 			spec, err = f.readRange(spec, upper)
 		}
 		if err != nil {
@@ -64,16 +69,16 @@ func (f *field) read(spec []byte, text string, c *calendar) ([]byte, error) {
 	return spec, nil
 }
 
-// readSpecial reads an item that depends on the month's shape, and reports whether it is one.
-func (f *field) readSpecial(item string, c *calendar) (bool, error) {
+// readMonthRelative reads an item that depends on the month's shape, and reports whether it is one.
+func (f *field) readMonthRelative(item string, days *dayRules) (bool, error) {
 	switch f.index {
 	case dayOfMonth:
 		if item == "L" {
-			c.fromEnd |= 1
+			days.fromEnd |= 1
 			return true, nil
 		}
 		if item == "LW" {
-			c.lastWorkday = true
+			days.lastWorkday = true
 			return true, nil
 		}
 		if text, ok := strings.CutPrefix(item, "L-"); ok {
@@ -81,7 +86,7 @@ func (f *field) readSpecial(item string, c *calendar) (bool, error) {
 			if !ok || n < 1 || n > 30 {
 				return true, errors.New("L- takes a number of days from 1 to 30")
 			}
-			c.fromEnd |= 1 << n
+			days.fromEnd |= 1 << n
 			return true, nil
 		}
 		if text, ok := strings.CutSuffix(item, "W"); ok {
@@ -89,7 +94,7 @@ func (f *field) readSpecial(item string, c *calendar) (bool, error) {
 				return true, errors.New("W follows a single day, as in 15W")
 			}
 			n, err := f.value(text)
-			c.nearest |= 1 << n
+			days.nearestWorkdays |= 1 << n
 			return true, err
 		}
 	case dayOfWeek:
@@ -99,7 +104,7 @@ func (f *field) readSpecial(item string, c *calendar) (bool, error) {
 				return true, errors.New("# takes a week from 1 to 5, as in FRI#2; the last Friday is FRIL")
 			}
 			d, err := f.value(text)
-			c.nth[n-1] |= 1 << (d % 7)
+			days.nthWeekdays[n-1] |= 1 << (d % 7)
 			return true, err
 		}
 		if item == "L" {
@@ -107,7 +112,7 @@ func (f *field) readSpecial(item string, c *calendar) (bool, error) {
 		}
 		if text, ok := strings.CutSuffix(item, "L"); ok {
 			d, err := f.value(text)
-			c.last |= 1 << (d % 7)
+			days.lastWeekdays |= 1 << (d % 7)
 			return true, err
 		}
 	}
@@ -122,14 +127,14 @@ func (f *field) readRange(spec []byte, item string) ([]byte, error) {
 	body, stepText, stepped := strings.Cut(item, "/")
 	step := 1
 	if stepped {
-		var ok bool
-		switch step, ok = number(stepText); {
-		case !ok || step == 0:
+		step, _ = number(stepText)
+		switch {
+		case step == 0:
 			return nil, fmt.Errorf("the step after / must be a number from 1 to %d", f.size())
-		case step > f.size():
-			return nil, f.stepTooLarge(step)
 		case body == "":
 			return nil, fmt.Errorf("a step needs a start: write *%s", item)
+		case step > f.size():
+			return nil, &stepError{field: f, start: body, step: step}
 		}
 	}
 	if body == "*" || body == "?" && (f.index == dayOfMonth || f.index == dayOfWeek) {
@@ -138,7 +143,7 @@ func (f *field) readRange(spec []byte, item string) ([]byte, error) {
 
 	loText, hiText, ranged := strings.Cut(body, "-")
 	if ranged && (loText == "" || hiText == "") {
-		return nil, errors.New("a range needs a value on each side of -, with no space")
+		return nil, errors.New("a range needs a value on each side of -")
 	}
 	lo, err := f.value(loText)
 	if err != nil {
@@ -146,7 +151,8 @@ func (f *field) readRange(spec []byte, item string) ([]byte, error) {
 	}
 	hi := lo
 	if ranged {
-		if hi, err = f.value(hiText); err != nil {
+		hi, err = f.value(hiText)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -154,7 +160,7 @@ func (f *field) readRange(spec []byte, item string) ([]byte, error) {
 		lo, hi = 0, hi%7
 	}
 	if stepped && !ranged {
-		hi = f.top()
+		hi = f.maxWritten()
 	}
 	if hi < lo {
 		hi += f.size()
@@ -186,7 +192,7 @@ func appendStep(spec []byte, step int) []byte {
 // value reads a number or a name. With an error it returns 0.
 func (f *field) value(text string) (int, error) {
 	if n, ok := number(text); ok {
-		if n < f.min || n > f.top() {
+		if n < f.min || n > f.maxWritten() {
 			return 0, f.outOfRange(text, n)
 		}
 		return n, nil

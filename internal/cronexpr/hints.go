@@ -8,89 +8,62 @@ import (
 	"strings"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/belfry-go/belfry/internal/wallclock"
 )
 
-func (f *field) outOfRange(text string, n int) error {
-	advice := ""
-	switch {
-	case f.index == hour && n == 24:
-		advice = "; write 0 for midnight, or 23 for the day's last hour"
-	case f.index <= minute && n == 60:
-		advice = fmt.Sprintf("; write 0 for the start of each %s, or 59 for its last %s", fields[f.index+1].name, f.name)
-	case f.index == dayOfMonth && n == 32:
-		advice = "; write L for the month's last day"
-	case f.index == month && n == 0:
-		advice = "; write 1 or JAN for January"
-	case f.index == dayOfMonth && n == 0:
-		advice = "; write * for every day"
-	}
-	return fmt.Errorf("%s is out of range (%d to %d)%s", text, f.min, f.top(), advice)
+// adviser adds to an error what to write instead, when the text looks like another system's or like a
+// common slip. Its advice must mean what the text meant: where that is in doubt, it gives none.
+type adviser struct {
+	zonePrefix string // of the refused text, which the advice must keep
 }
 
-func (f *field) notAValue(text string) error {
-	switch {
-	case text == "?" && f.index != dayOfMonth && f.index != dayOfWeek:
-		return errors.New("? stands only in the two day fields; write * instead")
-	case f.names != nil:
-		return fmt.Errorf("%q is neither a number from %d to %d nor a name such as %s or %s",
-			text, f.min, f.top(), strings.ToUpper(f.names[1][:3]), f.names[1])
-	}
-	return fmt.Errorf("%q is not a number from %d to %d", text, f.min, f.max)
+// write advises the given fields, in the zone of the refused text.
+func (a adviser) write(words ...string) string {
+	return fmt.Sprintf("write %q", a.zonePrefix+strings.Join(words, " "))
 }
 
-func (f *field) stepTooLarge(step int) error {
-	cause := fmt.Sprintf("the step is larger than the field, which starts again after %d values", f.size())
-	var period string
-	switch {
-	case step == huge || f.index == month:
-		return errors.New(cause)
-	case f.index <= hour:
-		period = fmt.Sprintf("%d%c", step, "smh"[f.index])
-	default:
-		period = fmt.Sprintf("%dh", 24*step)
+// explain returns err, the reason why text does not parse, with advice if there is any.
+func (a adviser) explain(text string, err error) error {
+	if errors.Is(err, errForeignCharacter) {
+		return a.foreignCharacter(text)
 	}
-	return fmt.Errorf(`%s; for a fixed period write "@every %s"`, cause, period)
-}
-
-func (f *field) jenkinsHash(item string) error {
-	example := fmt.Sprintf("a number from %d to %d", f.min, f.max)
-	if _, step, ok := strings.Cut(item, "/"); ok {
-		if n, _ := number(step); n > 0 && n <= f.size() {
-			example = "*/" + step
+	words := tidyWords(text)
+	for _, advise := range []func([]string, error) error{
+		a.awsForm, a.misplacedZone, a.awsOrder, a.spacedList, a.command, a.quartzYear, a.largeStep, a.straySpace,
+	} {
+		if advised := advise(words, err); advised != nil {
+			return advised
 		}
 	}
-	return fmt.Errorf("Jenkins's H is not supported; write %s instead, and set Jitter to spread the load", example)
+	return err
 }
 
-func unknownMacro(name string) error {
-	if strings.EqualFold(name, "@reboot") {
-		return errors.New("@reboot is not a time: call the job when the program starts, or use Once(time.Now())")
-	}
-	return fmt.Errorf("unknown macro %q: write @yearly, @annually, @monthly, @weekly, @daily, @midnight or @hourly; "+
-		"@every, @rate or @delay with a duration; or @at with an RFC 3339 time", name)
+func valid(words []string) bool {
+	_, err := parseText(strings.Join(words, " "))
+	return err == nil
 }
 
-// checkCharacters refuses what is not ASCII, and points out look-alikes from input methods and
-// word processors.
-func checkCharacters(text string) error {
-	i := strings.IndexFunc(text, func(r rune) bool { return r >= utf8.RuneSelf })
-	if i < 0 {
-		return nil
-	}
-	r, _ := utf8.DecodeRuneInString(text[i:])
-	what := fmt.Sprintf("%q (%U) is not ASCII", r, r)
+// foreignCharacter names the first character that has no place in an expression, and points out
+// look-alikes from input methods.
+func (a adviser) foreignCharacter(text string) error {
+	r, _ := utf8.DecodeRuneInString(text[strings.IndexFunc(text, isForeign):])
+	kind := "not ASCII"
 	if r == '，' {
-		what = fmt.Sprintf("%q (%U) is a full-width comma", r, r)
+		kind = "a full-width comma"
+	} else if unicode.IsControl(r) {
+		kind = "a control character"
 	}
+	cause := fmt.Sprintf("%q (%U) is %s", r, r, kind)
 	typed := strings.Fields(text)
-	if at := slices.IndexFunc(typed, func(word string) bool { return strings.ContainsRune(word, r) }); at >= 0 && (len(typed) == 5 || len(typed) == 6) {
-		what = fmt.Sprintf("%s %q: %s", fields[at+len(fields)-len(typed)].name, typed[at], what)
+	at := slices.IndexFunc(typed, func(word string) bool { return strings.ContainsRune(word, r) })
+	if at >= 0 && (len(typed) == 5 || len(typed) == 6) {
+		cause = fmt.Sprintf("%s %q: %s", fields[at+len(fields)-len(typed)].name, typed[at], cause)
 	}
-	words := strings.Fields(strings.Map(toASCII, text))
-	if valid(words) {
-		return fmt.Errorf("%s; write %q", what, strings.Join(words, " "))
+	if words := strings.Fields(strings.Map(toASCII, text)); valid(words) {
+		return fmt.Errorf("%s; %s", cause, a.write(words...))
 	}
-	return errors.New(what)
+	return errors.New(cause)
 }
 
 // toASCII returns the character that r is mistaken for, or -1 if it is invisible.
@@ -102,89 +75,204 @@ func toASCII(r rune) rune {
 		return ','
 	case r == '∗':
 		return '*'
-	case r == '−' || unicode.Is(unicode.Pd, r):
-		return '-'
 	case unicode.Is(unicode.Cf, r):
 		return -1
-	case unicode.IsSpace(r):
-		return ' '
 	}
 	return r
-}
-
-func valid(words []string) bool {
-	_, err := parseFields(words)
-	return err == nil
 }
 
 var (
 	awsCron   = regexp.MustCompile(`(?i)^cron ?\((.*)\)$`)
 	awsRate   = regexp.MustCompile(`(?i)^rate ?\((\d{1,5}) (minute|hour|day)s?\)$`)
 	yearField = regexp.MustCompile(`^(\*|\d{4}[-,/\d]*)$`)
-	// command matches a word that can begin a shell command, and rules out most mistyped fields.
-	command = regexp.MustCompile(`^[A-Za-z_./~$\[(][^#,*]*$`)
-	// looseJoint matches the spaces in "MON, WED" and "1 - 5".
-	looseJoint = regexp.MustCompile(` ?([-,/]) ?`)
 )
 
-// explain adds to err, the reason why words do not parse, when they look like another system's
-// schedule.
-func explain(words []string, err error) error {
+// awsForm recognizes "cron(0 9 ? * 2-6 *)" and "rate(5 minutes)".
+func (a adviser) awsForm(words []string, _ error) error {
 	text := strings.Join(words, " ")
 	if m := awsCron.FindStringSubmatch(text); m != nil {
-		return fmt.Errorf("cron(...) is AWS's form, which ends with a year and counts Sunday as 1: %s", fromAWS(strings.Fields(m[1])))
+		return fmt.Errorf("cron(...) is AWS's form, which ends with a year and counts Sunday as 1: %s", a.fromAWS(strings.Fields(m[1])))
 	}
-	if m := awsRate.FindStringSubmatch(text); m != nil {
-		n, _ := number(m[1])
-		unit := strings.ToLower(m[2][:1])
-		if unit == "d" {
-			n, unit = 24*n, "h"
-		}
-		return fmt.Errorf(`rate(...) is AWS's form: write "@every %d%s"`, n, unit)
+	m := awsRate.FindStringSubmatch(text)
+	if m == nil {
+		return nil
 	}
-	if bare := strings.Trim(text, "\"'`"); bare != text && valid(strings.Fields(bare)) {
-		return fmt.Errorf("the quotes are part of the text: write %s without them", bare)
+	n, _ := number(m[1])
+	unit := strings.ToLower(m[2][:1])
+	if unit == "d" {
+		n, unit = 24*n, "h"
 	}
-	if bare, _, ok := strings.Cut(text, " #"); ok && valid(strings.Fields(bare)) {
-		return fmt.Errorf("an expression has no comment: write %q", bare)
-	}
-	if len(words) == 6 && yearField.MatchString(words[5]) && valid(words[:5]) && looksLikeAWS(words) {
-		return fmt.Errorf("%w; six fields begin with seconds here, so if this is AWS's order, with a year last, %s", err, fromAWS(words))
-	}
-	for _, n := range []int{6, 5} {
-		if len(words) <= n || !command.MatchString(words[n]) || !valid(words[:n]) {
-			continue
-		}
-		schedule, rest := strings.Join(words[:n], " "), strings.Join(words[n:], " ")
-		if len(words) == 6 { // as likely a mistyped day of the week
-			return fmt.Errorf("%w; if %q is a crontab line's command, leave it out: write %q", err, rest, schedule)
-		}
-		return fmt.Errorf("%q looks like a crontab line's command, whose work belongs in the job: write %q", rest, schedule)
-	}
-	if tight := looseJoint.ReplaceAllString(text, "$1"); valid(strings.Fields(tight)) {
-		return fmt.Errorf("%w; a space always ends a field, so perhaps write %q", err, tight)
-	}
-	return err
+	return fmt.Errorf(`rate(...) is AWS's form: write "@every %d%s"`, n, unit)
 }
 
-// looksLikeAWS tells AWS's six fields from a slip in ours, such as "0 0 24 * * *".
-func looksLikeAWS(words []string) bool {
-	return words[2] == "?" || words[4] == "?" || words[5] != "*" || strings.ContainsFunc(words[3]+words[4], unicode.IsLetter)
+// awsOrder recognizes AWS's six fields, and tells them from a slip in ours such as "0 0 24 * * *".
+func (a adviser) awsOrder(words []string, err error) error {
+	if len(words) != 6 || !yearField.MatchString(words[5]) || !valid(words[:5]) {
+		return nil
+	}
+	if words[2] != "?" && words[4] != "?" && words[5] == "*" && !strings.ContainsFunc(words[3]+words[4], unicode.IsLetter) {
+		return nil
+	}
+	return fmt.Errorf("%w; six fields begin with seconds here, so if this is AWS's order, with a year last, %s", err, a.fromAWS(words))
 }
 
 // fromAWS says how to write AWS's six fields in this dialect.
-func fromAWS(words []string) string {
+func (a adviser) fromAWS(words []string) string {
 	if len(words) == 5 || len(words) == 6 {
 		named, ok := quartzWeekdays(words[4])
 		if ours := append(slices.Clone(words[:4]), named); ok && valid(ours) {
-			advice := fmt.Sprintf("write %q", strings.Join(ours, " "))
 			if len(words) == 6 && words[5] != "*" {
-				advice += ", which runs every year"
+				return a.write(ours...) + ", which runs every year"
 			}
-			return advice
+			return a.write(ours...)
 		}
 	}
 	return "write the first five fields alone, with days of the week by name"
+}
+
+// misplacedZone recognizes a zone that follows the fields, or precedes them without CRON_TZ=.
+func (a adviser) misplacedZone(words []string, _ error) error {
+	if len(words) < 2 {
+		return nil
+	}
+	last := len(words) - 1
+	name, rest := bareZone(words[last]), words[:last]
+	if !valid(rest) || !meantAsZone(name) {
+		name, rest = bareZone(words[0]), words[1:]
+	}
+	if !valid(rest) || !meantAsZone(name) {
+		return nil
+	}
+	const cause = "a time zone goes first, after CRON_TZ="
+	loc, err := wallclock.Load(name)
+	if err != nil {
+		return fmt.Errorf("%s; %w", cause, err)
+	}
+	zone := wallclock.ZoneOf(loc)
+	if a.zonePrefix != "" && a.zonePrefix != zonePrefix(&zone) {
+		return fmt.Errorf("time zone %q: the expression is in another zone already", name)
+	}
+	return fmt.Errorf("time zone %q: %s: %s", name, cause, adviser{"CRON_TZ=" + zone.Name + " "}.write(rest...))
+}
+
+// meantAsZone reports whether a word is more likely a zone than a mistyped field, as -1 or +5 is.
+func meantAsZone(word string) bool {
+	_, isNumber := number(strings.TrimLeft(word, "+-"))
+	return (!isNumber || len(word) == len("+0900")) && wallclock.LooksLikeZone(word)
+}
+
+// bareZone strips a word of what people put around a zone's name.
+func bareZone(word string) string {
+	name, _ := cutZoneKey(word)
+	return strings.Trim(name, `()[]"'`)
+}
+
+// spacedList recognizes "0 9 * * MON WED FRI".
+func (a adviser) spacedList(words []string, err error) error {
+	first := slices.IndexFunc(words, isWeekdayName)
+	if first < 0 || first == len(words)-1 {
+		return nil
+	}
+	days := words[first:]
+	listed := append(slices.Clone(words[:first]), strings.Join(days, ","))
+	if slices.ContainsFunc(days, func(word string) bool { return !isWeekdayName(word) }) || !valid(listed) {
+		return nil
+	}
+	return fmt.Errorf("%w; a list needs commas, so perhaps %s", err, a.write(listed...))
+}
+
+func isWeekdayName(word string) bool {
+	_, isNumber := number(word)
+	_, err := fields[dayOfWeek].value(word)
+	return err == nil && !isNumber
+}
+
+var (
+	// commandStart matches a word that can begin a shell command, and rules out most mistyped fields.
+	commandStart = regexp.MustCompile(`^[A-Za-z_./~$\[(][^#,*]*$`)
+	// timeWord matches words with which people go on describing a schedule.
+	timeWord = regexp.MustCompile(`(?i)^(\d*[ap]\.?m\.?|at|in|on|every|except|only|until|time|noon|midnight|week(day|end)s?)$`)
+)
+
+// command recognizes a whole crontab line.
+func (a adviser) command(words []string, err error) error {
+	for _, n := range []int{6, 5, 1} {
+		if len(words) <= n || !commandStart.MatchString(words[n]) || !valid(words[:n]) {
+			continue
+		}
+		// Only the first words are examined, since each may cost a search of the zone database.
+		if slices.ContainsFunc(words[n:min(n+3, len(words))], describesTime) {
+			return fmt.Errorf("%q follows the fields, which must say all that there is to say about time; a zone goes first, after CRON_TZ=", strings.Join(words[n:], " "))
+		}
+		advice, rest := a.write(words[:n]...), strings.Join(words[n:], " ")
+		if len(words) == 6 && n == 5 { // as likely a mistyped day of the week
+			return fmt.Errorf("%w; if %q is a crontab line's command, leave it out: %s", err, rest, advice)
+		}
+		return fmt.Errorf("%q looks like a crontab line's command, whose work belongs in the job: %s", rest, advice)
+	}
+	return nil
+}
+
+// describesTime reports whether dropping a word could change when a schedule is meant to run.
+func describesTime(word string) bool {
+	return timeWord.MatchString(word) || isWeekdayName(word) || wallclock.LooksLikeZone(bareZone(word))
+}
+
+// quartzYear recognizes seven fields that are right in Quartz.
+func (a adviser) quartzYear(words []string, err error) error {
+	if len(words) != 7 || !yearField.MatchString(words[6]) {
+		return nil
+	}
+	named, ok := quartzWeekdays(words[dayOfWeek])
+	ours := append(slices.Clone(words[:dayOfWeek]), named)
+	switch {
+	case !ok || !valid(ours):
+		return nil
+	case words[6] == "*":
+		return fmt.Errorf("%w: %s", err, a.write(ours...))
+	}
+	return fmt.Errorf("%w; to run every year, drop the field: %s", err, a.write(ours...))
+}
+
+// largeStep recognizes "*/90". It offers a fixed period only if that drops nothing else of the text.
+func (a adviser) largeStep(words []string, err error) error {
+	var large *stepError
+	if !errors.As(err, &large) || large.step == huge {
+		return nil
+	}
+	index := large.field.index
+	if len(words) == 5 {
+		words = append([]string{"0"}, words...)
+	}
+	onlyStep := index <= hour && !strings.Contains(words[index], ",") && (large.start == "*" || large.start == "0")
+	for i, word := range words {
+		_, isNumber := number(word)
+		if i < index && !isNumber || i > index && word != "*" && word != "?" {
+			onlyStep = false
+		}
+	}
+	if onlyStep {
+		return fmt.Errorf(`%w; for a fixed period write "@every %d%c"`, err, large.step, "smh"[index])
+	}
+	start, _, _ := strings.Cut(large.start, "-")
+	if start == "*" || start == "?" {
+		start = fmt.Sprint(large.field.min)
+	}
+	frequency := [...]string{"SECONDLY", "MINUTELY", "HOURLY", "DAILY", "MONTHLY", "DAILY"}[index]
+	return fmt.Errorf("%w; where it is allowed it matches only its first value, so for that write %s in its place; "+
+		"an even period needs a recurrence, with RRULE:FREQ=%s;INTERVAL=%d", err, start, frequency, large.step)
+}
+
+// looseJoint matches the spaces in "1 ,5" and "*/ 5".
+var looseJoint = regexp.MustCompile(` ?([-,/#]) ?`)
+
+// straySpace recognizes a space that splits a field in two.
+func (a adviser) straySpace(words []string, err error) error {
+	tight := strings.Fields(looseJoint.ReplaceAllString(strings.Join(words, " "), "$1"))
+	if !valid(tight) {
+		return nil
+	}
+	return fmt.Errorf("%w; a space ends a field, so perhaps %s", err, a.write(tight...))
 }
 
 // weekdayNumber matches a number that stands for a day, rather than a step or a week.

@@ -3,111 +3,61 @@ package cronexpr
 import (
 	"math"
 	"time"
+
+	"github.com/belfry-go/belfry/internal/wallclock"
 )
 
-// The search counts in seconds since 1970. An instant is Unix time; a wall time is an instant plus
-// the zone's offset, which is what a clock there shows.
-const (
-	day = 24 * 60 * 60
-
-	// earliest is the zero time.Time, which means never and so cannot be an occurrence.
-	earliest = -62135596800
-	// latest is a billion years on, where a year still fits 32 bits.
-	latest = 1 << 55
-
-	// reach bounds how far a change of offset is felt. The largest on record moved clocks by a day.
-	reach = 3 * day
-	// horizon is a whole cycle of the calendar. It ends the search for a time that daylight saving
-	// skips every year.
-	horizon = 401 * 366 * day
-)
+// latest is an instant a billion years on, where a year still fits 32 bits.
+const latest = 1 << 55
 
 // Next returns the first occurrence after the given time, in the expression's zone, or the zero
 // time if there is none. A later argument never gives an earlier occurrence.
 func (e *Expr) Next(after time.Time) time.Time {
-	t := max(after.Unix(), earliest)
+	t := max(after.Unix(), wallclock.Earliest)
 	if e.never || t >= latest {
 		return time.Time{}
 	}
-	if e.zone.fixed {
-		t = e.nextWall(t+1+e.zone.offset) - e.zone.offset
-	} else if t = e.nextInstant(t + 1); t == earliest {
-		return time.Time{}
+	if e.zone.Fixed { // the zone's search would give the same, by way of two more calls
+		return e.zone.Time(e.NextWall(t+1+e.zone.Offset) - e.zone.Offset)
 	}
-	return time.Unix(t, 0).In(e.zone.loc)
+	return e.zone.Time(e.zone.Next(e, e.policy, t+1))
 }
 
-// nextInstant returns the first occurrence at or after from, or earliest if there is none. It walks
-// the periods in which the zone's offset is constant. It never asks time.Date for a wall time's
-// instant, because the answer in a gap or a fold differs from zone to zone.
-func (e *Expr) nextInstant(from int64) int64 {
-	const unknown = math.MinInt64
-	var (
-		shown    = int64(unknown) // the clock has shown every wall time before this one
-		searched = int64(math.MaxInt64)
-		match    int64 // the first matching wall time from searched on
-	)
-	// Starting early shows whether from lies in a fold.
-	for start := from - reach; start < from+horizon; {
-		offset, end := e.zone.period(start)
-		if end > from {
-			begin := max(start, from)
-			wall := begin + offset
-			inFold := shown > wall
-			afterGap := shown < wall && shown != unknown && start >= from
-			if inFold && !e.repeats || afterGap && e.catchesUp {
-				wall = shown
-			}
-			if wall < searched || wall > match {
-				searched, match = wall, e.nextWall(wall)
-			}
-			if t := max(match-offset, begin); t < end {
-				return t
-			}
-			// Leap to a distant match, unless a fold could bring back wall times not yet searched.
-			if near := match - offset - reach; near > end && end-begin > reach {
-				start, shown = near, unknown
-				continue
-			}
-		}
-		start, shown = end, max(shown, end+offset)
+// NextWall returns the first matching wall time at or after the given one, or wallclock.Never.
+func (e *Expr) NextWall(wall int64) int64 {
+	if e.never {
+		return wallclock.Never
 	}
-	return earliest
-}
-
-// nextWall returns the first matching wall time at or after t.
-func (e *Expr) nextWall(t int64) int64 {
-	now := int(uint64(t-(earliest-1000*day)) % day) // shifted so as to be positive
-	midnight := t - int64(now)
-	clock, ok := e.nextClock(now)
-	if !ok {
-		midnight += day
+	day, clock := wallclock.Split(wall)
+	clock, sameDay := e.times.Next(clock)
+	if !sameDay {
+		day++
 	}
 	if !e.everyDay {
-		if days := e.wait(midnight); days > 0 {
-			return midnight + int64(days)*day + int64(e.firstClock(e.hours.first()))
+		if wait := e.daysUntilMatch(day); wait > 0 {
+			day, clock = day+wait, e.times.First()
 		}
 	}
-	return midnight + int64(clock)
+	return day*wallclock.Day + int64(clock)
 }
 
-// nextClock returns the first matching time of day at or after now, in seconds since midnight. When
-// the day has none left, it returns the next day's first and false.
-func (e *Expr) nextClock(now int) (int, bool) {
-	h, m, s := int(uint(now)/3600), int(uint(now)/60%60), int(uint(now)%60)
-	if e.hours.has(h) {
-		if s = e.seconds.from(s); s != none && e.minutes.has(m) {
-			return h*3600 + m*60 + s, true
-		}
-		if m = e.minutes.from(m + 1); m != none {
-			return h*3600 + m*60 + e.seconds.first(), true
-		}
+// LeastGap returns the least time on the wall clock from one occurrence to the next.
+func (e *Expr) LeastGap() time.Duration {
+	if e.never {
+		return math.MaxInt64
 	}
-	if h = e.hours.from(h + 1); h != none {
-		return e.firstClock(h), true
+	// These years have every kind of year after every kind that it can follow.
+	const from, until = 100 * 365, 170 * 365 // in days since 1970: about 2070 to 2140
+	leastDays := int64(until)
+	for day := from + e.daysUntilMatch(from); day < until && leastDays > 1; {
+		gap := 1 + e.daysUntilMatch(day+1)
+		leastDays = min(leastDays, gap)
+		day += gap
 	}
-	return e.firstClock(e.hours.first()), false
+	return time.Duration(e.times.LeastGap(leastDays*wallclock.Day)) * time.Second
 }
 
-// firstClock returns the first matching time of day within hour h.
-func (e *Expr) firstClock(h int) int { return h*3600 + e.minutes.first()*60 + e.seconds.first() }
+// LeastClockGap returns what LeastGap would if every day matched.
+func (e *Expr) LeastClockGap() time.Duration {
+	return time.Duration(e.times.LeastGap(wallclock.Day)) * time.Second
+}

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/belfry-go/belfry/internal/wallclock"
 	_ "time/tzdata"
 )
 
@@ -155,7 +157,7 @@ func TestNextAtExtremeTimes(t *testing.T) {
 	for _, name := range []string{"UTC", "Europe/Dublin", "Pacific/Apia"} {
 		for _, text := range []string{"* * * * * *", "0 0 * 2 1#5", "30 1 L * *"} {
 			e := mustParse(t, text, mustLoad(t, name))
-			for _, unix := range []int64{math.MinInt64, -1 << 62, earliest - 1, earliest, -1 << 31, 1 << 31, 1 << 40, latest - 1} {
+			for _, unix := range []int64{math.MinInt64, -1 << 62, wallclock.Earliest - 1, wallclock.Earliest, -1 << 31, 1 << 31, 1 << 40, latest - 1} {
 				if got := e.Next(time.Unix(unix, 0)); got.IsZero() || got.Unix() <= unix {
 					t.Errorf("%q after %d: got %v", e, unix, got)
 				}

@@ -7,26 +7,25 @@ import (
 	"errors"
 	"fmt"
 	"hash/maphash"
+	"regexp"
 	"strings"
 	"sync/atomic"
 	"time"
+	"unicode"
 
 	"github.com/robfig/cron/v3"
-)
 
-// maxLength is the longest text accepted, in bytes.
-const maxLength = 1024
+	"github.com/belfry-go/belfry/internal/triggertext"
+	"github.com/belfry-go/belfry/internal/wallclock"
+)
 
 // Expr is a parsed expression. It never changes, so goroutines may share it.
 type Expr struct {
-	seconds, minutes, hours set
-	calendar
-
-	catchesUp bool // a time that the clock skips fires when the gap ends
-	repeats   bool // a time that the clock repeats fires in both passes
-
-	zone zone
-	text string
+	times wallclock.Times
+	dayRules
+	policy wallclock.Policy
+	zone   wallclock.Zone
+	text   string
 }
 
 // String returns the canonical text: upper case with single spaces, after a CRON_TZ= prefix unless
@@ -34,26 +33,29 @@ type Expr struct {
 func (e *Expr) String() string { return e.text }
 
 // Location returns the zone in which the expression is read.
-func (e *Expr) Location() *time.Location { return e.zone.loc }
+func (e *Expr) Location() *time.Location { return e.zone.Location }
 
 // Parse reads an expression in the zone loc, unless the text names its own. A nil loc is UTC.
 func Parse(text string, loc *time.Location) (*Expr, error) {
+	if err := triggertext.CheckLength(text); err != nil {
+		return nil, err
+	}
 	named, text, err := CutZone(text)
 	if err != nil {
 		return nil, err
 	}
-	known, err := parseCached(text)
-	if err != nil {
+	zone := wallclock.ZoneOf(cmp.Or(named, loc, time.UTC))
+	if err := zone.Check(); err != nil {
 		return nil, err
 	}
-	e := *known
-	e.zone = zoneOf(cmp.Or(named, loc, time.UTC))
-	if e.zone.fixed && max(e.zone.offset, -e.zone.offset) >= day {
-		return nil, fmt.Errorf("time zone %q: a day or more away from UTC", e.zone.name)
+	known, err := parseCached(text)
+	if err != nil {
+		return nil, adviser{zonePrefix(&zone)}.explain(text, err)
 	}
-	e.text = e.zone.prefixed(e.text)
-	if len(e.text) > maxLength { // or it would not parse back
-		return nil, fmt.Errorf("with its time zone the expression is %d bytes long, and the limit is %d", len(e.text), maxLength)
+	e := *known
+	e.zone, e.text = zone, zonePrefix(&zone)+e.text
+	if err := triggertext.CheckLength(e.text); err != nil { // or it would not parse back
+		return nil, fmt.Errorf("with its time zone, %w", err)
 	}
 	return &e, nil
 }
@@ -85,8 +87,8 @@ func parseCached(text string) (*Expr, error) {
 
 // parseText reads trimmed text that has no zone prefix.
 func parseText(text string) (*Expr, error) {
-	if err := checkCharacters(text); err != nil {
-		return nil, err
+	if strings.ContainsFunc(text, isForeign) {
+		return nil, errForeignCharacter
 	}
 	words := strings.Fields(text)
 	if len(words) == 0 {
@@ -95,11 +97,31 @@ func parseText(text string) (*Expr, error) {
 	if text[0] == '@' {
 		return parseMacro(words)
 	}
-	e, err := parseFields(words)
-	if err != nil {
-		return nil, explain(words, err)
+	if e, err := parseFields(words); err == nil {
+		return e, nil
 	}
-	return e, nil
+	return parseFields(tidyWords(text))
+}
+
+// isForeign reports whether r can have no place in an expression.
+func isForeign(r rune) bool { return r > '~' || r < ' ' && !unicode.IsSpace(r) }
+
+var (
+	// longAbbreviation matches a name such as "Tues" or "Sept.", and the L that may follow a weekday.
+	longAbbreviation = regexp.MustCompile(`(?i)\b(?:(TUE)S|(WED)S|(THU)RS?|(SEP)T)(L?)\b`)
+	abbreviationDot  = regexp.MustCompile(`\b([A-Za-z]{3})\.([-, ]|$)`)
+	// A field can neither end in a comma nor be a dash, so these spaces do not separate fields.
+	spaceAfterComma = regexp.MustCompile(`\b, \b`)
+	spacedDash      = regexp.MustCompile(`\b - \b`)
+)
+
+// tidyWords splits text into fields, as they were meant where that is beyond doubt.
+func tidyWords(text string) []string {
+	text = strings.Join(strings.Fields(text), " ")
+	text = longAbbreviation.ReplaceAllString(text, "$1$2$3$4$5")
+	text = abbreviationDot.ReplaceAllString(text, "$1$2")
+	text = spaceAfterComma.ReplaceAllString(text, ",")
+	return strings.Fields(spacedDash.ReplaceAllString(text, "-"))
 }
 
 var macros = map[string]string{
@@ -119,7 +141,7 @@ func parseMacro(words []string) (*Expr, error) {
 		return nil, unknownMacro(words[0])
 	}
 	if len(words) > 1 {
-		return nil, fmt.Errorf("%s takes nothing after it, but %q follows: write %q", name, strings.Join(words[1:], " "), name)
+		return nil, fmt.Errorf("%s takes nothing after it, but %q follows", name, strings.Join(words[1:], " "))
 	}
 	e, err := parseFields(strings.Fields(spec))
 	if err != nil {
@@ -156,10 +178,12 @@ func parseFields(words []string) (*Expr, error) {
 	for i, text := range texts {
 		before := len(spec)
 		var err error
-		if spec, err = fields[i].read(spec, text, &e.calendar); err != nil {
+		spec, err = fields[i].read(spec, text, &e.dayRules)
+		if err != nil {
 			return nil, err
 		}
-		if plain[i] = len(spec) > before; plain[i] {
+		plain[i] = len(spec) > before
+		if plain[i] {
 			spec[len(spec)-1] = ' ' // was the last item's comma
 		} else {
 			spec = append(spec, "1 "...) // a stand-in, dropped below
@@ -182,26 +206,24 @@ func parseFields(words []string) (*Expr, error) {
 		sets.Dow = 0
 	}
 
-	e.seconds, e.minutes, e.hours = set(sets.Second&^star), set(sets.Minute&^star), set(sets.Hour&^star)
-	e.settle(sets)
-	e.catchesUp = texts[hour][0] != '*' && e.hours != fields[hour].all()
-	e.repeats = !e.catchesUp || texts[minute][0] == '*' || texts[second][0] == '*'
+	e.times = wallclock.Times{Hours: set(sets.Hour &^ star), Minutes: set(sets.Minute &^ star), Seconds: set(sets.Second &^ star)}
+	e.addPlainItems(sets)
+	namesHours := texts[hour][0] != '*' && e.times.Hours != fields[hour].all()
+	e.policy = wallclock.Policy{
+		RunSkipped:  namesHours,
+		RunRepeated: !namesHours || texts[minute][0] == '*' || texts[second][0] == '*',
+	}
 	return e, nil
 }
 
 // checkYear accepts a seven-field Quartz expression only if it means the same here.
 func checkYear(words []string) error {
 	weekdays, year := words[dayOfWeek], words[len(fields)]
-	named, ok := quartzWeekdays(weekdays)
-	advice := ""
-	if ok {
-		advice = fmt.Sprintf(": write %q", strings.Join(words[:dayOfWeek], " ")+" "+named)
+	if year != "*" {
+		return fmt.Errorf("year %q: Quartz's seventh field can only be *, and a single run is @at with a time", year)
 	}
-	switch {
-	case year != "*":
-		return fmt.Errorf("year %q: Quartz's seventh field can only be *, and a single run is @at with a time; to run every year, drop the field%s", year, advice)
-	case named != weekdays:
-		return fmt.Errorf("day of week %q: with a year field this is Quartz, where Sunday is 1 and not 0, so days need names%s", weekdays, advice)
+	if named, _ := quartzWeekdays(weekdays); named != weekdays {
+		return fmt.Errorf("day of week %q: with a year field this is Quartz, where Sunday is 1 and not 0, so days need names", weekdays)
 	}
 	return nil
 }

@@ -6,12 +6,14 @@ import (
 	"sync"
 	"testing"
 	"time"
+
+	"github.com/belfry-go/belfry/internal/triggertext"
 )
 
 // meaning is an expression without its text.
 func meaning(e *Expr) Expr {
 	m := *e
-	m.text, m.zone.loc = "", nil
+	m.text, m.zone.Location = "", nil
 	return m
 }
 
@@ -35,6 +37,9 @@ var synonyms = [][2]string{
 	{"0 0 9 * 2L,*/1", "0 0 9 * *"},
 	{"4 5 6 ? * TUE#2,*/2 *", "4 5 6 * * 2#2,0/2"},
 	{"007 08 09 * *", "7 8 9 * *"},
+	{"0 0 * Sept. Tues,weds, THURS", "0 0 * 9 2-4"},
+	{"0 0 * * thurL", "0 0 * * 4L"},
+	{"0, 30 9 * * Mon - Fri", "0,30 9 * * 1-5"},
 	{"@annually", "0 0 1 1 *"},
 	{"@monthly", "0 0 1 * *"},
 	{"@Weekly", "0 0 * * SUN"},
@@ -76,7 +81,7 @@ var mistakes = [][]string{
 	{"5 4 0 * *", `day of month "0"`, "1 to 31"},
 	{"5 4 * 3,14 *", `month "14"`, "1 to 12"},
 	{"5 4 * * 18446744073709551617", "day of week", "out of range (0 to 7)"},
-	{"5 4 * * TUES", `day of week "TUES"`, "name such as MON"},
+	{"5 4 * * TUESD", `day of week "TUESD"`, "name such as MON"},
 	{"+5 4 * * *", `minute "+5"`, "not a number"},
 	{"*-5 4 * * *", `minute "*-5"`},
 	{"5- 4 * * *", `minute "5-"`, "each side"},
@@ -85,7 +90,8 @@ var mistakes = [][]string{
 	{"*/0 4 * * *", `minute "*/0"`, "1 to 60"},
 	{"*/75 * * * *", `minute "*/75"`, "60 values", `"@every 75m"`},
 	{"5 */36 * * *", `hour "*/36"`, `"@every 36h"`},
-	{"5 4 */45 * *", `"@every 1080h"`},
+	{"5 4 */45 * *", "write 1 in its place", "RRULE:FREQ=DAILY;INTERVAL=45"},
+	{"*/100,1-7 * * * *", `minute "*/100"`, "write 0 in its place", "RRULE:FREQ=MINUTELY;INTERVAL=100"},
 	{"5 4 * */18 *", `month "*/18"`, "12 values"},
 	{"? 4 * * *", `minute "?"`, "write *"},
 	{"5 4 L-0 * *", `day of month "L-0"`, "1 to 30"},
@@ -93,7 +99,8 @@ var mistakes = [][]string{
 	{"5 4 0W * *", "out of range"},
 	{"5 4 * * L", "FRIL"},
 	{"5 4 * * 2#7", `day of week "2#7"`, "1 to 5"},
-	{"5 h(1-6) * * *", `hour "h(1-6)"`, "Jenkins", "0 to 23", "Jitter"},
+	{"5 h(1-6) * * *", `hour "h(1-6)"`, "Jenkins", "1 to 6", "Jitter"},
+	{"H(0-29)/10 * * * *", "write 0-29/10"},
 	{"H/20 * * * *", "Jenkins", "write */20"},
 	{"cron(5 4 ? * 2-6 *)", "AWS", `write "5 4 ? * MON-FRI"`},
 	{"cron(5 4 ? * 3#1 2031)", `write "5 4 ? * TUE#1", which runs every year`},
@@ -108,19 +115,30 @@ var mistakes = [][]string{
 	{"@fortnightly", `"@fortnightly"`, "@weekly", "@every", "@rate", "@delay", "@at"},
 	{"@daily /opt/report", `"/opt/report"`, `write "@daily"`},
 	{"5，35 4 * * *", `minute "5，35"`, "full-width comma", `write "5,35 4 * * *"`},
-	{"0 5 4 * * MON–FRI", "day of week", "U+2013", `write "0 5 4 * * MON-FRI"`},
-	{"5\u00a04 * * *", "U+00A0", `write "5 4 * * *"`},
-	{"\ufeff5 4 * * *", "U+FEFF", `write "5 4 * * *"`},
+	{"5 4 * * \x1b[0m", "day of week", "U+001B", "control character"},
 	{"5 4 * * ſun", "not ASCII"},
 	{"5 4 * * * /opt/report", "command", `write "5 4 * * *"`},
 	{"5 4 * * 1 www cd /srv && make", `"www cd /srv && make"`, "command", `write "5 4 * * 1"`},
 	{"0 5 4 * * 1 ./report -v", "command", `write "0 5 4 * * 1"`},
-	{"5 4 * * * # nightly", "comment", `write "5 4 * * *"`},
-	{`"5 4 * * *"`, "quotes"},
-	{"5 4 * * MON, WED", `write "5 4 * * MON,WED"`},
+	{"5 4 * * MON ,WED", `write "5 4 * * MON,WED"`},
+	{"5 4 * * MON #2", `write "5 4 * * MON#2"`},
+	{"5 4 * * MON WED FRI", `write "5 4 * * MON,WED,FRI"`},
+	{"5 4 * * * asia/tokyo", `write "CRON_TZ=Asia/Tokyo 5 4 * * *"`},
+	{"0 5 4 * * 1 (UTC)", `write "CRON_TZ=UTC 0 5 4 * * 1"`},
+	{"5 4 * * * TZ=+0530", `write "CRON_TZ=+05:30 5 4 * * *"`},
+	{"Asia/Tokyo 5 4 * * *", `write "CRON_TZ=Asia/Tokyo 5 4 * * *"`},
+	{"@daily Asia/Tokyo", `write "CRON_TZ=Asia/Tokyo @daily"`},
+	{"5 4 * * * EDT", "CRON_TZ=", "America/New_York"},
+	{"TZ=Asia/Seoul 5 4 * * * Asia/Tokyo", "another zone"},
+	{"TZ=Asia/Tokyo 5 4 * * * /opt/report", `write "CRON_TZ=Asia/Tokyo 5 4 * * *"`},
+	{"TZ=Asia/Tokyo 5，35 4 * * *", `write "CRON_TZ=Asia/Tokyo 5,35 4 * * *"`},
+	{"TZ=Asia/Tokyo 0 5 4 ? * 2 *", `write "CRON_TZ=Asia/Tokyo 0 5 4 ? * MON"`},
+	{"TZ=IST 5 4 * * *", "Asia/Kolkata", "Europe/Dublin", "Asia/Jerusalem"},
+	{"TZ=tokyo 5 4 * * *", "write Asia/Tokyo"},
 	{"TZ=Europe/Atlantis 5 4 * * *", `time zone "Europe/Atlantis"`, `import _ "time/tzdata"`},
 	{"TZ=Europe//Paris 5 4 * * *", "write a name"},
-	{"TZ=UTC+2 5 4 * * *", "sign", "+05:30"},
+	{"TZ=UTC+2 5 4 * * *", "sign", "+02:00 for east", "-02:00 for west"},
+	{"TZ=GMT-3:30 5 4 * * *", "-03:30 for west", "+03:30 for east"},
 	{"TZ=+24:00 5 4 * * *", "offset"},
 	{"TZ=", "time zone"},
 	{"5 4 * * *" + strings.Repeat(" ", 1016), "1025 bytes", "1024"},
@@ -146,9 +164,42 @@ func TestNoHintForAPlainSlip(t *testing.T) {
 	}
 }
 
+func TestNoHintChangesTheMeaning(t *testing.T) {
+	for _, text := range []string{
+		"5 4 * * MON to FRI", "5 4 * * * except Sunday", "5 4 * * * pm", "5 4 * * * Paris time", "5 4 * * * Europe/Pariss",
+		"5 4 * * * Europe/Paris /opt/report", "@daily 09:00", "@daily at noon", "@weekly Monday", "5 4 * * * -1",
+		"*/90 9-17 * * *", "*/90 * * * MON", "*/90,5 * * * *", "* */36 * * *",
+	} {
+		_, err := Parse(text, nil)
+		if err == nil || strings.Contains(err.Error(), `write "`) {
+			t.Errorf("%q: %v", text, err)
+		}
+	}
+}
+
+func TestLeastGap(t *testing.T) {
+	const day = 24 * time.Hour
+	for text, want := range map[string]time.Duration{
+		"* * * * * *":        time.Second,
+		"*/25 * * * *":       10 * time.Minute,
+		"10,55 0,59 9 * * *": 45 * time.Second,
+		"5,55 9,10 * * *":    10 * time.Minute,
+		"0 1,23 * * *":       2 * time.Hour,
+		"0 1,23 * * MON":     22 * time.Hour,
+		"0 9 * * MON,THU":    3 * day,
+		"0 9 1,30 * *":       day,
+		"@monthly":           28 * day,
+		"0 0 29 2 *":         1461 * day,
+	} {
+		if got := mustParse(t, text, nil).LeastGap(); got != want {
+			t.Errorf("%q: got %v, want %v", text, got, want)
+		}
+	}
+}
+
 func TestLongestText(t *testing.T) {
 	text := strings.Repeat("5,", 507) + "15 4 * * *"
-	if got := mustParse(t, text, nil).String(); len(got) != maxLength {
+	if got := mustParse(t, text, nil).String(); len(got) != triggertext.MaxLength {
 		t.Errorf("got %d bytes", len(got))
 	}
 }

@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"github.com/robfig/cron/v3"
+
+	"github.com/belfry-go/belfry/internal/wallclock"
 )
 
 // SpecText writes a robfig/cron schedule as six fields of this dialect, after its zone.
@@ -12,7 +14,7 @@ import (
 // One schedule has no equal here, and robfig/cron's parser never makes it: a day field that is marked
 // unrestricted yet lacks days, beside another that lacks days. It is written as if unmarked.
 func SpecText(s *cron.SpecSchedule) string {
-	z := zoneOf(cmp.Or(s.Location, time.UTC))
+	z := wallclock.ZoneOf(cmp.Or(s.Location, time.UTC))
 	var sets [len(fields)]set
 	for i, bits := range [...]uint64{s.Second, s.Minute, s.Hour, s.Dom, s.Month, s.Dow} {
 		sets[i] = set(bits) & fields[i].all()
@@ -30,23 +32,23 @@ func SpecText(s *cron.SpecSchedule) string {
 	var text []byte
 	for i, values := range sets {
 		if values == 0 {
-			return z.prefixed("0 0 0 30 2 *") // never
+			return zonePrefix(&z) + "0 0 0 30 2 *" // never
 		}
 		text = fields[i].appendSet(text, values)
 		text[len(text)-1] = ' '
 	}
-	return z.prefixed(string(text[:len(text)-1]))
+	return zonePrefix(&z) + string(text[:len(text)-1])
 }
 
 // appendSet writes values as items, each followed by a comma.
 func (f *field) appendSet(text []byte, values set) []byte {
-	if step := values.step(); step > 0 && values.count() > 2 {
-		if values.first() == f.min && values.last()+step > f.max {
+	if step := values.Step(); step > 0 && values.Count() > 2 {
+		if values.First() == f.min && values.Last()+step > f.max {
 			return appendStep(append(text, '*'), step)
 		}
-		return appendRange(text, values.first(), values.last(), step)
+		return appendRange(text, values.First(), values.Last(), step)
 	}
-	for lo, hi := range values.runs() {
+	for lo, hi := range values.Runs() {
 		text = appendRange(text, lo, hi, 1)
 	}
 	return text

@@ -1,12 +1,10 @@
 package cronexpr
 
 import (
-	"archive/zip"
-	"go/build"
-	"path/filepath"
-	"strings"
 	"testing"
 	"time"
+
+	"github.com/belfry-go/belfry/internal/wallclock"
 )
 
 func TestLocationsRoundTrip(t *testing.T) {
@@ -32,7 +30,7 @@ func TestLocationsRoundTrip(t *testing.T) {
 			t.Errorf("%q: %v at first, %v when parsed back", e, got, again)
 		}
 	}
-	if _, err := Parse("5 4 * * *", time.FixedZone("far", -day)); err == nil {
+	if _, err := Parse("5 4 * * *", time.FixedZone("far", -wallclock.Day)); err == nil {
 		t.Error("an offset that cannot be written was accepted")
 	}
 }
@@ -51,23 +49,7 @@ func TestCutZone(t *testing.T) {
 	if again, _, _ := CutZone("CRON_TZ=ASIA/tokyo @daily"); again != loc {
 		t.Error("the zone was loaded twice")
 	}
-	if _, kept := loaded.Load("ASIA/tokyo"); kept {
-		t.Error("a misspelling was cached")
-	}
 	if loc, rest, err := CutZone(" 5 4 * * * A=b"); loc != nil || rest != "5 4 * * * A=b" || err != nil {
 		t.Errorf("got %v, %q, %v", loc, rest, err)
-	}
-}
-
-func TestRespellKnowsEveryZone(t *testing.T) {
-	database, err := zip.OpenReader(filepath.Join(build.Default.GOROOT, "lib", "time", "zoneinfo.zip"))
-	if err != nil {
-		t.Skip("no list of zones:", err)
-	}
-	defer database.Close()
-	for _, file := range database.File {
-		if got := respell(strings.ToLower(file.Name)); got != file.Name || !zoneName.MatchString(got) {
-			t.Errorf("got %s, want %s", got, file.Name)
-		}
 	}
 }

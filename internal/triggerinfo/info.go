@@ -6,6 +6,9 @@ import "time"
 
 // Info describes a trigger. One that wraps another has the Info of what it wraps.
 type Info struct {
+	// Err is why the trigger could not be made, such as a mistake in its text. It then never fires.
+	Err error
+
 	// Custom marks a trigger that is, or wraps, a user's own. Only its schedule may call it. Any other
 	// is a function of its arguments, and can be asked at any time.
 	Custom bool
