@@ -21,8 +21,11 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+	"sync/atomic"
 
 	sqlite3 "modernc.org/sqlite/lib"
+
+	"github.com/belfry-go/belfry/workload/driver"
 )
 
 // Options configures [Open]. The zero value works.
@@ -51,9 +54,26 @@ func (o Options) prefix() string { return cmp.Or(o.Prefix, "belfry_") }
 type DB struct {
 	path    string
 	options Options
-	writer  *pool // one connection, so that this process's writers queue in Go; see write
-	readers *pool // see read
 	tasks   *taskStore
+	closed  atomic.Bool
+
+	writer *pool // one connection, for which this process's writes wait in the queue
+	writes *writeQueue
+
+	// Each sort of read has connections of its own, so that it never waits for a slower sort.
+	urgentReaders *pool // for the guard, and for the calls that driver.Urgent marks
+	readers       *pool
+	searchers     *pool // for the reads that may go through many rows
+}
+
+// newDB returns a DB that reads through pools from newReaders. A pool connects only when it is used.
+func newDB(path string, o Options, writer *pool, newReaders func(size int) *pool) *DB {
+	db := &DB{
+		path: path, options: o, writer: writer, writes: newWriteQueue(writer),
+		urgentReaders: newReaders(2), readers: newReaders(4), searchers: newReaders(4),
+	}
+	db.tasks = newTaskStore(db)
+	return db
 }
 
 // Open opens the file at path, creating it if need be, and brings Belfry's tables up to date. The
@@ -71,9 +91,8 @@ func Open(ctx context.Context, path string, o Options) (*DB, error) {
 // short, and whileBusy repeats it.
 const (
 	readerParams = "_pragma=busy_timeout(10)&_pragma=query_only(1)"
-	writerParams = "_pragma=busy_timeout(10)&_pragma=synchronous(full)&_pragma=fullfsync(1)" +
+	writerParams = "_pragma=busy_timeout(1)&_pragma=synchronous(full)&_pragma=fullfsync(1)" +
 		"&_pragma=journal_size_limit(67108864)&_pragma=cache_size(-16384)&_pragma=temp_store(memory)&_txlock=immediate"
-	maxReaders = 4
 )
 
 var connectionString = regexp.MustCompile(`^file:|\?(_\w+|cache|vfs)=`)
@@ -113,9 +132,8 @@ func connect(ctx context.Context, path string, o Options) (*DB, error) {
 	if err := checkWritable(ctx, path); err != nil {
 		return nil, err
 	}
-	db := &DB{path: path, options: o, writer: newPool(path, writerParams, 1, o), readers: newPool(path, readerParams, maxReaders, o)}
-	db.tasks = newTaskStore(db)
-	return db, nil
+	newReaders := func(size int) *pool { return newPool(path, readerParams, size, o) }
+	return newDB(path, o, newPool(path, writerParams, 1, o), newReaders), nil
 }
 
 // checkWritable comes before any query, because SQLite would open a read-only file all the same,
@@ -145,24 +163,39 @@ func checkWritable(ctx context.Context, path string) error {
 
 // Close closes the file. Stop the schedulers that use it first.
 func (db *DB) Close() error {
+	db.closed.Store(true)
 	db.tasks.listeners.Close()
-	return errors.Join(db.readers.Close(), db.writer.Close())
+	db.writes.close()
+	return errors.Join(db.searchers.Close(), db.readers.Close(), db.urgentReaders.Close(), db.writer.Close())
 }
 
-// write runs fn in a transaction that holds the file's write lock, and commits it if fn returns
-// nil. ctx bounds the wait for the lock. fn must not block, and may be called again.
+// write runs fn in a transaction that holds the file's write lock, and returns once that has committed.
+// If fn fails, nothing that it wrote is kept. ctx bounds the wait for fn to begin, and says whether
+// the write is urgent. fn must not block, and may be called again.
 func (db *DB) write(ctx context.Context, fn func(*txn) error) error {
-	return db.writer.transact(ctx, fn)
+	return db.writes.do(ctx, fn)
 }
 
-// read runs fn on one snapshot. It does not wait for writers.
+// read runs fn on one snapshot. It does not wait for writers. fn may be called again.
 func (db *DB) read(ctx context.Context, fn func(*txn) error) error {
+	if driver.IsUrgent(ctx) {
+		return db.urgentReaders.transact(ctx, fn)
+	}
 	return db.readers.transact(ctx, fn)
 }
 
+// search is read for a fn that may take long.
+func (db *DB) search(ctx context.Context, fn func(*txn) error) error {
+	return db.searchers.transact(ctx, fn)
+}
+
+// wrap names the file in an error, if there is one.
 func (db *DB) wrap(err error) error {
 	if err == nil {
 		return nil
+	}
+	if db.closed.Load() {
+		err = driver.ErrClosed // database/sql has no error of its own to test for
 	}
 	return fmt.Errorf("belfry/sqlite: %s: %w", db.path, err)
 }

@@ -5,17 +5,19 @@ import (
 	"time"
 
 	"github.com/belfry-go/belfry"
+	"github.com/belfry-go/belfry/workload/driver"
 )
 
 // Guard returns the guard for exclusive schedules. Its clock is the host's.
 func (db *DB) Guard() belfry.Guard { return guard{db} }
 
+// guard makes its calls urgent ones, since a claim that is not renewed in time is lost.
 type guard struct{ db *DB }
 
 const (
-	selectRecord = `SELECT version, data FROM "{prefix}guard" WHERE name = ?`
-	deleteRecord = `DELETE FROM "{prefix}guard" WHERE name = ?`
-	upsertRecord = `INSERT INTO "{prefix}guard" (name, version, data) VALUES (?, ?, ?)
+	selectGuardRecord = `SELECT version, data FROM "{prefix}guard" WHERE name = ?`
+	deleteGuardRecord = `DELETE FROM "{prefix}guard" WHERE name = ?`
+	upsertGuardRecord = `INSERT INTO "{prefix}guard" (name, version, data) VALUES (?, ?, ?)
 		ON CONFLICT (name) DO UPDATE SET version = excluded.version, data = excluded.data`
 )
 
@@ -23,39 +25,47 @@ func (g guard) String() string { return "sqlite " + g.db.path }
 
 func (g guard) Load(ctx context.Context, names []string) ([]belfry.GuardRecord, error) {
 	records := make([]belfry.GuardRecord, len(names))
-	return records, g.db.wrap(g.db.read(ctx, func(tx *txn) (err error) {
-		for i := 0; i < len(names) && err == nil; i++ {
-			records[i], err = readRecord(tx, names[i])
+	err := g.db.read(driver.Urgent(ctx), func(tx *txn) (err error) {
+		for i, name := range names {
+			records[i], err = readGuardRecord(tx, name)
+			if err != nil {
+				return err
+			}
 		}
-		return err
-	}))
+		return nil
+	})
+	return records, g.db.wrap(err)
 }
 
 func (g guard) Swap(ctx context.Context, writes []belfry.GuardWrite) ([]belfry.GuardRecord, error) {
 	records := make([]belfry.GuardRecord, len(writes))
-	return records, g.db.wrap(g.db.write(ctx, func(tx *txn) error {
+	err := g.db.write(driver.Urgent(ctx), func(tx *txn) (err error) {
 		for i, w := range writes {
-			r, err := readRecord(tx, w.Name)
-			switch {
-			case err != nil || r.Version != w.Expect || r.Now.Before(w.NotBefore):
-			case w.Version == 0:
-				r.Version, r.Data = 0, nil
-				_, err = tx.exec(deleteRecord, w.Name)
-			default:
-				r.Version, r.Data = w.Version, w.Data
-				_, err = tx.exec(upsertRecord, w.Name, w.Version, w.Data)
-			}
+			records[i], err = swapGuardRecord(tx, w)
 			if err != nil {
 				return err
 			}
-			records[i] = r
 		}
 		return nil
-	}))
+	})
+	return records, g.db.wrap(err)
 }
 
-func readRecord(tx *txn, name string) (r belfry.GuardRecord, err error) {
-	err = tx.row([]any{&r.Version, &r.Data}, selectRecord, name)
-	r.Now = time.Now().Round(0)
-	return r, err
+// swapGuardRecord makes the write if its conditions hold, and returns the record as it then is.
+func swapGuardRecord(tx *txn, w belfry.GuardWrite) (belfry.GuardRecord, error) {
+	r, err := readGuardRecord(tx, w.Name)
+	if err != nil || r.Version != w.Expect || r.Now.Before(w.NotBefore) {
+		return r, err
+	}
+	if w.Version == 0 {
+		r.Version, r.Data = 0, nil
+		return r, tx.run(deleteGuardRecord, w.Name)
+	}
+	r.Version, r.Data = w.Version, w.Data
+	return r, tx.run(upsertGuardRecord, w.Name, w.Version, w.Data)
+}
+
+func readGuardRecord(tx *txn, name string) (belfry.GuardRecord, error) {
+	found, err := tx.first(selectGuardRecord, name)
+	return belfry.GuardRecord{Version: found.int64(), Data: found.bytes(), Now: time.Now().Round(0)}, err
 }

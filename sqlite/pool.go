@@ -11,7 +11,7 @@ import (
 	"sync"
 	"time"
 
-	driver "modernc.org/sqlite"
+	modernc "modernc.org/sqlite"
 	sqlite3 "modernc.org/sqlite/lib"
 )
 
@@ -34,6 +34,8 @@ func newPool(path, params string, size int, o Options) *pool {
 	return &pool{DB: db, options: o}
 }
 
+// transact runs fn in a transaction, and commits that if fn returns nil. fn is called again if another
+// connection's lock was in its way.
 func (p *pool) transact(ctx context.Context, fn func(*txn) error) error {
 	t := &txn{options: p.options, known: &p.prepared}
 	err := whileBusy(ctx, func() error {
@@ -43,7 +45,8 @@ func (p *pool) transact(ctx context.Context, fn func(*txn) error) error {
 		}
 		defer conn.Close()
 		// An interrupted BEGIN can leave the lock taken, and what follows it is short.
-		if t.Tx, err = conn.BeginTx(context.WithoutCancel(ctx), nil); err != nil {
+		t.Tx, err = conn.BeginTx(context.WithoutCancel(ctx), nil)
+		if err != nil {
 			return err
 		}
 		defer func() { _ = t.Rollback() }()
@@ -71,61 +74,6 @@ func (p *pool) learn(ctx context.Context, query string) {
 	}
 }
 
-// txn is a transaction that prepares each query once, when it is first needed.
-type txn struct {
-	*sql.Tx
-	options  Options
-	known    *sync.Map // those of its pool
-	prepared map[string]*sql.Stmt
-}
-
-func (s *txn) prepare(query string) (stmt *sql.Stmt, err error) {
-	if stmt = s.prepared[query]; stmt != nil {
-		return stmt, nil
-	}
-	if known, ok := s.known.Load(query); ok {
-		stmt = s.Stmt(known.(*sql.Stmt))
-	} else if stmt, err = s.Prepare(s.options.expand(query)); err != nil {
-		return nil, err
-	}
-	s.prepared[query] = stmt
-	return stmt, nil
-}
-
-// exec returns the number of rows that the query changed.
-func (s *txn) exec(query string, args ...any) (int64, error) {
-	stmt, err := s.prepare(query)
-	if err != nil {
-		return 0, err
-	}
-	result, err := stmt.Exec(args...)
-	if err != nil {
-		return 0, err
-	}
-	return result.RowsAffected()
-}
-
-func (s *txn) query(query string, args ...any) (*sql.Rows, error) {
-	stmt, err := s.prepare(query)
-	if err != nil {
-		return nil, err
-	}
-	return stmt.Query(args...)
-}
-
-// row reads the first row of a query, and leaves into as it is if there is none.
-func (s *txn) row(into []any, query string, args ...any) error {
-	rows, err := s.query(query, args...)
-	if err != nil {
-		return err
-	}
-	defer rows.Close()
-	if rows.Next() {
-		return rows.Scan(into...)
-	}
-	return rows.Err()
-}
-
 // whileBusy calls try until no other connection's lock is in its way, or ctx ends.
 func whileBusy(ctx context.Context, try func() error) error {
 	for {
@@ -143,7 +91,7 @@ func whileBusy(ctx context.Context, try func() error) error {
 
 // code returns the primary result code of an error from SQLite, and otherwise 0.
 func code(err error) int {
-	var e *driver.Error
+	var e *modernc.Error
 	if errors.As(err, &e) {
 		return e.Code() & 0xff
 	}

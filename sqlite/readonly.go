@@ -18,9 +18,7 @@ func openReadOnly(ctx context.Context, path string, o Options) (*DB, error) {
 	if checkWritable(ctx, path) != nil || !canRead(ctx, connect(1)) {
 		connect = func(size int) *pool { return newOutsiderPool(path, size, o) }
 	}
-	db := &DB{path: path, options: o, writer: connect(1), readers: connect(maxReaders)}
-	db.tasks = newTaskStore(db)
-	return db, nil
+	return newDB(path, o, connect(1), connect), nil
 }
 
 func canRead(ctx context.Context, p *pool) bool {

@@ -2,95 +2,245 @@ package sqlite
 
 import (
 	"database/sql"
+	"encoding/binary"
+	"encoding/json"
+	"strconv"
 	"time"
 
 	"github.com/belfry-go/belfry/internal/sqlstore"
-	"github.com/belfry-go/belfry/workload"
+	"github.com/belfry-go/belfry/workload/driver"
 )
 
-// columns is the select list that scanner reads, to be completed by selecting.
-const columns = `id, kind, queue, owner, key, spec, notes, priority, version, state, ready, attempt, token,
-	created_at, run_at, deadline, started_at, finished_at, expires_at, wake_at, {payload}, {checkpoint}, {result}`
+// recordColumns is the select list for a record without its parts. [recordReader] reads it, alone or
+// followed by the payload, the checkpoint, the result and the result's size.
+const recordColumns = `id, kind, queue, owner, key, freed_key, partition, parent, spec, notes,
+	priority, format, version, state, reason, key_until_claim, keep, attempt, token, rank, position,
+	created_at, run_at, deadline, started_at, finished_at, leased_until, wake_at, prune_at`
 
-func selecting(query string, parts workload.Parts) string {
-	return sqlstore.Parts(query, `(SELECT payload FROM "{prefix}task_payloads" WHERE task = n)`, parts)
+const (
+	longPayload = `(SELECT payload FROM "{prefix}task_long_payloads" WHERE task = n)`
+	anyPayload  = `coalesce(short_payload, ` + longPayload + `)`
+)
+
+var (
+	// knownFormat is the condition that this release may claim, wake or prune a task.
+	knownFormat = `format <= ` + strconv.Itoa(driver.Format)
+
+	smallBytes = strconv.Itoa(driver.SmallBytes)
+)
+
+// partColumns returns what follows recordColumns in a select list, to read the given parts.
+func partColumns(parts driver.Parts) string {
+	payload, checkpoint, result := "NULL", "NULL", "NULL"
+	if parts&driver.WithPayload != 0 {
+		payload = anyPayload
+	}
+	if parts&driver.WithCheckpoint != 0 {
+		checkpoint = "checkpoint"
+	}
+	if parts&driver.WithResult != 0 {
+		result = "result"
+	} else if parts&driver.WithSmallResult != 0 {
+		result = "iif(length(result) <= " + smallBytes + ", result, NULL)"
+	}
+	return ", " + payload + ", " + checkpoint + ", " + result + ", length(result)"
 }
 
-// scanner collects records.
-type scanner struct {
-	records []workload.Record
+// recordReader collects records from any number of queries.
+type recordReader struct {
+	records []driver.Record
 	codec   sqlstore.Codec
 }
 
-// all reads the rows of a query for the columns.
-func (s *scanner) all(rows *sql.Rows, err error) error {
-	if err != nil {
-		return err
-	}
-	defer rows.Close()
-	// Scanning into typed variables would format each number as text, and parse it again.
-	var row [23]any
-	var into [len(row)]any
-	for i := range row {
-		into[i] = &row[i]
-	}
-	for rows.Next() {
-		if err := rows.Scan(into[:]...); err != nil {
-			return err
-		}
-		r := workload.Record{
-			Priority: int(integer(row[7])), Version: integer(row[8]), State: workload.State(integer(row[9])),
-			Ready: integer(row[10]) != 0, Attempt: int(integer(row[11])), Token: uint64(integer(row[12])),
-			CreatedAt: moment(row[13]), RunAt: moment(row[14]), Deadline: moment(row[15]), StartedAt: moment(row[16]),
-			FinishedAt: moment(row[17]), ExpiresAt: moment(row[18]), WakeAt: moment(row[19]),
-			Payload: blob(row[20]), Checkpoint: blob(row[21]), Result: blob(row[22]),
-		}
-		s.codec.Decode(&r, &sqlstore.Raw{
-			ID: blob(row[0]), Kind: blob(row[1]), Queue: blob(row[2]), Owner: blob(row[3]),
-			Key: blob(row[4]), Spec: blob(row[5]), Notes: blob(row[6]),
-		})
-		s.records = append(s.records, r)
-	}
-	return rows.Err()
+// read adds the records that a query returns.
+func (rr *recordReader) read(tx *txn, query string, args ...any) error {
+	return tx.each(query, args, rr.add)
 }
 
-func integer(value any) int64 {
-	n, _ := value.(int64)
+func (rr *recordReader) add(row row) {
+	rr.records = append(rr.records, driver.Record{})
+	rr.decode(&rr.records[len(rr.records)-1], row)
+}
+
+// take returns the records so far, and starts again with none.
+func (rr *recordReader) take() []driver.Record {
+	records := rr.records
+	rr.records = nil
+	return records
+}
+
+// readOne adds the one record that a query returns, or the zero Record if it returns none.
+func (rr *recordReader) readOne(tx *txn, query string, args ...any) error {
+	rr.records = append(rr.records, driver.Record{})
+	return tx.each(query, args, func(row row) {
+		rr.decode(&rr.records[len(rr.records)-1], row)
+	})
+}
+
+// decode takes the values in the order of recordColumns.
+func (rr *recordReader) decode(r *driver.Record, row row) {
+	raw := sqlstore.Raw{ID: row.bytes(), Kind: row.bytes(), Queue: row.bytes(), Owner: row.bytes()}
+	heldKey, freedKey := row.bytes(), row.bytes()
+	raw.Partition, raw.Parent, raw.Spec, raw.Notes = row.bytes(), row.bytes(), row.bytes(), row.bytes()
+
+	r.Priority, r.Format, r.Version = row.int(), row.int(), row.int64()
+	r.State, r.Reason = driver.State(row.int()), driver.Reason(row.int())
+	untilClaim := row.bool()
+	r.Keep, r.Attempt, r.Token = driver.Keep(row.int()), row.int(), uint64(row.int64())
+	r.Rank, r.Position = row.int64(), row.int64()
+	r.CreatedAt, r.RunAt, r.Deadline = row.time(), row.time(), row.time()
+	r.StartedAt, r.FinishedAt = row.time(), row.time()
+	r.ExpiresAt, r.WakeAt, r.PruneAt = row.time(), row.time(), row.time()
+	r.Payload, r.Checkpoint, r.Result, r.ResultSize = row.bytes(), row.bytes(), row.bytes(), row.int()
+
+	switch {
+	case heldKey == nil:
+		raw.Key, r.KeyHold = freedKey, driver.KeyFree
+	case untilClaim:
+		raw.Key, r.KeyHold = heldKey, driver.KeyHeldUntilClaim
+	default:
+		raw.Key, r.KeyHold = heldKey, driver.KeyHeld
+	}
+	rr.codec.Decode(r, &raw)
+}
+
+// row is the values of a row that have not been taken yet. Each method takes one, and gives its type's
+// zero value for NULL or past the end. Scanning into typed variables would be slower: database/sql
+// formats most numbers as text, and parses them again.
+type row []any
+
+func (r *row) next() any {
+	if len(*r) == 0 {
+		return nil
+	}
+	value := (*r)[0]
+	*r = (*r)[1:]
+	return value
+}
+
+func (r *row) int64() int64 {
+	n, _ := r.next().(int64)
 	return n
 }
 
-func blob(value any) []byte {
-	if text, ok := value.(string); ok {
-		return []byte(text)
-	}
-	data, _ := value.([]byte)
-	return data
+func (r *row) int() int   { return int(r.int64()) }
+func (r *row) bool() bool { return r.int64() != 0 }
+
+func (r *row) string() string {
+	text, _ := r.next().(string)
+	return text
 }
 
-func moment(value any) time.Time {
-	if n, ok := value.(int64); ok {
+func (r *row) bytes() []byte {
+	switch value := r.next().(type) {
+	case []byte:
+		return value
+	case string:
+		return []byte(value)
+	}
+	return nil
+}
+
+func (r *row) time() time.Time {
+	if n, ok := r.next().(int64); ok {
 		return time.UnixMicro(n)
 	}
 	return time.Time{}
 }
 
-// These make parameters, with NULL for what is not set.
+// always makes a visitor for scanRows that goes on to the last row.
+func always(visit func(row)) func(row) bool {
+	return func(r row) bool {
+		visit(r)
+		return true
+	}
+}
 
-func micros(t time.Time) any {
+// scanRows calls visit with each row until it returns false, and closes the rows. Each row is read
+// into the same slice.
+func scanRows(rows *sql.Rows, visit func(row) bool) error {
+	defer rows.Close()
+	var values, targets []any
+	for rows.Next() {
+		if values == nil {
+			names, err := rows.Columns()
+			if err != nil {
+				return err
+			}
+			values, targets = make([]any, len(names)), make([]any, len(names))
+			for i := range values {
+				targets[i] = &values[i]
+			}
+		}
+		if err := rows.Scan(targets...); err != nil {
+			return err
+		}
+		if !visit(values) {
+			return rows.Close()
+		}
+	}
+	return rows.Err()
+}
+
+// The functions below make parameters, with NULL for what is not set.
+
+func timeParam(t time.Time) any {
 	if t.IsZero() {
 		return nil
 	}
 	return t.UnixMicro()
 }
 
-func orNull(data []byte) any {
-	if data == nil {
+func bytesParam(data []byte) any {
+	if len(data) == 0 {
 		return nil
 	}
 	return data
 }
 
-func idOf(id workload.TaskID) []byte {
+func textParam(text string) any {
+	if text == "" {
+		return nil
+	}
+	return text
+}
+
+func idParam(id driver.TaskID) any {
+	if id == "" {
+		return nil
+	}
 	b := sqlstore.ID(id)
 	return b[:]
 }
+
+// listParam makes a parameter for json_each, since SQLite has no arrays.
+func listParam[T string | int64](list []T) string {
+	if len(list) == 0 {
+		return "[]"
+	}
+	text, _ := json.Marshal(list) // strings and numbers always encode
+	return string(text)
+}
+
+// keyParams returns the columns key, freed_key and key_until_claim.
+func keyParams(r *driver.Record) (held, freed, untilClaim any) {
+	key := bytesParam([]byte(r.Key))
+	if r.KeyHold == driver.KeyFree {
+		return nil, key, false
+	}
+	return key, nil, r.KeyHold == driver.KeyHeldUntilClaim
+}
+
+// inIDOrder returns the column in_id_order, which the schema explains.
+func inIDOrder(r *driver.Record) bool {
+	return r.Reason == driver.Ready && r.Priority == 0 && r.Rank >= 0 && uint64(r.Rank) == timeInID(r.ID)
+}
+
+// timeInID returns the first half of an ID, which is about when its task was submitted.
+func timeInID(id driver.TaskID) uint64 {
+	b := sqlstore.ID(id)
+	return binary.BigEndian.Uint64(b[:])
+}
+
+// now is the store's time, as precise as it is kept.
+func now() time.Time { return time.Now().Truncate(time.Microsecond) }

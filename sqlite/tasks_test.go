@@ -5,11 +5,11 @@ import (
 
 	"github.com/belfry-go/belfry/belfrytest"
 	"github.com/belfry-go/belfry/sqlite"
-	"github.com/belfry-go/belfry/workload"
+	"github.com/belfry-go/belfry/workload/driver"
 )
 
 func TestStore(t *testing.T) {
-	belfrytest.TestStore(t, func(t *testing.T) workload.Store {
+	belfrytest.TestStore(t, func(t *testing.T) driver.Store {
 		return openDB(t, newPath(t), sqlite.Options{Prefix: `a "b" {é}? `}).Tasks()
 	})
 }

@@ -1,0 +1,196 @@
+package sqlite
+
+import (
+	"time"
+
+	"github.com/belfry-go/belfry/internal/sqlstore"
+	"github.com/belfry-go/belfry/workload/driver"
+)
+
+// editor makes the writes of one call to the store. What many of them have in common, it stores once
+// at the end: the counts, the sequence, and the metadata to search by.
+type editor struct {
+	tx     *txn
+	now    time.Time
+	codec  sqlstore.Codec
+	counts countChanges
+
+	lastNumber   int64   // of the sequence, or 0 if the call has taken none
+	withMetadata []int64 // the rows of the new tasks that have some
+}
+
+func newEditor(tx *txn) *editor { return &editor{tx: tx, now: now(), counts: countChanges{}} }
+
+// Statements about tasks say OR FAIL, which spares each a journal of its own. An error undoes the
+// whole call in any case.
+const (
+	insertTask = `INSERT OR FAIL INTO "{prefix}tasks" (ready, id, kind, queue, priority, created_at, spec, version, state, reason,
+		rank, in_id_order, run_at, deadline, wake_at, short_payload, key, freed_key, key_until_claim, partition, position, parent,
+		format, keep, attempt, token, owner, notes, started_at, finished_at, leased_until, prune_at, checkpoint, result)
+		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+		ON CONFLICT (kind, key) WHERE key IS NOT NULL DO NOTHING`
+
+	updateTask = `UPDATE OR FAIL "{prefix}tasks" SET ready = ?, version = ?, state = ?, reason = ?, rank = ?, in_id_order = ?, position = ?,
+		format = ?, keep = ?, attempt = ?, token = ?, owner = ?, notes = ?, key = ?, freed_key = ?, key_until_claim = ?,
+		run_at = ?, deadline = ?, started_at = ?, finished_at = ?, leased_until = ?, wake_at = ?, prune_at = ?,
+		checkpoint = coalesce(?, checkpoint), result = coalesce(?, result) WHERE ` + writeCondition
+
+	// writeCondition takes the parameters of [editor.conditionParams].
+	writeCondition = `id = ? AND version = ? AND coalesce(leased_until > ?, 1)`
+
+	setShortPayload   = `UPDATE "{prefix}tasks" SET short_payload = ? WHERE id = ? RETURNING n`
+	insertLongPayload = `INSERT OR FAIL INTO "{prefix}task_long_payloads" VALUES (?, ?)`
+	deleteLongPayload = `DELETE FROM "{prefix}task_long_payloads" WHERE task = ?`
+
+	insertMetadata = `INSERT OR IGNORE INTO "{prefix}task_metadata"
+		SELECT * FROM "{prefix}task_spec_metadata" WHERE task IN (SELECT value FROM json_each(?))`
+
+	selectSequence = `SELECT last FROM "{prefix}task_sequence"`
+	updateSequence = `UPDATE "{prefix}task_sequence" SET last = ?`
+)
+
+// shortPayloadBytes is the size up to which a payload is kept in its task's row.
+const shortPayloadBytes = 256
+
+func splitPayload(payload []byte) (short, long any) {
+	if len(payload) > shortPayloadBytes {
+		return nil, payload
+	}
+	return bytesParam(payload), nil
+}
+
+// insertAll returns the ID of each record, or of the holder of its key.
+func (e *editor) insertAll(records []driver.Record) ([]driver.TaskID, error) {
+	ids := make([]driver.TaskID, len(records))
+	for i := range records {
+		r := &records[i]
+		inserted, err := e.insert(r)
+		if err != nil {
+			return nil, err
+		}
+		ids[i] = r.ID
+		if !inserted {
+			ids[i], err = e.holder(r)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return ids, nil
+}
+
+// insert adds a record, unless it would hold a key that is held.
+func (e *editor) insert(r *driver.Record) (inserted bool, err error) {
+	position, err := e.position(r)
+	if err != nil {
+		return false, err
+	}
+	shortPayload, longPayload := splitPayload(r.Payload)
+	heldKey, freedKey, untilClaim := keyParams(r)
+	result, err := e.tx.result(insertTask, r.Reason == driver.Ready,
+		idParam(r.ID), r.Kind, r.Queue, int64(r.Priority), r.CreatedAt.UnixMicro(), e.codec.Spec(r), r.Version, int64(r.State), int64(r.Reason),
+		r.Rank, inIDOrder(r), timeParam(r.RunAt), timeParam(r.Deadline), timeParam(r.WakeAt), shortPayload,
+		heldKey, freedKey, untilClaim, textParam(r.Partition), position, idParam(r.Parent),
+		int64(r.Format), int64(r.Keep), int64(r.Attempt), int64(r.Token), r.Owner, bytesParam(sqlstore.Notes(r)),
+		timeParam(r.StartedAt), timeParam(r.FinishedAt), timeParam(r.ExpiresAt), timeParam(r.PruneAt),
+		bytesParam(r.Checkpoint), bytesParam(r.Result))
+	if err != nil {
+		return false, err
+	}
+	if n, err := result.RowsAffected(); n == 0 || err != nil {
+		return false, err
+	}
+	rowID, err := result.LastInsertId()
+	if err != nil {
+		return false, err
+	}
+	e.counts[r.Group()]++
+	if r.Spec != nil && len(r.Spec.Metadata) > 0 {
+		e.withMetadata = append(e.withMetadata, rowID)
+	}
+	if longPayload != nil {
+		return true, e.tx.run(insertLongPayload, rowID, longPayload)
+	}
+	return true, nil
+}
+
+// holder returns the task that holds the key of r, if one does.
+func (e *editor) holder(r *driver.Record) (driver.TaskID, error) {
+	found, err := e.tx.first(`SELECT id`+byKey, r.Kind, []byte(r.Key))
+	return sqlstore.TaskID(found.bytes()), err
+}
+
+// update makes a write if the record has the expected version, and its lease holds if it must.
+func (e *editor) update(w *driver.Write) (updated bool, err error) {
+	position, err := e.position(w.Record)
+	if err != nil {
+		return false, err
+	}
+	heldKey, freedKey, untilClaim := keyParams(w.Record)
+	id, version, leasedAt := e.conditionParams(w)
+	n, err := e.tx.exec(updateTask, w.Reason == driver.Ready, w.Version, int64(w.State), int64(w.Reason), w.Rank, inIDOrder(w.Record), position,
+		int64(w.Format), int64(w.Keep), int64(w.Attempt), int64(w.Token), w.Owner, bytesParam(sqlstore.Notes(w.Record)),
+		heldKey, freedKey, untilClaim,
+		timeParam(w.RunAt), timeParam(w.Deadline), timeParam(w.StartedAt), timeParam(w.FinishedAt),
+		timeParam(w.ExpiresAt), timeParam(w.WakeAt), timeParam(w.PruneAt),
+		bytesParam(w.Checkpoint), bytesParam(w.Result), id, version, leasedAt)
+	if n == 0 || err != nil {
+		return false, err
+	}
+	e.counts.move(w.Record, w.From)
+	if w.Payload != nil {
+		return true, e.replacePayload(w.Record)
+	}
+	return true, nil
+}
+
+func (e *editor) conditionParams(w *driver.Write) (id, version, leasedAt any) {
+	if w.Leased {
+		leasedAt = timeParam(e.now)
+	}
+	return idParam(w.ID), w.Expect, leasedAt
+}
+
+func (e *editor) replacePayload(r *driver.Record) error {
+	short, long := splitPayload(r.Payload)
+	rowID, err := e.tx.number(setShortPayload, short, idParam(r.ID))
+	if err != nil {
+		return err
+	}
+	if err := e.tx.run(deleteLongPayload, rowID); err != nil || long == nil {
+		return err
+	}
+	return e.tx.run(insertLongPayload, rowID, long)
+}
+
+// position returns the position to store for a record.
+func (e *editor) position(r *driver.Record) (int64, error) {
+	if r.Partition == "" || r.Position != 0 {
+		return r.Position, nil
+	}
+	return e.nextNumber()
+}
+
+// nextNumber returns a number that is higher than any that the file has given.
+func (e *editor) nextNumber() (number int64, err error) {
+	if e.lastNumber == 0 {
+		e.lastNumber, err = e.tx.number(selectSequence)
+	}
+	e.lastNumber++
+	return e.lastNumber, err
+}
+
+// finish stores what was put off until the end.
+func (e *editor) finish() error {
+	if e.lastNumber != 0 {
+		if err := e.tx.run(updateSequence, e.lastNumber); err != nil {
+			return err
+		}
+	}
+	if len(e.withMetadata) > 0 {
+		if err := e.tx.run(insertMetadata, listParam(e.withMetadata)); err != nil {
+			return err
+		}
+	}
+	return e.counts.store(e.tx)
+}
