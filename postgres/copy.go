@@ -3,62 +3,113 @@ package postgres
 import (
 	"context"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/belfry-go/belfry/internal/sqlstore"
-	"github.com/belfry-go/belfry/workload"
+	"github.com/belfry-go/belfry/workload/driver"
 )
 
-// COPY takes two more round trips than an INSERT, and makes up for them from about here.
+// COPY takes more round trips than an INSERT, and makes up for them from about here.
 const (
 	copyRows  = 500
 	copyBytes = 256 << 10
 )
 
-// Insert copies a large batch in, if it has no keys to look after.
-func (s *taskStore) Insert(ctx context.Context, all []record) ([]workload.TaskID, error) {
-	size := 0
-	for i := range all {
-		size += len(all[i].Payload)
+// worthCopying reports whether COPY is the better way to insert records that hold no keys.
+func worthCopying(records []*record) bool {
+	bytes := 0
+	for _, r := range records {
+		bytes += sizeOfParts(r)
 	}
-	if len(all) < copyRows && size < copyBytes || slices.ContainsFunc(all, func(r record) bool { return r.Key != "" }) {
-		return s.records.Insert(ctx, all)
-	}
-	var codec sqlstore.Codec
-	var row []any
-	rows := pgx.CopyFromSlice(len(all), func(i int) ([]any, error) {
-		r := &all[i]
-		row = append(row[:0], uuid(r.ID), r.Kind, r.Queue, nil, int64(r.Priority), r.CreatedAt, codec.Spec(r), r.Version, r.Ready,
-			orNull(r.RunAt), orNull(r.Deadline), orNull(r.WakeAt), r.Payload)
-		return row, nil
-	})
-	notice := workload.InsertNotice(all)
-	err := s.db.use(ctx, ordinaryLane, func(ctx context.Context, conn *pgx.Conn) error {
-		if _, err := conn.Exec(ctx, begin+";"+syncCommit); err != nil {
-			return err
-		}
-		if _, err := conn.CopyFrom(ctx, pgx.Identifier{s.db.schema, "belfry_tasks"}, strings.Split(newColumns, ", "), rows); err != nil {
-			return err
-		}
-		var b pgx.Batch
-		announce := s.db.announce(s.db.origin, notice)
-		b.Queue(announce.sql, announce.args...)
-		b.Queue("COMMIT")
-		return conn.SendBatch(ctx, &b).Close()
-	})
-	if err != nil {
-		return nil, wrap(err)
-	}
-	s.listeners.Notify(notice)
-	return column(all, func(r *record) workload.TaskID { return r.ID }), nil
+	needsPosition := func(r *record) bool { return !positionOf(r).Valid }
+	return (len(records) >= copyRows || bytes >= copyBytes) && !slices.ContainsFunc(records, needsPosition)
 }
 
-func orNull(t time.Time) any {
-	if t.IsZero() {
-		return nil
+// copyIn inserts with COPY, unless row-level security applies to the tables, which COPY does not support.
+func (s *taskStore) copyIn(ctx context.Context, in *insertion) error {
+	return wrap(s.db.use(ctx, laneOf(ctx), func(ctx context.Context, conn *pgx.Conn) error {
+		tasks, tags := pgx.Identifier{s.db.schema, "belfry_tasks"}, pgx.Identifier{s.db.schema, "belfry_task_tags"}
+		var secured bool
+		var opening pgx.Batch
+		opening.Queue(begin)
+		opening.Queue(syncCommit)
+		opening.Queue(beginWriting)
+		opening.Queue(`SELECT row_security_active($1::text) OR row_security_active($2::text)`, tasks.Sanitize(), tags.Sanitize()).
+			QueryRow(scanInto(&secured))
+		if err := conn.SendBatch(ctx, &opening).Close(); err != nil {
+			return err
+		}
+
+		var closing pgx.Batch
+		if secured {
+			s.queue(&closing, in.statements()...)
+		} else {
+			if err := copyRecords(ctx, conn, tasks, tags, in.records); err != nil {
+				return err
+			}
+			onlyMarks := insertion{marks: in.marks}
+			s.queue(&closing, append(onlyMarks.statements(), noteCopied(in.records))...)
+		}
+		closing.Queue("COMMIT")
+		return conn.SendBatch(ctx, &closing).Close()
+	}))
+}
+
+// arrival sums up the records of one group and priority.
+type arrival struct {
+	driver.Group
+	priority int
+	tasks    int64
+	rank     int64
+	wakeAt   time.Time
+}
+
+var noteArrivals = noteChanges(`(SELECT unnest($1::int8[]) AS tasks, unnest($2::int2[]) AS state, unnest($3::int2[]) AS reason,
+	unnest($4::text[]) AS queue, unnest($5::text[]) AS kind, unnest($6::int8[]) AS priority, unnest($7::int8[]) AS rank,
+	unnest($8::timestamptz[]) AS wake_at) copied`)
+
+// noteCopied returns the statement that adds the records to belfry_task_changes. It sums up
+// neighbours, and the server does the rest.
+func noteCopied(records []*record) statement {
+	var all []arrival
+	for _, r := range records {
+		if len(all) == 0 || all[len(all)-1].Group != r.Group() || all[len(all)-1].priority != r.Priority {
+			all = append(all, arrival{Group: r.Group(), priority: r.Priority, rank: r.Rank})
+		}
+		a := &all[len(all)-1]
+		a.tasks, a.rank, a.wakeAt = a.tasks+1, min(a.rank, r.Rank), driver.Earliest(a.wakeAt, r.WakeAt)
 	}
-	return t
+	return statement{sql: noteArrivals, args: []any{
+		column(all, func(a *arrival) int64 { return a.tasks }),
+		column(all, func(a *arrival) int16 { return int16(a.State) }),
+		column(all, func(a *arrival) int16 { return int16(a.Reason) }),
+		column(all, func(a *arrival) string { return a.Queue }),
+		column(all, func(a *arrival) string { return a.Kind }),
+		column(all, func(a *arrival) pgtype.Int8 {
+			return pgtype.Int8{Int64: int64(a.priority), Valid: a.Reason == driver.Ready}
+		}),
+		column(all, func(a *arrival) pgtype.Int8 { return pgtype.Int8{Int64: a.rank, Valid: a.Reason == driver.Ready} }),
+		times(all, func(a *arrival) time.Time { return a.wakeAt }),
+	}}
+}
+
+func copyRecords(ctx context.Context, conn *pgx.Conn, tasksTable, tagsTable pgx.Identifier, records []*record) error {
+	var codec sqlstore.Codec
+	var row []any
+	fields := fieldsFor(records)
+	_, err := conn.CopyFrom(ctx, tasksTable, fields.names(), pgx.CopyFromSlice(len(records), func(i int) ([]any, error) {
+		row = fields.appendValues(row[:0], &codec, records[i])
+		return row, nil
+	}))
+	tags, tasks := tagRows(records)
+	if err != nil || len(tags) == 0 {
+		return err
+	}
+	_, err = conn.CopyFrom(ctx, tagsTable, []string{"tag", "task"}, pgx.CopyFromSlice(len(tags), func(i int) ([]any, error) {
+		return append(row[:0], tags[i], tasks[i]), nil
+	}))
+	return err
 }

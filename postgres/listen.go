@@ -13,19 +13,16 @@ import (
 
 	"github.com/belfry-go/belfry/internal/clocks"
 	"github.com/belfry-go/belfry/internal/retry"
-	"github.com/belfry-go/belfry/workload"
+	"github.com/belfry-go/belfry/workload/driver"
 )
 
-const (
-	maxNotification = 7999 // the server's limit
-	maxChanged      = 150  // IDs that leave room in it for the rest
-	maxSilence      = 15 * time.Second
-)
+// maxSilence is how long a connection listens before it checks that the server is still there.
+const maxSilence = 15 * time.Second
 
 // notification is a notice on its way. A DB passes over its own, which it has delivered directly.
 type notification struct {
 	From string `json:"from,omitempty"`
-	workload.Notice
+	driver.Notice
 }
 
 // channel is short enough for a name, however long the schema's is.
@@ -35,21 +32,7 @@ func (db *DB) channel() string {
 	return fmt.Sprintf("belfry_%x", h.Sum64())
 }
 
-// announce returns the statement that sends n, and gives a row if it does. A transaction that has
-// written nothing sends none, or a waiter whose write is passed over would wake itself for ever.
-func (db *DB) announce(from string, n workload.Notice) statement {
-	if len(n.Changed) > maxChanged {
-		n.Changed, n.ManyChanged = nil, true
-	}
-	text, err := json.Marshal(notification{from, n})
-	if err != nil || len(text) > maxNotification {
-		text, _ = json.Marshal(notification{from, workload.Notice{Missed: true}})
-	}
-	const notify = "SELECT pg_notify($1::text, $2::text) WHERE pg_current_xact_id_if_assigned() IS NOT NULL"
-	return statement{sql: notify, args: []any{db.channel(), string(text)}}
-}
-
-func (s *taskStore) Listen(notify func(workload.Notice)) (stop func()) {
+func (s *taskStore) Listen(notify func(driver.Notice)) (stop func()) {
 	return s.listeners.Listen(notify)
 }
 
@@ -73,7 +56,7 @@ func (s *taskStore) listenOn(ctx context.Context, conn *pgx.Conn) error {
 	if err := s.subscribe(ctx, conn); err != nil {
 		return err
 	}
-	s.listeners.Notify(workload.Notice{Missed: true})
+	s.listeners.Notify(driver.Notice{Missed: true})
 	for {
 		silence, cancel := context.WithTimeout(ctx, maxSilence)
 		heard, err := conn.WaitForNotification(silence)

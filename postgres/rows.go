@@ -1,67 +1,121 @@
 package postgres
 
 import (
-	"iter"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgtype"
 	"github.com/jackc/pgx/v5/pgtype/zeronull"
 
 	"github.com/belfry-go/belfry/internal/sqlstore"
-	"github.com/belfry-go/belfry/workload"
+	"github.com/belfry-go/belfry/workload/driver"
 )
 
-// How records become parameters, and rows become records.
+type record = driver.Record
 
-// columns is the select list that scanner reads, to be completed by selecting.
+// Expressions over a row of belfry_tasks.
 const (
-	fixedColumns = `uuid_send(id), kind, queue, owner, key, spec, notes, priority, version, state, ready, attempt, token,
-		created_at, run_at, deadline, started_at, finished_at, expires_at, wake_at`
-	columns = fixedColumns + `, {payload}, {checkpoint}, {result}`
+	reasonOfRow = `CASE WHEN ready THEN 1 WHEN state = 1 THEN reason ELSE 0 END`
+
+	// understood is the condition that this release may change the task.
+	understood = `coalesce(format, 0) <= 0`
+
+	// taskColumns is what a scanner reads, for a record without its parts.
+	taskColumns  = fixedColumns + `, NULL::bytea AS payload, NULL::bytea AS checkpoint, NULL::bytea AS result`
+	fixedColumns = `uuid_send(id) AS id, kind, queue, owner, coalesce(key, released_key) AS key, partition, uuid_send(parent) AS parent,
+		spec, notes, priority, version, attempt, token, rank, position, coalesce(format, 0) AS format, state, ` + reasonOfRow + ` AS reason,
+		CASE WHEN key IS NULL THEN 0 WHEN key_until_claim THEN 2 ELSE 1 END AS key_hold, keep, coalesce(octet_length(result), 0) AS result_size,
+		created_at, run_at, deadline, started_at, finished_at, expires_at, wake_at, prune_at`
 )
 
-func selecting(query string, parts workload.Parts) string {
-	return sqlstore.Parts(query, "payload", parts)
+// This stops compiling when driver.Format is raised, and understood must then be changed.
+var _ = [1]struct{}{}[driver.Format]
+
+// columnsWith is taskColumns with the given parts.
+func columnsWith(parts driver.Parts) string {
+	payload, checkpoint, result := "NULL::bytea", "NULL::bytea", "NULL::bytea"
+	if parts&driver.WithPayload != 0 {
+		payload = "payload"
+	}
+	if parts&driver.WithCheckpoint != 0 {
+		checkpoint = "checkpoint"
+	}
+	if parts&driver.WithResult != 0 {
+		result = "result"
+	} else if parts&driver.WithSmallResult != 0 {
+		result = "CASE WHEN octet_length(result) <= " + strconv.Itoa(driver.SmallBytes) + " THEN result END"
+	}
+	return fixedColumns + ", " + payload + " AS payload, " + checkpoint + " AS checkpoint, " + result + " AS result"
 }
 
-// scanner collects records.
+// scanner turns rows into records.
 type scanner struct {
-	records []workload.Record
+	records []record // those that collect has read
 
-	codec  sqlstore.Codec
-	record workload.Record
-	raw    sqlstore.Raw
-	state  int16
-	token  int64
-	into   []any
+	codec   sqlstore.Codec
+	current record
+	raw     sqlstore.Raw
+	token   int64
+	state   int16
+	reason  int32
+	keyHold int32
+	keep    int16
+	into    []any
 }
 
-// newScanner returns one for rows of the columns, followed by any extra ones.
+// newScanner returns one for rows of taskColumns, followed by any extra columns.
 func newScanner(extra ...any) *scanner {
 	s := new(scanner)
-	r, raw := &s.record, &s.raw
+	r, raw := &s.current, &s.raw
 	s.into = append([]any{
 		borrowed{&raw.ID}, borrowed{&raw.Kind}, borrowed{&raw.Queue}, borrowed{&raw.Owner}, borrowed{&raw.Key},
-		borrowed{&raw.Spec}, borrowed{&raw.Notes}, &r.Priority, &r.Version, &s.state, &r.Ready, &r.Attempt, &s.token,
+		borrowed{&raw.Partition}, borrowed{&raw.Parent}, borrowed{&raw.Spec}, borrowed{&raw.Notes},
+		&r.Priority, &r.Version, &r.Attempt, &s.token, &r.Rank, &r.Position, &r.Format,
+		&s.state, &s.reason, &s.keyHold, &s.keep, &r.ResultSize,
 		nullable(&r.CreatedAt), nullable(&r.RunAt), nullable(&r.Deadline), nullable(&r.StartedAt),
-		nullable(&r.FinishedAt), nullable(&r.ExpiresAt), nullable(&r.WakeAt), &r.Payload, &r.Checkpoint, &r.Result,
+		nullable(&r.FinishedAt), nullable(&r.ExpiresAt), nullable(&r.WakeAt), nullable(&r.PruneAt),
+		&r.Payload, &r.Checkpoint, &r.Result,
 	}, extra...)
 	return s
 }
 
+// scan reads a row into s.current.
 func (s *scanner) scan(row pgx.Row) error {
 	if err := row.Scan(s.into...); err != nil {
 		return err
 	}
-	s.record.State, s.record.Token = workload.State(s.state), uint64(s.token)
-	s.codec.Decode(&s.record, &s.raw)
+	r := &s.current
+	r.Token, r.State, r.Reason = uint64(s.token), driver.State(s.state), driver.Reason(s.reason)
+	r.KeyHold, r.Keep = driver.KeyHold(s.keyHold), driver.Keep(s.keep)
+	s.codec.Decode(r, &s.raw)
+	return nil
+}
+
+// collect adds a row to s.records.
+func (s *scanner) collect(row pgx.Row) error {
+	if err := s.scan(row); err != nil {
+		return err
+	}
 	if len(s.records) == cap(s.records) { // records are large, and append would copy them too often
 		s.records = slices.Grow(s.records, 3*len(s.records))
 	}
-	s.records = append(s.records, s.record)
+	s.records = append(s.records, s.current)
 	return nil
+}
+
+// eachRecord returns a statement's each, for rows that end with the number of the query that they
+// answer. The server counts those from 1, and found gets an index.
+func eachRecord(found func(i int, r *record)) func(pgx.Row) error {
+	var number int
+	s := newScanner(&number)
+	return func(row pgx.Row) error {
+		if err := s.scan(row); err != nil {
+			return err
+		}
+		found(number-1, &s.current)
+		return nil
+	}
 }
 
 // borrowed scans a column without copying it, so the bytes are good until the next row.
@@ -81,55 +135,5 @@ func (b borrowed) Scan(value any) error {
 	return nil
 }
 
+// nullable scans NULL as the zero time.
 func nullable(t *time.Time) *zeronull.Timestamptz { return (*zeronull.Timestamptz)(t) }
-
-func timestamp(t time.Time) pgtype.Timestamptz {
-	return pgtype.Timestamptz{Time: t, Valid: !t.IsZero()}
-}
-
-func uuid(id workload.TaskID) pgtype.UUID { return pgtype.UUID{Bytes: sqlstore.ID(id), Valid: true} }
-
-// chunks splits a batch into parts that make statements of a bearable size, and yields each with
-// its offset.
-func chunks[T any](all []T, size func(*T) int) iter.Seq2[int, []T] {
-	const maxRows, maxBytes = 5000, 4 << 20
-	return func(yield func(int, []T) bool) {
-		start, bytes := 0, 0
-		for i := range all {
-			if bytes += size(&all[i]); bytes >= maxBytes || i+1-start == maxRows || i+1 == len(all) {
-				if !yield(start, all[start:i+1]) {
-					return
-				}
-				start, bytes = i+1, 0
-			}
-		}
-	}
-}
-
-// column returns one field of each item.
-func column[T, F any](items []T, field func(*T) F) pgtype.FlatArray[F] {
-	values := make([]F, len(items))
-	for i := range items {
-		values[i] = field(&items[i])
-	}
-	return values
-}
-
-// sparse is column for a field that is mostly unset.
-func sparse[T any](items []T, field func(*T) []byte) pgtype.FlatArray[[]byte] {
-	return column(trimNulls(items, func(item *T) bool { return field(item) == nil }), field)
-}
-
-// times is sparse for a time.
-func times[T any](items []T, field func(*T) time.Time) pgtype.FlatArray[pgtype.Timestamptz] {
-	items = trimNulls(items, func(item *T) bool { return field(item).IsZero() })
-	return column(items, func(item *T) pgtype.Timestamptz { return timestamp(field(item)) })
-}
-
-// trimNulls leaves out the NULLs at the end, since unnest pads the shorter arrays with those.
-func trimNulls[T any](items []T, isNull func(*T) bool) []T {
-	for len(items) > 0 && isNull(&items[len(items)-1]) {
-		items = items[:len(items)-1]
-	}
-	return items
-}

@@ -2,117 +2,220 @@ package postgres
 
 import (
 	"context"
-	"time"
+	"math"
+	"slices"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
 
-	"github.com/belfry-go/belfry/workload"
+	"github.com/belfry-go/belfry/workload/driver"
 )
 
-// The queries that find tasks by time, by filter and by number.
+// A search is a query that gives the IDs of the tasks that match a filter, highest first. Each kind
+// follows one index, and tests the rest of the filter on the rows that it finds there.
+type search struct {
+	sql  string
+	args []any
+}
+
+// All searches take these parameters, and may add their own:
+//
+//	$1          the limit, or NULL
+//	$2, $3      the IDs to stay between
+//	$4 to $10   the rest of the filter: see matchesFilter
 const (
-	waking = `FROM (VALUES (1), (2)) unfinished (s), LATERAL (SELECT * FROM {schema}.belfry_tasks WHERE state = s AND wake_at`
+	// phaseOfRow is the first column of the index belfry_tasks_list, and inListIndex its condition.
+	phaseOfRow  = `(CASE WHEN ready THEN 11 WHEN state = 1 THEN 10 + reason ELSE 10 * state END)`
+	inListIndex = `NOT (ready AND listed_by_rank) AND (state <> 2 OR wake_at IS NULL)`
 
-	// Both statements run in one transaction, so they have the same now().
-	selectDue  = `SELECT ` + columns + ` ` + waking + ` <= now() ORDER BY wake_at LIMIT $1) t ORDER BY wake_at LIMIT $1`
-	selectNext = `SELECT now(), min(wake_at) ` + waking + ` > now() ORDER BY wake_at LIMIT 1) t`
+	betweenIDs = ` id > $2::uuid AND id < $3::uuid`
 
-	listAll = `SELECT ` + columns + ` FROM {schema}.belfry_tasks WHERE id < $1 ORDER BY id DESC LIMIT $2`
+	// IS TRUE hides these conditions from the planner, which might choose an index by them.
+	matchesFilter = ` (created_at >= coalesce($4::timestamptz, '-infinity') AND created_at < coalesce($5::timestamptz, 'infinity')
+		AND $6::text IN ('', kind) AND $7::text IN ('', queue) AND (cardinality($8::int4[]) = 0 OR ` + phaseOfRow + ` = ANY ($8))
+		AND ($9::bytea IS NULL OR $9 = coalesce(key, released_key))
+		AND (cardinality($10::int8[]) = 0 OR NOT EXISTS (SELECT FROM unnest($10) wanted (tag)
+			WHERE NOT EXISTS (SELECT FROM {schema}.belfry_task_tags WHERE tag = wanted.tag AND task = id OFFSET 0)))) IS TRUE`
 
-	// A filter is the newest of each group that it matches, from the index that has the group in order.
-	// BETWEEN stands for =, which would let the planner walk the primary key in search of a rare group.
-	// Only running tasks are sorted, and there are no more of those than workers.
-	matches  = ` $3::int2 IN (0, state) AND $4 IN ('', queue) AND $5 IN ('', kind)`
-	listSome = `WITH groups AS (
-			SELECT state, queue, kind FROM (` + selectCounts + `) counts WHERE tasks <> 0 AND` + matches + `
-		), page AS (
-			SELECT id AS task FROM groups g, LATERAL (SELECT id FROM {schema}.belfry_tasks
-				WHERE state <> 2 AND (NOT ready OR priority <> 0) AND state = g.state AND queue = g.queue
-					AND kind BETWEEN g.kind AND g.kind AND id < $1 ORDER BY kind DESC, id DESC LIMIT $2) t
+	searchAll = `SELECT id FROM {schema}.belfry_tasks WHERE` + betweenIDs + ` AND` + matchesFilter + ` ORDER BY id DESC LIMIT $1`
+
+	// A restore can leave a tag twice.
+	tasksWithTag = `SELECT DISTINCT task FROM {schema}.belfry_task_tags WHERE tag = $11::int8 AND task > $2::uuid AND task < $3::uuid ORDER BY task DESC`
+
+	searchTag = `SELECT t.id FROM (` + tasksWithTag + `) tagged,
+		LATERAL (SELECT id FROM {schema}.belfry_tasks WHERE id = tagged.task AND` + matchesFilter + ` LIMIT 1) t LIMIT $1`
+
+	// The index of held keys begins with the kind, so this steps through the kinds that it has.
+	// Here and below, BETWEEN stands for =, which would let the planner walk the primary key instead.
+	searchKey = `WITH RECURSIVE kinds (kind) AS (
+			(SELECT kind FROM {schema}.belfry_tasks WHERE key IS NOT NULL ORDER BY kind DESC, key DESC LIMIT 1)
 			UNION ALL
-			SELECT id FROM groups g, LATERAL (SELECT id FROM {schema}.belfry_tasks
-				WHERE ready AND g.state = 1 AND queue = g.queue AND kind = g.kind
-					AND priority BETWEEN 0 AND 0 AND id < $1 ORDER BY priority, id DESC LIMIT $2) t
-			UNION ALL
-			SELECT id FROM (SELECT id, state, queue, kind FROM {schema}.belfry_tasks
-				WHERE state = 2 AND wake_at IS NOT NULL AND $3 IN (0, 2) OFFSET 0) t WHERE id < $1 AND` + matches + `
-			ORDER BY 1 DESC LIMIT $2)
-		SELECT t.* FROM page, LATERAL (SELECT ` + columns + ` FROM {schema}.belfry_tasks WHERE id = task LIMIT 1) t ORDER BY task DESC`
-
-	selectCounts = `SELECT state, queue, kind, sum(tasks)::int8 AS tasks, count(*) AS parts FROM {schema}.belfry_task_counts GROUP BY 1, 2, 3`
-	foldCounts   = `WITH parts AS (
-			DELETE FROM {schema}.belfry_task_counts
-			WHERE ctid = ANY (ARRAY(SELECT ctid FROM {schema}.belfry_task_counts FOR UPDATE SKIP LOCKED)) RETURNING *)
-		INSERT INTO {schema}.belfry_task_counts SELECT sum(tasks), state, queue, kind FROM parts GROUP BY 2, 3, 4 HAVING sum(tasks) <> 0`
-	maxCountParts = 500 // beyond one for each count
-
-	// From the back of the queue, where no dead entries lie.
-	selectReady = `SELECT k, q FROM unnest($1::text[], $2::text[]) source (k, q), LATERAL (
-		SELECT FROM {schema}.belfry_tasks WHERE ready AND queue = q AND kind = k ORDER BY priority, id DESC LIMIT 1) t`
-
-	deleteFinished = `WITH deleted AS (
-			DELETE FROM {schema}.belfry_tasks WHERE ctid = ANY (ARRAY(
-				SELECT ctid FROM {schema}.belfry_tasks WHERE finished_at < $1 ORDER BY finished_at LIMIT $2 FOR UPDATE SKIP LOCKED))
-			RETURNING true)
-		SELECT count(*) FROM deleted`
+			SELECT (SELECT kind FROM {schema}.belfry_tasks WHERE key IS NOT NULL AND kind < kinds.kind ORDER BY kind DESC, key DESC LIMIT 1)
+			FROM kinds WHERE kind IS NOT NULL AND $6::text = '')
+		SELECT t.id FROM kinds, LATERAL (
+			SELECT id FROM {schema}.belfry_tasks WHERE kind = coalesce(nullif($6, ''), kinds.kind) AND key = $9::bytea
+				AND (` + betweenIDs + `) IS TRUE AND` + matchesFilter + ` LIMIT 1) t
+		UNION ALL
+		(SELECT id FROM {schema}.belfry_tasks WHERE released_key BETWEEN $9 AND $9 AND` + betweenIDs + ` AND` + matchesFilter + `
+			ORDER BY released_key DESC, id DESC LIMIT $1)
+		ORDER BY id DESC LIMIT $1`
 )
 
-func (s *taskStore) Due(ctx context.Context, limit int) (due workload.Due, err error) {
-	found := newScanner()
-	err = s.read(ctx,
-		statement{sql: selecting(selectDue, 0), args: []any{limit}, each: found.scan},
-		statement{sql: selectNext, each: func(row pgx.Row) error { return row.Scan(&due.Now, nullable(&due.Next)) }})
-	due.Records = found.records
-	return due, err
+// newestOfGroup gives up to so many tasks of a group named g, from each of the two indexes that have
+// them in order. $14 and $15 are the ranks that go with $2 and $3.
+func newestOfGroup(limit string) string {
+	return `(SELECT id FROM {schema}.belfry_tasks WHERE ` + inListIndex + ` AND ` + phaseOfRow + ` = g.phase AND queue = g.queue
+			AND kind BETWEEN g.kind AND g.kind AND` + betweenIDs + ` AND` + matchesFilter + ` ORDER BY kind DESC, id DESC LIMIT ` + limit + `)
+		UNION ALL
+		(SELECT id FROM {schema}.belfry_tasks WHERE g.phase = 11 AND ready AND listed_by_rank AND queue = g.queue AND kind = g.kind AND priority = 0
+			AND rank BETWEEN $14::int8 AND $15::int8 AND` + betweenIDs + ` AND` + matchesFilter + ` ORDER BY rank DESC, id DESC LIMIT ` + limit + `)`
 }
 
-func (s *taskStore) List(ctx context.Context, f workload.Filter) ([]record, error) {
-	before := pgtype.UUID{Bytes: [16]byte{0xff}, Valid: true}
-	if f.Before != "" {
-		before = uuid(f.Before)
+// searchGroups takes the phases, queues and kinds of some groups in $11 to $13. A page can come only
+// from the groups with the newest tasks, so among many groups it finds those first.
+var searchGroups = `WITH groups AS (
+		SELECT * FROM unnest($11::int4[], $12::text[], $13::text[]) g (phase, queue, kind)
+		ORDER BY CASE WHEN cardinality($11) > $1::int8 THEN (SELECT id FROM (` + newestOfGroup("1") + `) t ORDER BY id DESC LIMIT 1) END DESC NULLS LAST
+		LIMIT $1)
+	SELECT t.id FROM groups g, LATERAL (` + newestOfGroup("$1") + `) t
+	UNION ALL
+	(SELECT id FROM {schema}.belfry_tasks WHERE 20 = ANY ($11) AND state = 2 AND wake_at IS NOT NULL AND (` + betweenIDs + `) IS TRUE
+		AND` + matchesFilter + ` ORDER BY wake_at)
+	ORDER BY id DESC LIMIT $1`
+
+func phaseNumber(p *driver.Phase) int32 { return 10*int32(p.State) + int32(p.Reason) }
+
+// idBounds returns the IDs that a filter's tasks lie between.
+func idBounds(f *driver.Filter) (after, before pgtype.UUID) {
+	after, before = uuid(f.After), uuid(f.Before)
+	if !before.Valid {
+		before.Bytes = [16]byte(slices.Repeat([]byte{0xff}, 16))
 	}
-	found := newScanner()
-	list := statement{sql: listSome, args: []any{before, f.Limit, int(f.State), f.Queue, f.Kind}, each: found.scan}
-	if f.State == 0 && f.Queue == "" && f.Kind == "" {
-		list.sql, list.args = listAll, list.args[:2]
-	}
-	list.sql = selecting(list.sql, 0)
-	err := s.read(ctx, list)
-	return found.records, err
+	after.Valid, before.Valid = true, true
+	return after, before
 }
 
-func (s *taskStore) Count(ctx context.Context) (counts []workload.Count, err error) {
-	total := 0
-	err = s.read(ctx, statement{sql: selectCounts, each: func(row pgx.Row) error {
-		var c workload.Count
-		var state, parts int
-		err := row.Scan(&state, &c.Queue, &c.Kind, &c.Tasks, &parts)
-		if c.State, total = workload.State(state), total+parts; c.Tasks != 0 {
-			counts = append(counts, c)
+// planSearch chooses the index that leads to the fewest tasks.
+func (s *taskStore) planSearch(ctx context.Context, f *driver.Filter, limit pgtype.Int8) (search, error) {
+	after, before := idBounds(f)
+	tags := appendTags(nil, f.Partition, f.Parent, f.Metadata)
+	args := func(tagsToTest []int64, more ...any) []any {
+		key := releasedKey(&record{Key: f.Key})
+		return append([]any{
+			limit, after, before, timestamp(f.Since), timestamp(f.Until), f.Kind, f.Queue, column(f.Phases, phaseNumber), key, array(tagsToTest),
+		}, more...)
+	}
+	namesGroups := len(f.Phases) > 0 || f.Kind != "" || f.Queue != ""
+	switch {
+	case f.Key != "":
+		return search{searchKey, args(tags)}, nil
+	case len(tags) == 0 && !namesGroups:
+		return search{searchAll, args(nil)}, nil
+	case len(tags) == 1 && !namesGroups:
+		return search{searchTag, args(nil, tags[0])}, nil
+	}
+
+	rarest, tagged, err := s.rarestTag(ctx, tags, after, before)
+	if err != nil {
+		return search{}, err
+	}
+	if namesGroups && tagged > fewTasks {
+		groups, inGroups, err := s.groupsOf(ctx, f)
+		if err != nil {
+			return search{}, err
+		}
+		if inGroups < tagged {
+			rankOf := func(id pgtype.UUID) int64 { return int64(min(serialOf(id.Bytes), math.MaxInt64)) }
+			return search{searchGroups, args(tags,
+				column(groups, func(c *driver.Count) int32 { return phaseNumber(&c.Phase) }),
+				column(groups, func(c *driver.Count) string { return c.Queue }),
+				column(groups, func(c *driver.Count) string { return c.Kind }),
+				rankOf(after), rankOf(before))}, nil
+		}
+	}
+	others := slices.DeleteFunc(tags, func(tag int64) bool { return tag == rarest })
+	return search{searchTag, args(others, rarest)}, nil
+}
+
+const (
+	fewTasks    = 1000 // can be read in about the time that it takes to look for a better index
+	sampledTags = 5000
+
+	// sampleTags counts the newest tasks with each tag, and says how far back those reach.
+	sampleTags = `SELECT wanted.tag, tasks, (SELECT task` + newestWithTag + ` OFFSET tasks - 1 LIMIT 1)
+		FROM unnest($1::int8[]) wanted (tag), LATERAL (SELECT greatest(count(*), 1) AS tasks FROM (SELECT` + newestWithTag + ` LIMIT $4) t) counted`
+	newestWithTag = ` FROM {schema}.belfry_task_tags WHERE tag = wanted.tag AND task > $2 AND task < $3 ORDER BY task DESC`
+)
+
+// rarestTag returns the tag that the fewest tasks have, and about how many. Of two that many have, it
+// takes the one whose newest tasks reach further back. Without tags, the number is the highest there is.
+func (s *taskStore) rarestTag(ctx context.Context, tags []int64, after, before pgtype.UUID) (rarest int64, tasks int, err error) {
+	tasks = math.MaxInt
+	if len(tags) == 0 {
+		return 0, tasks, nil
+	}
+	var reach uint64
+	err = s.read(ctx, statement{sql: sampleTags, args: []any{tags, after, before, sampledTags}, each: func(row pgx.Row) error {
+		var tag int64
+		var count int
+		var oldest pgtype.UUID
+		err := row.Scan(&tag, &count, &oldest)
+		if count < tasks || count == tasks && serialOf(oldest.Bytes) < reach {
+			rarest, tasks, reach = tag, count, serialOf(oldest.Bytes)
 		}
 		return err
 	}})
-	if err == nil && total-len(counts) > maxCountParts {
-		_ = s.write(ctx, nil, statement{sql: foldCounts}) // the counts are right without it, and the next call tries again
+	if tasks == sampledTags {
+		tasks *= 4 // there are more, and a task costs less to reach through its group
 	}
-	return counts, err
+	return rarest, tasks, err
 }
 
-func (s *taskStore) Ready(ctx context.Context, among []workload.Source) (ready []workload.Source, err error) {
-	kinds := column(among, func(s *workload.Source) string { return s.Kind })
-	queues := column(among, func(s *workload.Source) string { return s.Queue })
-	err = s.read(ctx, statement{sql: selectReady, args: []any{kinds, queues}, each: func(row pgx.Row) error {
-		var source workload.Source
-		err := row.Scan(&source.Kind, &source.Queue)
-		ready = append(ready, source)
-		return err
-	}})
-	return ready, err
+// groupsOf returns the groups that f may select from, and the number of tasks in them.
+func (s *taskStore) groupsOf(ctx context.Context, f *driver.Filter) (groups []driver.Count, tasks int, err error) {
+	counts, err := s.countsOf(ctx, driver.Source{Kind: f.Kind, Queue: f.Queue})
+	for _, c := range counts {
+		if f.MatchesGroup(c.Group) {
+			groups, tasks = append(groups, c), tasks+c.Tasks
+		}
+	}
+	return groups, tasks, err
 }
 
-func (s *taskStore) Prune(ctx context.Context, before time.Time, limit int) (n int, err error) {
-	err = s.write(ctx, nil,
-		statement{sql: deleteFinished, args: []any{before, limit}, each: func(row pgx.Row) error { return row.Scan(&n) }})
-	return n, err
+func (s *taskStore) List(ctx context.Context, f driver.Filter) ([]record, error) {
+	plan, err := s.planSearch(ctx, &f, pgtype.Int8{Int64: int64(f.Limit), Valid: true})
+	if err != nil {
+		return nil, err
+	}
+	found := newScanner()
+	err = s.read(ctx, statement{
+		sql: `SELECT t.* FROM (` + plan.sql + `) page (task),
+			LATERAL (SELECT ` + taskColumns + ` FROM {schema}.belfry_tasks WHERE id = page.task LIMIT 1) t ORDER BY page.task DESC`,
+		args: plan.args,
+		each: found.collect,
+	})
+	return found.records, err
+}
+
+// countTag needs no look at the tasks.
+const countTag = `SELECT count(DISTINCT task) FROM {schema}.belfry_task_tags WHERE tag = $1 AND task > $2 AND task < $3`
+
+func (s *taskStore) Count(ctx context.Context, f driver.Filter) (int, error) {
+	if f.SelectsGroups() {
+		_, tasks, err := s.groupsOf(ctx, &f)
+		return tasks, err
+	}
+	var count int
+	tags := appendTags(nil, f.Partition, f.Parent, f.Metadata)
+	if len(tags) == 1 && len(f.Phases) == 0 && f.Kind == "" && f.Queue == "" && f.Key == "" && f.Since.IsZero() && f.Until.IsZero() {
+		after, before := idBounds(&f)
+		err := s.read(ctx, statement{sql: countTag, args: []any{tags[0], after, before}, each: scanInto(&count)})
+		return count, err
+	}
+	plan, err := s.planSearch(ctx, &f, pgtype.Int8{})
+	if err != nil {
+		return 0, err
+	}
+	err = s.read(ctx, statement{sql: `SELECT count(*) FROM (` + plan.sql + `) matches`, args: plan.args, each: scanInto(&count)})
+	return count, err
 }

@@ -2,89 +2,128 @@ package postgres
 
 import (
 	"context"
+	"sync"
+	"sync/atomic"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/belfry-go/belfry/internal/sqlstore"
-	"github.com/belfry-go/belfry/workload"
+	"github.com/belfry-go/belfry/workload/driver"
 )
 
-// Tasks returns the store for [workload.Options]. Its clock is the server's.
-func (db *DB) Tasks() workload.Store { return db.tasks }
+// Tasks returns the store for the Options of package workload. Its clock is the server's.
+func (db *DB) Tasks() driver.Store { return db.tasks }
 
-// taskStore is the records, reached through Belfry's own connections, and the searches over them.
+// taskStore is the store as Belfry's own connections reach it. A caller's transaction is a taskTx.
 type taskStore struct {
-	records
+	reader
+	db *DB
+
+	cursors   atomic.Pointer[cursors] // nil until they are first needed
+	gated     gatedQueues
 	listeners sqlstore.Listeners
-	fronts    fronts
+	announcer announcer
+	commits   commitWatcher
+	folder    folder
+
+	expanded sync.Map // the text of each statement, with the schema filled in
 }
 
 func newTaskStore(db *DB) *taskStore {
-	s := &taskStore{}
-	s.records = records{db: db, session: s}
+	s := &taskStore{db: db}
+	s.reader = reader{s.read}
 	s.listeners.Watch = s.watch
+	s.announcer.db = db
+	s.commits.store = s
+	s.folder.store = s
 	return s
 }
 
 func (s *taskStore) String() string { return "postgres, schema " + s.db.schema }
 
-// session is a way to the database: Belfry's own connections, or a caller's transaction.
-type session interface {
-	read(ctx context.Context, statements ...statement) error
-
-	// write runs the statements as one, and sends the notice, if there is one, when they commit.
-	write(ctx context.Context, n *workload.Notice, statements ...statement) error
-}
-
 // statement is a query, and what to do with each of its rows.
 type statement struct {
 	sql  string
 	args []any
-	each func(pgx.Row) error
-
-	impatient bool // it may meet a key that an open transaction holds
+	each func(pgx.Row) error // may be nil
 }
 
+// scanInto returns a statement's each, for a query that gives at most one row.
+func scanInto(into ...any) func(pgx.Row) error {
+	return func(row pgx.Row) error { return row.Scan(into...) }
+}
+
+// read runs the statements in one round trip.
 func (s *taskStore) read(ctx context.Context, statements ...statement) error {
 	var b pgx.Batch
-	s.queue(&b, statements)
-	return wrap(s.db.send(ctx, ordinaryLane, &b))
-}
-
-func (s *taskStore) write(ctx context.Context, n *workload.Notice, statements ...statement) error {
-	announced := false
-	if n != nil {
-		announce := s.db.announce(s.db.origin, *n)
-		announce.each = func(pgx.Row) error { announced = true; return nil }
-		statements = append(statements, announce)
-	}
-	var b pgx.Batch
-	durably(&b, func() { s.queue(&b, statements) })
-	in := ordinaryLane
-	if len(statements) > 0 && statements[0].sql == updateTasks {
-		in = finishLane
-	}
-	err := s.db.send(ctx, in, &b)
-	if err == nil && announced {
-		s.listeners.Notify(*n)
-	}
-	return wrap(err)
-}
-
-func (s *taskStore) queue(b *pgx.Batch, statements []statement) {
 	b.Queue(followIndexes)
+	s.queue(&b, statements...)
+	return s.send(ctx, &b)
+}
+
+// write runs the statements as one durable transaction, in one round trip.
+func (s *taskStore) write(ctx context.Context, statements ...statement) error {
+	var b pgx.Batch
+	s.queueWrite(&b, statements...)
+	return s.send(ctx, &b)
+}
+
+// The statements of a write pass values to each other in settings that last for the transaction.
+// belfry.writing tells the trigger on updates that these keep belfry_task_changes themselves, and
+// belfry.refused lists the changes of an Apply whose conditions have failed.
+const (
+	beginWriting = followIndexes + `, set_config('belfry.writing', 'on', true), set_config('belfry.refused', '', true)`
+
+	// beImpatient is for a write that may meet a caller's transaction, which can stay open for any time.
+	// Belfry's own transactions end sooner than this.
+	beImpatient = `SET LOCAL lock_timeout = '100ms'`
+)
+
+func (s *taskStore) queueWrite(b *pgx.Batch, statements ...statement) {
+	durably(b, func() {
+		b.Queue(beginWriting)
+		s.queue(b, statements...)
+	})
+}
+
+func (s *taskStore) queue(b *pgx.Batch, statements ...statement) {
 	for _, st := range statements {
-		if st.impatient {
-			b.Queue("SET LOCAL lock_timeout = '50ms'")
-		}
-		q := b.Queue(s.db.expand(st.sql), st.args...)
+		queued := b.Queue(s.expand(st.sql), st.args...)
 		if st.each != nil {
-			q.Query(func(rows pgx.Rows) error { return eachRow(rows, st.each) })
-		}
-		if st.impatient {
-			b.Queue("SET LOCAL lock_timeout TO DEFAULT")
+			queued.Query(func(rows pgx.Rows) error { return eachRow(rows, st.each) })
 		}
 	}
+}
+
+func (s *taskStore) send(ctx context.Context, b *pgx.Batch) error {
+	return wrap(s.db.send(ctx, laneOf(ctx), b))
+}
+
+func laneOf(ctx context.Context) lane {
+	switch {
+	case driver.IsRenewal(ctx):
+		return renewalLane
+	case driver.IsUrgent(ctx):
+		return finishLane
+	default:
+		return ordinaryLane
+	}
+}
+
+func (s *taskStore) expand(query string) string {
+	text, ok := s.expanded.Load(query)
+	if !ok {
+		text = s.db.expand(query)
+		s.expanded.Store(query, text)
+	}
+	return text.(string)
+}
+
+// committed does what follows a commit that has written so many things.
+func (s *taskStore) committed(n driver.Notice, writes int) {
+	s.listeners.Notify(n)
+	s.announcer.add(&n)
+	s.folder.noteWrites(writes)
 }
 
 // rows is what the results of pgx and of database/sql have in common.
@@ -96,10 +135,11 @@ type rows interface {
 
 func eachRow(r rows, each func(pgx.Row) error) error {
 	for r.Next() {
-		if each != nil {
-			if err := each(r); err != nil {
-				return err
-			}
+		if each == nil {
+			continue
+		}
+		if err := each(r); err != nil {
+			return err
 		}
 	}
 	return r.Err()

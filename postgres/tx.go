@@ -4,101 +4,227 @@ import (
 	"context"
 	"database/sql"
 	"fmt"
+	"slices"
 	"sync"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
 
-	"github.com/belfry-go/belfry/workload"
+	"github.com/belfry-go/belfry/workload/driver"
 )
 
 // Tx lets tasks be submitted, checkpointed and completed in the caller's transaction, which must be
-// on this database. See [workload.TaskOptions] and [workload.Task.CompleteTx].
-func (db *DB) Tx(tx pgx.Tx) workload.Tx {
-	return db.newTx(func(ctx context.Context, st statement) error {
+// on this database. It is for TaskOptions.Tx and Task.CompleteTx in package workload.
+func (db *DB) Tx(tx pgx.Tx) driver.Tx {
+	return newTaskTx(db.tasks, func(ctx context.Context, st statement) error {
 		rows, err := tx.Query(ctx, st.sql, st.args...)
 		if err != nil {
 			return err
 		}
 		defer rows.Close()
 		return eachRow(rows, st.each)
+	}, func(ctx context.Context, statements []statement) error {
+		var b pgx.Batch
+		for _, st := range statements {
+			b.Queue(st.sql, st.args...).Query(func(rows pgx.Rows) error { return eachRow(rows, st.each) })
+		}
+		return tx.SendBatch(ctx, &b).Close()
 	})
 }
 
 // SQLTx is [DB.Tx] for a transaction of database/sql, with any PostgreSQL driver.
-func (db *DB) SQLTx(tx *sql.Tx) workload.Tx {
-	return db.newTx(func(ctx context.Context, st statement) error {
+func (db *DB) SQLTx(tx *sql.Tx) driver.Tx {
+	query := func(ctx context.Context, st statement) error {
 		rows, err := tx.QueryContext(ctx, st.sql, st.args...) //nolint:rowserrcheck // eachRow does
 		if err != nil {
 			return err
 		}
 		defer rows.Close()
 		return eachRow(rows, st.each)
+	}
+	return newTaskTx(db.tasks, query, func(ctx context.Context, statements []statement) error {
+		for _, st := range statements {
+			if err := query(ctx, st); err != nil {
+				return err
+			}
+		}
+		return nil
 	})
 }
 
+// taskTx is the store as a caller's transaction reaches it. It waits for locks as any of the caller's
+// statements would.
 type taskTx struct {
-	records
-	run func(context.Context, statement) error
+	reader
+	store     *taskStore
+	queryOne  func(context.Context, statement) error
+	queryMany func(context.Context, []statement) error
 }
 
-func (db *DB) newTx(run func(context.Context, statement) error) *taskTx {
-	tx := &taskTx{run: run}
-	tx.records = records{db: db, session: tx}
+func newTaskTx(s *taskStore, one func(context.Context, statement) error, many func(context.Context, []statement) error) *taskTx {
+	tx := &taskTx{store: s, queryOne: one, queryMany: many}
+	tx.reader = reader{func(ctx context.Context, statements ...statement) error {
+		_, err := tx.withSettings(ctx, statements...)
+		return err
+	}}
 	return tx
 }
 
-func (tx *taskTx) Store() workload.Store { return tx.db.tasks }
+func (tx *taskTx) Store() driver.Store { return tx.store }
 
-func (tx *taskTx) read(ctx context.Context, statements ...statement) error {
-	for _, st := range statements {
-		args, err := asText(st.args)
-		if err == nil {
-			err = tx.run(ctx, statement{sql: tx.db.expand(st.sql), args: args, each: st.each})
-		}
-		if err != nil {
+// run runs the statements as they are.
+func (tx *taskTx) run(ctx context.Context, statements ...statement) error {
+	for i := range statements {
+		st := &statements[i]
+		st.sql = tx.store.expand(st.sql)
+		if err := makePortable(st.args); err != nil {
 			return wrap(err)
 		}
 	}
-	return nil
+	var err error
+	if len(statements) == 1 {
+		err = tx.queryOne(ctx, statements[0])
+	} else {
+		err = tx.queryMany(ctx, statements)
+	}
+	return wrap(err)
 }
 
-// write leaves the caller's settings alone, so it waits for a key as any of the caller's inserts would.
-func (tx *taskTx) write(ctx context.Context, n *workload.Notice, statements ...statement) error {
-	return tx.read(ctx, append(statements, tx.db.announce("", *n))...)
+// Belfry's statements need its planner settings, and the caller's must not get them. So the caller's
+// values are put aside, and back. If a statement fails, the rollback that must follow puts them back.
+const (
+	plannerSettings = `ARRAY['enable_seqscan', 'enable_bitmapscan', 'enable_hashjoin', 'enable_mergejoin', 'enable_sort', 'jit',
+		'max_parallel_workers_per_gather', 'plan_cache_mode']`
+
+	borrowSettings = beginWriting + ` FROM (
+		SELECT set_config('belfry.callers_settings', array_agg(current_setting(name))::text, true) FROM unnest(` + plannerSettings + `) name) saved`
+
+	returnSettings = `SELECT coalesce(pg_current_xact_id_if_assigned()::text, ''), count(set_config(name, value, true))
+		FROM unnest(` + plannerSettings + ` || ARRAY['belfry.writing'], current_setting('belfry.callers_settings')::text[] || ARRAY['off']) saved (name, value)`
+)
+
+// withSettings runs the statements with the settings that they have on Belfry's own connections. It
+// returns the transaction's ID, if that has one.
+func (tx *taskTx) withSettings(ctx context.Context, statements ...statement) (xid string, err error) {
+	last := statement{sql: returnSettings, each: scanInto(&xid, new(int64))}
+	err = tx.run(ctx, slices.Concat([]statement{{sql: borrowSettings}}, statements, []statement{last})...)
+	return xid, err
 }
 
-// A worker that vanishes before its commit would keep the task's row locked long after its lease.
+func (tx *taskTx) Insert(ctx context.Context, records []record, marks []driver.Mark) ([]driver.TaskID, error) {
+	in := newInsertion(records, marks)
+	for range maxTries {
+		xid, err := tx.insertOnce(ctx, in)
+		if err != nil {
+			return nil, err
+		}
+		if xid != "" {
+			tx.store.commits.add(xid, driver.InsertNotice(records, marks), len(records))
+		}
+		if len(in.records) == 0 {
+			return in.result(), nil
+		}
+	}
+	return nil, wrap(errKeysKeepChanging)
+}
+
+// insertOnce leaves in in.records those that are still to be inserted.
+func (tx *taskTx) insertOnce(ctx context.Context, in *insertion) (xid string, err error) {
+	var statements []statement
+	single := len(in.records) == 1 && len(in.marks) == 0
+	if single { // the common case is one statement, which searches nothing and so needs no settings
+		insert := insertStatement(insertOne, in.records, nil)
+		insert.each = scanInto(&xid)
+		if err := tx.run(ctx, insert); err != nil {
+			return "", err
+		}
+		if xid != "" {
+			in.noteHolders(nil)
+			return xid, nil
+		}
+	} else {
+		statements = in.statements()
+	}
+
+	var found []byte
+	if len(in.keyed) > 0 {
+		// The empty message makes the commit wait for the standbys to have the holders: see confirmReads.
+		statements = append(statements, in.findHolders(selectLockedHolders, single, &found), statement{sql: confirmReads})
+	}
+	xid, err = tx.withSettings(ctx, statements...)
+	if err == nil {
+		in.noteHolders(found)
+	}
+	return xid, err
+}
+
+// A worker that vanished before its commit would keep its task's row locked long after the lease.
 const limitIdling = `SELECT set_config('idle_in_transaction_session_timeout', least(
 		nullif(extract(epoch FROM current_setting('idle_in_transaction_session_timeout')::interval), 0) * 1000,
-		greatest(extract(epoch FROM expires_at - clock_timestamp()) * 1000, 1000), 2147483647)::int8::text, true)
-	FROM {schema}.belfry_tasks WHERE id = ANY ($1::uuid[])`
+		greatest(extract(epoch FROM min(expires_at) - clock_timestamp()) * 1000, 1000), 2147483647)::int8::text, true)
+	FROM unnest($1::uuid[]) task, LATERAL (SELECT expires_at FROM {schema}.belfry_tasks WHERE id = task AND state = 2 LIMIT 1) t
+	HAVING min(expires_at) IS NOT NULL`
 
-func (tx *taskTx) Update(ctx context.Context, writes []write) (applied []bool, err error) {
-	ids := column(writes, func(w *write) pgtype.UUID { return uuid(w.ID) })
-	if err = tx.read(ctx, statement{sql: limitIdling, args: []any{ids}}); err == nil {
-		applied, err = tx.records.Update(ctx, writes)
+func (tx *taskTx) Apply(ctx context.Context, changes []driver.Change) ([]bool, error) {
+	a := newApplication(changes, waitForLock)
+	var statements []statement
+	if leased := leasedTasks(changes); len(leased) > 0 {
+		statements = append(statements, statement{sql: limitIdling, args: []any{leased}})
 	}
-	if sqlState(err) == serializationFailure {
-		err = fmt.Errorf("%w (a renewal or a progress report came after the transaction's snapshot: "+
-			"use READ COMMITTED, or a Lease over three times as long as the handler)", err)
+	xid, err := tx.withSettings(ctx, slices.Concat(statements, a.statements, []statement{{sql: confirmReads}})...)
+	if err != nil {
+		return nil, explainSerialization(err)
 	}
-	return applied, err
+	result := wereApplied(a.outcomes)
+	if xid != "" && slices.Contains(result, true) {
+		tx.store.commits.add(xid, driver.ChangeNotice(changes, result), len(changes))
+	}
+	return result, nil
+}
+
+// leasedTasks returns the tasks that the changes lock under a lease.
+func leasedTasks(changes []driver.Change) pgtype.FlatArray[pgtype.UUID] {
+	var ids []pgtype.UUID
+	for i := range changes {
+		if changes[i].Fence.Task != "" {
+			ids = append(ids, uuid(changes[i].Fence.Task))
+		}
+		for _, w := range changes[i].Writes {
+			if w.Leased {
+				ids = append(ids, uuid(w.ID))
+			}
+		}
+	}
+	return ids
+}
+
+func explainSerialization(err error) error {
+	if sqlState(err) != serializationFailure {
+		return err
+	}
+	return fmt.Errorf("%w (a renewal or a progress report came after the transaction's snapshot: "+
+		"use READ COMMITTED, or a Lease over three times as long as the handler)", err)
 }
 
 var typeMaps = sync.Pool{New: func() any { return pgtype.NewMap() }}
 
-// asText spells out the arrays, which not every driver, or every mode of pgx, could send otherwise.
-func asText(args []any) ([]any, error) {
-	types := typeMaps.Get().(*pgtype.Map)
-	defer typeMaps.Put(types)
-	texts := make([]any, len(args))
+// makePortable replaces the arguments that not every driver, or every mode of pgx, could send.
+func makePortable(args []any) error {
 	for i, arg := range args {
-		text, err := types.Encode(0, pgtype.TextFormatCode, arg, nil)
-		if err != nil {
-			return nil, err
+		switch value := arg.(type) {
+		case []byte:
+			if value == nil {
+				args[i] = nil
+			}
+		case pgtype.ArrayGetter:
+			types := typeMaps.Get().(*pgtype.Map)
+			text, err := types.Encode(0, pgtype.TextFormatCode, arg, nil)
+			typeMaps.Put(types)
+			if err != nil {
+				return err
+			}
+			args[i] = string(text)
 		}
-		texts[i] = string(text)
 	}
-	return texts, nil
+	return nil
 }

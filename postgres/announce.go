@@ -1,0 +1,127 @@
+package postgres
+
+import (
+	"context"
+	"encoding/json"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/belfry-go/belfry/workload/driver"
+)
+
+const (
+	maxNotification = 7999 // the server's limit, in bytes
+	maxListed       = 150  // IDs or names that leave room in it for the rest
+
+	// announceInterval is the least time between two notifications. What happens meanwhile goes in one.
+	announceInterval = 2 * time.Millisecond
+)
+
+// announcer tells other processes of this one's commits.
+//
+// It does that afterwards, in a transaction of its own. The server commits the transactions that have
+// notified one at a time, each waiting for its disk and its standbys, and it fails them when its queue
+// of notifications is full.
+type announcer struct {
+	db *DB
+
+	mu      sync.Mutex
+	unsent  *driver.Notice
+	sending bool // a goroutine is running run
+}
+
+func (a *announcer) add(n *driver.Notice) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.unsent == nil {
+		a.unsent = new(driver.Notice)
+	}
+	mergeNotice(a.unsent, n)
+	if !a.sending {
+		a.sending = true
+		a.db.spawn(a.run)
+	}
+}
+
+// take returns what is to be sent, or nil if there is nothing and run must end.
+func (a *announcer) take() *driver.Notice {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	n := a.unsent
+	a.unsent, a.sending = nil, n != nil
+	return n
+}
+
+// run goes on when the DB is being closed, so that a program which submits and exits is heard.
+func (a *announcer) run(closing context.Context) {
+	for n := a.take(); n != nil; n = a.take() {
+		err := a.send(closing, n) // if it fails, the others find out at their next poll
+		if err != nil && closing.Err() != nil {
+			return
+		}
+		time.Sleep(announceInterval)
+	}
+}
+
+func (a *announcer) send(closing context.Context, n *driver.Notice) error {
+	text, err := json.Marshal(notification{From: a.db.origin, Notice: *n})
+	if err != nil || len(text) > maxNotification {
+		text, _ = json.Marshal(notification{From: a.db.origin, Notice: driver.Notice{Missed: true}})
+	}
+	var b pgx.Batch
+	b.Queue("SELECT pg_notify($1::text, $2::text)", a.db.channel(), string(text))
+	return a.db.sendHint(closing, &b)
+}
+
+// hintTimeout is short, since a hint that comes late is of no use, and Close waits for it.
+const hintTimeout = time.Second
+
+// sendHint sends a batch that only serves to spare others a wait, even while the DB is being closed.
+func (db *DB) sendHint(closing context.Context, b *pgx.Batch) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(closing), hintTimeout)
+	defer cancel()
+	return db.send(ctx, ordinaryLane, b)
+}
+
+// mergeNotice adds n to all, which stays small enough to send.
+func mergeNotice(all, n *driver.Notice) {
+	var fits [3]bool
+	all.Ready, fits[0] = union(all.Ready, n.Ready)
+	all.Freed, fits[1] = union(all.Freed, n.Freed)
+	all.Canceled, fits[2] = union(all.Canceled, n.Canceled)
+	all.Missed = all.Missed || n.Missed || slices.Contains(fits[:], false)
+
+	all.ManyChanged = all.ManyChanged || n.ManyChanged || len(all.Changed)+len(n.Changed) > maxListed
+	if all.ManyChanged {
+		all.Changed = nil
+	} else {
+		all.Changed = append(all.Changed, n.Changed...)
+	}
+
+	all.Marked = all.Marked || n.Marked
+	all.WakeAt = driver.Earliest(all.WakeAt, n.WakeAt)
+	if all.EntryWakeAt == nil {
+		all.EntryWakeAt = maps.Clone(n.EntryWakeAt)
+	}
+	for space, wakeAt := range n.EntryWakeAt {
+		all.EntryWakeAt[space] = driver.Earliest(all.EntryWakeAt[space], wakeAt)
+	}
+}
+
+// union adds the items that list lacks, and reports whether they all fit within maxListed.
+func union[T comparable](list, items []T) ([]T, bool) {
+	for _, item := range items {
+		if slices.Contains(list, item) {
+			continue
+		}
+		if len(list) == maxListed {
+			return list, false
+		}
+		list = append(list, item)
+	}
+	return list, true
+}

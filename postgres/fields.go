@@ -1,0 +1,165 @@
+package postgres
+
+import (
+	"encoding/binary"
+	"slices"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/belfry-go/belfry/internal/sqlstore"
+	"github.com/belfry-go/belfry/workload/driver"
+)
+
+// A field is a column of belfry_tasks, and how to get its value from a new record.
+type field struct {
+	name, sqlType string
+
+	// needed reports whether a record's value is not the column's default. An insert leaves out the
+	// fields that none of its records needs, so a task pays only for the features that it uses.
+	needed func(*record) bool
+
+	value  func(*sqlstore.Codec, *record) any
+	values func(*sqlstore.Codec, []*record) any // as an array
+}
+
+func encodedField[T any](name, sqlType string, value func(*sqlstore.Codec, *record) T, needed func(*record) bool) field {
+	return field{
+		name: name, sqlType: sqlType, needed: needed,
+		value: func(codec *sqlstore.Codec, r *record) any { return value(codec, r) },
+		values: func(codec *sqlstore.Codec, records []*record) any {
+			return column(records, func(r **record) T { return value(codec, *r) })
+		},
+	}
+}
+
+func newField[T any](name, sqlType string, value func(*record) T, needed func(*record) bool) field {
+	return encodedField(name, sqlType, func(_ *sqlstore.Codec, r *record) T { return value(r) }, needed)
+}
+
+// optionalField is one whose default is the zero value.
+func optionalField[T comparable](name, sqlType string, value func(*record) T) field {
+	var zero T
+	return newField(name, sqlType, value, func(r *record) bool { return value(r) != zero })
+}
+
+func timeField(name string, value func(*record) time.Time) field {
+	return optionalField(name, "timestamptz", func(r *record) pgtype.Timestamptz { return timestamp(value(r)) })
+}
+
+func bytesField(name string, value func(*record) []byte) field {
+	return newField(name, "bytea", value, func(r *record) bool { return value(r) != nil })
+}
+
+func always(*record) bool { return true }
+
+var allFields = []field{
+	newField("id", "uuid", func(r *record) pgtype.UUID { return uuid(r.ID) }, always),
+	newField("kind", "text", func(r *record) string { return r.Kind }, always),
+	newField("queue", "text", func(r *record) string { return r.Queue }, always),
+	newField("version", "int8", func(r *record) int64 { return r.Version }, always),
+	newField("priority", "int8", func(r *record) int64 { return int64(r.Priority) }, always),
+	newField("format", "int2", func(r *record) int16 { return int16(r.Format) }, always),
+	newField("created_at", "timestamptz", func(r *record) time.Time { return r.CreatedAt }, always),
+	newField("ready", "bool", func(r *record) bool { return r.Reason == driver.Ready }, always),
+	newField("reason", "int2", func(r *record) int16 { return int16(r.Reason) }, always),
+	encodedField("spec", "bytea", (*sqlstore.Codec).Spec, always),
+
+	newField("state", "int2", func(r *record) int16 { return int16(r.State) }, func(r *record) bool { return r.State != driver.Queued }),
+	newField("key", "bytea", heldKey, holdsKey),
+	newField("position", "int8", positionOf, func(r *record) bool { return r.Partition != "" || r.Position != 0 }),
+	newField("notes", "bytea", sqlstore.Notes, func(r *record) bool { return r.Notes != nil }),
+
+	optionalField("rank", "int8", func(r *record) int64 { return r.Rank }),
+	optionalField("listed_by_rank", "bool", listedByRank),
+	optionalField("key_until_claim", "bool", func(r *record) bool { return r.KeyHold == driver.KeyHeldUntilClaim }),
+	optionalField("partition", "text", func(r *record) pgtype.Text { return pgtype.Text{String: r.Partition, Valid: r.Partition != ""} }),
+	optionalField("parent", "uuid", func(r *record) pgtype.UUID { return uuid(r.Parent) }),
+	optionalField("keep", "int2", func(r *record) int16 { return int16(r.Keep) }),
+	optionalField("attempt", "int8", func(r *record) int64 { return int64(r.Attempt) }),
+	optionalField("token", "int8", func(r *record) int64 { return int64(r.Token) }),
+	optionalField("owner", "text", func(r *record) string { return r.Owner }),
+
+	timeField("run_at", func(r *record) time.Time { return r.RunAt }),
+	timeField("deadline", func(r *record) time.Time { return r.Deadline }),
+	timeField("started_at", func(r *record) time.Time { return r.StartedAt }),
+	timeField("finished_at", func(r *record) time.Time { return r.FinishedAt }),
+	timeField("expires_at", func(r *record) time.Time { return r.ExpiresAt }),
+	timeField("wake_at", func(r *record) time.Time { return r.WakeAt }),
+	timeField("prune_at", func(r *record) time.Time { return r.PruneAt }),
+
+	bytesField("released_key", releasedKey),
+	bytesField("payload", func(r *record) []byte { return r.Payload }),
+	bytesField("checkpoint", func(r *record) []byte { return r.Checkpoint }),
+	bytesField("result", func(r *record) []byte { return r.Result }),
+}
+
+// fieldSet has a bit for each of allFields.
+type fieldSet uint64
+
+// fieldsFor returns the fields that any of the records needs.
+func fieldsFor(records []*record) fieldSet {
+	var set fieldSet
+	for i := range allFields {
+		if slices.ContainsFunc(records, allFields[i].needed) {
+			set |= 1 << i
+		}
+	}
+	return set
+}
+
+// all is an iterator over the fields of the set.
+func (set fieldSet) all(yield func(*field) bool) {
+	for i := range allFields {
+		if set&(1<<i) != 0 && !yield(&allFields[i]) {
+			return
+		}
+	}
+}
+
+func (set fieldSet) names() []string {
+	var names []string
+	for f := range set.all {
+		names = append(names, f.name)
+	}
+	return names
+}
+
+// appendValues appends a record's value for each field.
+func (set fieldSet) appendValues(values []any, codec *sqlstore.Codec, r *record) []any {
+	for f := range set.all {
+		values = append(values, f.value(codec, r))
+	}
+	return values
+}
+
+func holdsKey(r *record) bool { return r.Key != "" && r.KeyHold != driver.KeyFree }
+
+func heldKey(r *record) []byte {
+	if !holdsKey(r) {
+		return nil
+	}
+	return []byte(r.Key)
+}
+
+func releasedKey(r *record) []byte {
+	if r.Key == "" || holdsKey(r) {
+		return nil
+	}
+	return []byte(r.Key)
+}
+
+// positionOf gives NULL if the server is to choose the position.
+func positionOf(r *record) pgtype.Int8 {
+	return pgtype.Int8{Int64: r.Position, Valid: r.Position != 0 || r.Partition == ""}
+}
+
+// listedByRank reports whether the index of ready tasks has r in the order of IDs.
+func listedByRank(r *record) bool {
+	return r.Reason == driver.Ready && r.Priority == 0 && r.Rank >= 0 && uint64(r.Rank) == serialOf(sqlstore.ID(r.ID))
+}
+
+// serialOf returns the first half of an ID.
+func serialOf(id [16]byte) uint64 { return binary.BigEndian.Uint64(id[:]) }
+
+func sizeOfParts(r *record) int { return len(r.Payload) + len(r.Checkpoint) + len(r.Result) }
