@@ -1,0 +1,139 @@
+package plan
+
+import (
+	"slices"
+	"time"
+)
+
+// Resume ends a pause, and reports whether there was one. Unless the schedule catches up, the runs
+// that were to start in the pause are dropped.
+func (r *Rules) Resume(c *Cursor, now time.Time) bool {
+	if !c.Paused {
+		return false
+	}
+	c.Paused = false
+	if r.CatchUp {
+		return true
+	}
+	if !r.Trigger.Custom {
+		next, _ := r.asBystander().next(c, now, false, nil)
+		if next.StartAt.After(now) {
+			return true // it goes on as if there had been no pause
+		}
+	}
+	r.skipTo(c, now)
+	return true
+}
+
+// skipTo drops what is due up to now, and keeps an interval on its grid.
+func (r *Rules) skipTo(c *Cursor, now time.Time) {
+	if r.Trigger.WaitsFirst && c.DueAt.IsZero() && !c.Began.IsZero() {
+		// Until its first run, the grid hangs on Since.
+		h, _ := r.history(c)
+		now = h.Since.Add(max(now.Sub(h.Since), 0) / r.Trigger.Period * r.Trigger.Period)
+	}
+	c.Since, c.Carried = now, nil
+}
+
+// Return takes up a schedule that was removed, and added again later. Nothing is owed for the time
+// between.
+func (r *Rules) Return(c *Cursor, removedAt, addedAt time.Time) {
+	if !addedAt.After(removedAt) {
+		return
+	}
+	if !r.Trigger.Custom {
+		h, _ := r.history(c)
+		if due := r.asBystander().Trigger.next(h, addedAt); due.After(addedAt) || !due.After(removedAt) {
+			return // no occurrence fell in that time
+		}
+	}
+	if r.CatchUp {
+		r.keepBacklog(c, r.Trigger.Text, removedAt)
+	}
+	r.skipTo(c, later(c.Since, addedAt))
+}
+
+// Edit notes that r's trigger replaced the one with the given text, at the given time. The new
+// trigger owes nothing from before. What both owe is still owed; and if the schedule catches up, so
+// is all that the old one did.
+func (r *Rules) Edit(c *Cursor, oldTrigger string, at time.Time) {
+	r = r.asBystander()
+	old, found := r.find(oldTrigger)
+	switch {
+	case c.Began.IsZero() || oldTrigger == "": // it has not run under any trigger
+	case r.CatchUp && !old.FixedDelay:
+		r.keepBacklog(c, oldTrigger, at)
+	case found:
+		c.Carried = r.owedByBoth(c, &old, at)
+	default:
+		c.Carried = nil
+	}
+	c.Since = later(c.Since, at)
+}
+
+// keepBacklog moves to the backlog what a trigger owes up to the given time.
+func (r *Rules) keepBacklog(c *Cursor, trigger string, through time.Time) {
+	h, _ := r.history(c)
+	span := Span{Trigger: trigger, History: h, Through: through}
+	t, _ := r.find(trigger)
+	if t.Custom || t.Calendars > 0 || !span.first(&t).IsZero() { // the user's code is left for Tidy to ask
+		c.Backlog = append(slices.Clip(c.Backlog), span)
+	}
+}
+
+// owedByBoth returns the latest occurrence up to the given time that the old trigger owes and the
+// new one has too, or nil.
+func (r *Rules) owedByBoth(c *Cursor, old *Trigger, at time.Time) *Occurrence {
+	h, _ := r.history(c)
+	var earlierOnes Passed
+	if c.hasCarried() {
+		earlierOnes = c.Carried.including()
+	}
+
+	// Each trigger in turn names its latest occurrence that is not after the other's.
+	const maxTurns = 1000
+	limit := at
+	for range maxTurns {
+		ofOld := old.next(h, limit)
+		if ofOld.IsZero() || ofOld.After(limit) {
+			break
+		}
+		ofNew := r.Trigger.next(h, ofOld)
+		if ofNew.IsZero() || ofNew.After(ofOld) {
+			break
+		}
+		if ofNew.Equal(ofOld) {
+			first := old.first(h)
+			if n := old.count(h.Since, first, ofOld, MaxPassed); n > 0 {
+				earlierOnes = earlierOnes.then(Passed{First: first, Count: n})
+			}
+			return &Occurrence{DueAt: ofOld, Passed: earlierOnes}
+		}
+		limit = ofNew
+	}
+
+	// One that an earlier edit carried stays, if this trigger has it as well.
+	if c.hasCarried() {
+		due := c.Carried.DueAt
+		if r.Trigger.first(History{Since: due.Add(-1), DueAt: c.DueAt, CompletedAt: c.CompletedAt}).Equal(due) {
+			return c.Carried
+		}
+	}
+	return nil
+}
+
+// Tidy drops the parts of the backlog that have no occurrence left, and a backfill that has none,
+// and reports whether there were any. Call it while no run is in flight. It may panic as Plan may.
+func (r *Rules) Tidy(c *Cursor) (changed bool) {
+	isSpent := func(s Span) bool {
+		t, _ := r.find(s.Trigger)
+		return s.first(&t).IsZero()
+	}
+	if r.CatchUp && slices.ContainsFunc(c.Backlog, isSpent) {
+		c.Backlog, changed = slices.DeleteFunc(slices.Clone(c.Backlog), isSpent), true
+	}
+	if c.Backfill != nil && isSpent(c.Backfill.Rest) {
+		c.Backfill, changed = nil, true
+	}
+	return changed
+}
