@@ -105,7 +105,7 @@ func cutMacro(text string) (macro, argument string) {
 	words := strings.Fields(text)
 	switch macro := strings.ToLower(words[0]); macro {
 	case every, rate, afterRun, "@at":
-		return macro, strings.Join(words[1:], " ")
+		return macro, triggertext.Unquote(strings.Join(words[1:], " "))
 	}
 	return "", ""
 }

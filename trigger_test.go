@@ -110,6 +110,7 @@ func TestParseTriggerTakesTextAsTyped(t *testing.T) {
 		"@every 2w3d":                              "@every 408h",
 		"@every 1 hour and 30 mins":                "@every 1h30m",
 		"@every 1 Day, 2 hours":                    "@every 26h",
+		`@every "5m"`:                              "@every 5m",
 		"@every hour":                              "@every 1h",
 		"@rate two weeks":                          "@rate 336h",
 		"@every P1DT1H0.5S":                        "@every 25h0m0.5s",

@@ -246,20 +246,23 @@ func (a adviser) largeStep(words []string, err error) error {
 	}
 	onlyStep := index <= hour && !strings.Contains(words[index], ",") && (large.start == "*" || large.start == "0")
 	for i, word := range words {
-		_, isNumber := number(word)
-		if i < index && !isNumber || i > index && word != "*" && word != "?" {
+		n, isNumber := number(word)
+		if i < index && (!isNumber || n != 0) || i > index && word != "*" && word != "?" {
 			onlyStep = false
 		}
 	}
 	if onlyStep {
-		return fmt.Errorf(`%w; for a fixed period write "@every %d%c"`, err, large.step, "smh"[index])
+		wholeDays := large.step%[...]int{second: wallclock.Day, minute: 24 * 60, hour: 24}[index] == 0
+		if !wholeDays || a.zonePrefix == "" { // a period of days would not keep to the zone's clock
+			return fmt.Errorf("%w; for a fixed period %s", err, a.write(fmt.Sprintf("@every %d%c", large.step, "smh"[index])))
+		}
 	}
 	start, _, _ := strings.Cut(large.start, "-")
 	if start == "*" || start == "?" {
 		start = fmt.Sprint(large.field.min)
 	}
 	frequency := [...]string{"SECONDLY", "MINUTELY", "HOURLY", "DAILY", "MONTHLY", "DAILY"}[index]
-	return fmt.Errorf("%w; where it is allowed it matches only its first value, so for that write %s in its place; "+
+	return fmt.Errorf("%w; other crons match only its first value, so for that write %s in its place; "+
 		"an even period needs a recurrence, with RRULE:FREQ=%s;INTERVAL=%d", err, start, frequency, large.step)
 }
 

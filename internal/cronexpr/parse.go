@@ -111,8 +111,8 @@ var (
 	longAbbreviation = regexp.MustCompile(`(?i)\b(?:(TUE)S|(WED)S|(THU)RS?|(SEP)T)(L?)\b`)
 	abbreviationDot  = regexp.MustCompile(`\b([A-Za-z]{3})\.([-, ]|$)`)
 	// A field can neither end in a comma nor be a dash, so these spaces do not separate fields.
-	spaceAfterComma = regexp.MustCompile(`\b, \b`)
-	spacedDash      = regexp.MustCompile(`\b - \b`)
+	spacedComma = regexp.MustCompile(`\b ?, \b`)
+	spacedDash  = regexp.MustCompile(`\b - \b`)
 )
 
 // tidyWords splits text into fields, as they were meant where that is beyond doubt.
@@ -120,7 +120,7 @@ func tidyWords(text string) []string {
 	text = strings.Join(strings.Fields(text), " ")
 	text = longAbbreviation.ReplaceAllString(text, "$1$2$3$4$5")
 	text = abbreviationDot.ReplaceAllString(text, "$1$2")
-	text = spaceAfterComma.ReplaceAllString(text, ",")
+	text = spacedComma.ReplaceAllString(text, ",")
 	return strings.Fields(spacedDash.ReplaceAllString(text, "-"))
 }
 

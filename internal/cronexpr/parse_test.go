@@ -39,7 +39,7 @@ var synonyms = [][2]string{
 	{"007 08 09 * *", "7 8 9 * *"},
 	{"0 0 * Sept. Tues,weds, THURS", "0 0 * 9 2-4"},
 	{"0 0 * * thurL", "0 0 * * 4L"},
-	{"0, 30 9 * * Mon - Fri", "0,30 9 * * 1-5"},
+	{"0 , 30 9 * * Mon - Fri", "0,30 9 * * 1-5"},
 	{"@annually", "0 0 1 1 *"},
 	{"@monthly", "0 0 1 * *"},
 	{"@Weekly", "0 0 * * SUN"},
@@ -89,7 +89,8 @@ var mistakes = [][]string{
 	{"/5 4 * * *", "write */5"},
 	{"*/0 4 * * *", `minute "*/0"`, "1 to 60"},
 	{"*/75 * * * *", `minute "*/75"`, "60 values", `"@every 75m"`},
-	{"5 */36 * * *", `hour "*/36"`, `"@every 36h"`},
+	{"TZ=Asia/Tokyo */75 * * * *", `"CRON_TZ=Asia/Tokyo @every 75m"`},
+	{"0 */36 * * *", `hour "*/36"`, `"@every 36h"`},
 	{"5 4 */45 * *", "write 1 in its place", "RRULE:FREQ=DAILY;INTERVAL=45"},
 	{"*/100,1-7 * * * *", `minute "*/100"`, "write 0 in its place", "RRULE:FREQ=MINUTELY;INTERVAL=100"},
 	{"5 4 * */18 *", `month "*/18"`, "12 values"},
@@ -168,7 +169,7 @@ func TestNoHintChangesTheMeaning(t *testing.T) {
 	for _, text := range []string{
 		"5 4 * * MON to FRI", "5 4 * * * except Sunday", "5 4 * * * pm", "5 4 * * * Paris time", "5 4 * * * Europe/Pariss",
 		"5 4 * * * Europe/Paris /opt/report", "@daily 09:00", "@daily at noon", "@weekly Monday", "5 4 * * * -1",
-		"*/90 9-17 * * *", "*/90 * * * MON", "*/90,5 * * * *", "* */36 * * *",
+		"*/90 9-17 * * *", "*/90 * * * MON", "*/90,5 * * * *", "* */36 * * *", "5 */36 * * *", "TZ=Asia/Tokyo 0 */48 * * *",
 	} {
 		_, err := Parse(text, nil)
 		if err == nil || strings.Contains(err.Error(), `write "`) {
