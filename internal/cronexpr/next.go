@@ -18,7 +18,7 @@ func (e *Expr) Next(after time.Time) time.Time {
 		return time.Time{}
 	}
 	if e.zone.Fixed { // the zone's search would give the same, by way of two more calls
-		return e.zone.Time(e.NextWall(t+1+e.zone.Offset) - e.zone.Offset)
+		return time.Unix(e.NextWall(t+1+e.zone.Offset)-e.zone.Offset, 0).In(e.zone.Location)
 	}
 	return e.zone.Time(e.zone.Next(e, e.policy, t+1))
 }
