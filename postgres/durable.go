@@ -53,6 +53,9 @@ func (db *DB) queueConfirm(b *pgx.Batch) {
 
 // confirm waits until the synchronous standbys have all that any earlier call has read.
 func (db *DB) confirm(ctx context.Context, in lane) error {
+	if db.pool.readOnly {
+		return nil
+	}
 	var b pgx.Batch
 	db.queueConfirm(&b)
 	return db.send(ctx, in, &b)

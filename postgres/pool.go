@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -15,6 +16,8 @@ import (
 const (
 	pingAfter   = time.Second // of idleness
 	pingTimeout = 2 * time.Second
+
+	suspectAfter = 2 * time.Second // of a call without an answer; see watchOver
 
 	// minCallTime is how long a call may go on although its context has ended. Interrupting a call
 	// costs its connection, and another to cancel it on, so this also bounds the rate of new ones.
@@ -29,6 +32,7 @@ type connPool struct {
 	direct      bool // no pooler shares the connections, so they can hold session state
 	readOnly    bool
 	beforeClose func(*pgx.Conn) // the user's hook, or nil
+	checking    atomic.Bool     // see watchOver
 }
 
 // connState is what Belfry knows of a connection. Only the goroutine that has the connection uses it.
@@ -179,7 +183,9 @@ func (p *connPool) acquire(ctx context.Context) (*pgxpool.Conn, error) {
 			return conn, nil
 		}
 		p.discard(conn)
-		p.pgx.Reset()
+		if ctx.Err() == nil {
+			p.pgx.Reset()
+		}
 	}
 }
 
@@ -197,9 +203,10 @@ func (p *connPool) run(ctx context.Context, interrupt context.CancelCauseFunc, c
 	session := conn.Conn().PgConn()
 	state := stateOf(session)
 	state.canceledWait = false
-	// A primary that has vanished never answers, and the call would wait out its whole timeout.
 	stop := context.AfterFunc(state.term, func() { interrupt(errPrimaryChanged) })
+	watch := time.AfterFunc(suspectAfter, func() { p.watchOver(ctx) })
 	err := fn(ctx, conn.Conn())
+	watch.Stop()
 	stop()
 
 	if err != nil && !session.IsClosed() && session.TxStatus() != 'I' {
@@ -219,6 +226,22 @@ func (p *connPool) run(ctx context.Context, interrupt context.CancelCauseFunc, c
 		p.discard(conn)
 	}
 	return err
+}
+
+// watchOver looks for a new primary until a slow call ends. One that has vanished never answers,
+// and the call would wait out its whole timeout. It is enough to borrow another connection: a dead
+// one is replaced, and a new one that reaches another server ends the term, and with it the call.
+func (p *connPool) watchOver(call context.Context) {
+	for call.Err() == nil {
+		if p.checking.CompareAndSwap(false, true) {
+			_ = p.use(call, guardLane, func(context.Context, *pgx.Conn) error { return nil })
+			p.checking.Store(false)
+		}
+		select {
+		case <-time.After(suspectAfter):
+		case <-call.Done():
+		}
+	}
 }
 
 // foundReadOnly reports whether a call shows that its server has stopped taking writes. A direct

@@ -63,6 +63,27 @@ func TestSwitchover(t *testing.T) {
 	}
 }
 
+// The call has no deadline, and no other call comes to its help.
+func TestACallToAVanishedPrimaryEnds(t *testing.T) {
+	t.Parallel()
+	old, next := startPair(t)
+	network := proxyFor(t, old)
+	address, err := testserver.StartProxy(network.Addr)
+	check(t, err)
+	t.Cleanup(address.Close)
+	g := openDB(t, newPool(t, testserver.PostgresURL(address.Addr)), postgres.Options{}).Guard()
+	check(t, next.Promote())
+	address.Redirect(next.Addr)
+
+	versionOfA(t, g) // a connection that has just been used is not checked
+	network.Set(testserver.BlackHole)
+	if err := tryWrite(t, g, "a"); err != nil { // on a stalled machine it was checked after all
+		wantError(t, err, "no longer the primary")
+	}
+	check(t, tryWrite(t, g, "b"))
+	wantRows(t, next, "belfry_guard")
+}
+
 func TestOpenOnAStandby(t *testing.T) {
 	t.Parallel()
 	primary, standby := startPair(t)
