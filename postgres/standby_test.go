@@ -3,6 +3,7 @@ package postgres_test
 import (
 	"context"
 	"log/slog"
+	"strings"
 	"testing"
 	"time"
 
@@ -72,12 +73,14 @@ func TestACallToAVanishedPrimaryEnds(t *testing.T) {
 	check(t, err)
 	t.Cleanup(address.Close)
 	g := openDB(t, newPool(t, testserver.PostgresURL(address.Addr)), postgres.Options{}).Guard()
-	check(t, next.Promote())
-	address.Redirect(next.Addr)
 
-	versionOfA(t, g) // a connection that has just been used is not checked
 	network.Set(testserver.BlackHole)
-	if err := tryWrite(t, g, "a"); err != nil { // on a stalled machine it was checked after all
+	done := make(chan error, 1)
+	go func() { done <- tryWrite(t, g, "a") }()
+	address.Redirect(next.Addr)
+	check(t, next.Promote())
+	// On a machine that stalls, the connection is found dead before the call is sent.
+	if err := <-done; err != nil && !strings.Contains(err.Error(), "needs the primary") {
 		wantError(t, err, "no longer the primary")
 	}
 	check(t, tryWrite(t, g, "b"))

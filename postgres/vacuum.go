@@ -18,7 +18,7 @@ import (
 // The sign is a table that has been measured, but whose statistics show no vacuum. A large one is left
 // to autovacuum, which paces itself: a minute of writes is little beside its size.
 const selectForgotten = `SELECT c.oid::regclass::text FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
-	WHERE nspname = $1 AND relname IN ('belfry_guard', 'belfry_marks', 'belfry_tasks', 'belfry_task_counts')
+	WHERE nspname = $1 AND relkind = 'r' AND starts_with(relname, 'belfry_')
 		AND relpages BETWEEN 1 AND 100000 AND pg_has_role(relowner, 'USAGE') AND current_setting('track_counts')::bool
 		AND pg_stat_get_vacuum_count(c.oid) + pg_stat_get_autovacuum_count(c.oid) = 0`
 
