@@ -3,7 +3,9 @@ package postgres_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -37,9 +39,9 @@ func TestOnlyTheHooksForConnectingApply(t *testing.T) {
 		_, err := conn.Exec(ctx, "LISTEN theirs")
 		return err
 	}
-	prepareConn := func(context.Context, *pgx.Conn) (bool, error) {
+	prepareConn := func(ctx context.Context, conn *pgx.Conn) (bool, error) {
 		foreign.Add(1)
-		return true, nil
+		return true, conn.Ping(ctx)
 	}
 	afterRelease := func(conn *pgx.Conn) bool {
 		foreign.Add(1)
@@ -200,5 +202,30 @@ func TestImpatientCallsKeepTheirConnections(t *testing.T) {
 	}
 	if opened := proxy.Traffic().Connections - before; opened > calls/4 { // a few, if the machine stalls for a second
 		t.Errorf("%d calls opened %d connections", calls, opened)
+	}
+}
+
+func TestGuardDoesNotWaitBehindTasks(t *testing.T) {
+	for _, maxConns := range []int{2, 8} {
+		pool, o := newPool(t, serverURL(t)), postgres.Options{Schema: newName(), MaxConns: maxConns}
+		db := openDB(t, pool, o)
+		lock, err := pool.Begin(t.Context())
+		check(t, err)
+		_, err = lock.Exec(t.Context(), "LOCK TABLE "+o.Schema+".belfry_tasks")
+		check(t, err)
+
+		var submitting sync.WaitGroup
+		for range 2 * maxConns {
+			s := newWorkload(t, db, 0) // one each, so that they share no batch
+			submitting.Go(func() { _, _ = echoKind.Submit(t.Context(), s, "", workload.TaskOptions{}) })
+		}
+		server, _ := startServer()
+		check(t, server.AwaitTrue(fmt.Sprintf("SELECT count(*) >= %d FROM pg_locks WHERE NOT granted AND relation = '%s.belfry_tasks'::regclass",
+			max(maxConns-3, 1), o.Schema)))
+		ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second) // the submissions wait longer
+		_, err = db.Guard().Swap(ctx, []belfry.GuardWrite{{Name: "a", Version: 1}})
+		cancel()
+		check(t, errors.Join(err, lock.Rollback(t.Context())))
+		submitting.Wait()
 	}
 }
