@@ -7,9 +7,9 @@ import (
 	"strings"
 	"testing"
 	"time"
+	_ "time/tzdata"
 
 	"github.com/belfry-go/belfry/internal/wallclock"
-	_ "time/tzdata"
 )
 
 var (

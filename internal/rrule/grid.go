@@ -2,6 +2,7 @@ package rrule
 
 import (
 	"math/bits"
+	"slices"
 
 	"github.com/belfry-go/belfry/internal/wallclock"
 )
@@ -80,9 +81,9 @@ func newBitset(size int, has func(int) bool) *bitset {
 		}
 	}
 	next := len(b.words)
-	for i := len(b.words) - 1; i >= 0; i-- {
+	for i, word := range slices.Backward(b.words) {
 		b.following[i] = uint16(next)
-		if b.words[i] != 0 {
+		if word != 0 {
 			next = i
 		}
 	}

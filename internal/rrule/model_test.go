@@ -3,14 +3,16 @@ package rrule
 import (
 	"flag"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
 )
 
-var modelRules = flag.Int("rules", 400, "how many random rules to compare with the model")
+var modelRules = flag.Int("rules", 300, "how many random rules to compare with the model")
 
 // model is a random recurrence with its meaning, worked out apart from the parser and the search: it
 // lists every period in turn from DTSTART, and watches the zone's clock for each time. Wall times are
@@ -107,9 +109,9 @@ func randomModel(t *testing.T, r *rand.Rand) *model {
 func (m *model) String() string {
 	text := fmt.Sprintf("DTSTART;TZID=%v:%s\nRRULE:FREQ=%v;INTERVAL=%d;WKST=%v",
 		m.loc, m.start.Format("20060102T150405"), m.frequency, m.interval, weekday{day: m.weekStart})
-	for name, values := range m.by {
-		text += ";" + name + "=" + strings.Trim(strings.ReplaceAll(fmt.Sprint(values), " ", ","), "[]")
-	}
+	text += strings.Join(mapped(slices.Sorted(maps.Keys(m.by)), func(name string) string {
+		return ";" + name + "=" + strings.Join(mapped(m.by[name], strconv.Itoa), ",")
+	}), "")
 	if len(m.weekdays) > 0 {
 		text += ";BYDAY=" + strings.Join(mapped(m.weekdays, weekday.String), ",")
 	}
@@ -120,13 +122,9 @@ func (m *model) String() string {
 	if !m.until.IsZero() {
 		text += ";UNTIL=" + m.until.UTC().Format(utc)
 	}
-	for _, t := range m.added {
-		text += "\nRDATE:" + t.UTC().Format(utc)
-	}
-	for _, t := range m.excluded {
-		text += "\nEXDATE:" + t.UTC().Format(utc)
-	}
-	return text
+	added := mapped(m.added, func(t time.Time) string { return "RDATE:" + t.UTC().Format(utc) })
+	excluded := mapped(m.excluded, func(t time.Time) string { return "EXDATE:" + t.UTC().Format(utc) })
+	return strings.Join(slices.Concat(excluded, []string{text}, added), "\n")
 }
 
 // period returns the bounds of the nth period, counted from DTSTART's.

@@ -62,7 +62,7 @@ func plainRune(r rune) rune {
 
 // Unquote removes one pair of quotes from around the whole of text.
 func Unquote(text string) string {
-	if len(text) < 2 || !strings.Contains("\"'`", text[:1]) {
+	if len(text) < 2 || !strings.ContainsAny(text[:1], "\"'`") {
 		return text
 	}
 	inside, after, closed := strings.Cut(text[1:], text[:1])

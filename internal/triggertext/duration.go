@@ -44,10 +44,11 @@ var (
 // ParseDuration reads a duration as Go writes it, in days or weeks of 24 hours a day, in words, or in
 // ISO 8601.
 func ParseDuration(text string) (time.Duration, error) {
-	text = strings.ToLower(strings.Join(strings.Fields(text), " "))
+	text = strings.ToLower(text)
 	if length, err := time.ParseDuration(text); err == nil {
 		return length, nil
 	}
+	text = strings.Join(strings.Fields(text), " ")
 	if m := isoDuration.FindStringSubmatch(text); m != nil {
 		if m[1] != "" {
 			return 0, errNoLength
