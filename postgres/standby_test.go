@@ -3,6 +3,7 @@ package postgres_test
 import (
 	"context"
 	"log/slog"
+	"strings"
 	"testing"
 	"time"
 
@@ -61,6 +62,29 @@ func TestSwitchover(t *testing.T) {
 	if got := versionOfA(t, reader); got != 1 {
 		t.Errorf("a process that only reads still sees version %d", got)
 	}
+}
+
+// The call has no deadline, and no other call comes to its help.
+func TestACallToAVanishedPrimaryEnds(t *testing.T) {
+	t.Parallel()
+	old, next := startPair(t)
+	network := proxyFor(t, old)
+	address, err := testserver.StartProxy(network.Addr)
+	check(t, err)
+	t.Cleanup(address.Close)
+	g := openDB(t, newPool(t, testserver.PostgresURL(address.Addr)), postgres.Options{}).Guard()
+
+	network.Set(testserver.BlackHole)
+	done := make(chan error, 1)
+	go func() { done <- tryWrite(t, g, "a") }()
+	address.Redirect(next.Addr)
+	check(t, next.Promote())
+	// On a machine that stalls, the connection is found dead before the call is sent.
+	if err := <-done; err != nil && !strings.Contains(err.Error(), "needs the primary") {
+		wantError(t, err, "no longer the primary")
+	}
+	check(t, tryWrite(t, g, "b"))
+	wantRows(t, next, "belfry_guard")
 }
 
 func TestOpenOnAStandby(t *testing.T) {
