@@ -3,7 +3,9 @@ package sqlite
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/belfry-go/belfry/workload/driver"
@@ -15,31 +17,43 @@ const (
 
 	freeKey = `UPDATE OR FAIL "{prefix}tasks" SET freed_key = key, key = NULL, key_until_claim = 0 WHERE id = ?`
 
-	// selectSize is what a task counts against Claim.MaxBytes.
-	selectSize = `SELECT n, coalesce(length(checkpoint), 0) +
-		coalesce(length(short_payload), (SELECT length(payload) FROM "{prefix}task_long_payloads" WHERE task = n), 0)`
-)
-
-var (
-	claimable = ` WHERE reason = 1 AND queue = ? AND kind IN (SELECT value FROM json_each(?))
-		AND coalesce(wake_at > ?, 1) AND ` + knownFormat
-
-	// The index is in the wanted order for each value of the two lists. SQLite sees that, and leaves
-	// each such run of tasks at the first that is too late for the limit.
-	selectClaimable = selectSize + ` FROM ` + tasksByRank + claimable + ` AND in_id_order IN (0, 1)
-		ORDER BY priority DESC, rank, id LIMIT ?`
-	selectOneClaimable = selectSize + ` FROM "{prefix}tasks"` + claimable + ` AND id = ?`
-
-	// Large payloads are left for readLargePayloads.
-	returningClaimed = ` RETURNING ` + recordColumns + `, coalesce(short_payload,
-		(SELECT payload FROM "{prefix}task_long_payloads" WHERE task = n AND length(payload) <= ` + smallBytes + `)), checkpoint`
-
-	grantLeases = `UPDATE OR FAIL "{prefix}tasks" SET state = 2, reason = 0, ready = 0, in_id_order = 0, attempt = attempt + 1, token = token + 1,
-		version = ?1, started_at = ?2, leased_until = ?3, wake_at = coalesce(min(wake_at, ?3), wake_at, ?3), owner = ?4
-		WHERE n IN (SELECT value FROM json_each(?5))` + returningClaimed
+	grantLeases = `UPDATE OR FAIL "{prefix}tasks" SET state = 2, reason = 0, ready = 0, in_id_order = 0,
+		attempt = attempt + 1, token = token + 1, version = ?1, started_at = ?2, leased_until = ?3,
+		wake_at = coalesce(min(wake_at, ?3), wake_at, ?3), owner = ?4 WHERE n IN (SELECT value FROM json_each(?5))`
 	grantLeasesAgain = `UPDATE ` + runningTasks + ` SET leased_until = ?3
-		WHERE state = 2 AND version = ?1 AND coalesce(leased_until > ?2, 1)` + returningClaimed
+		WHERE state = 2 AND version = ?1 AND coalesce(leased_until > ?2, 1) RETURNING ` + recordColumns + `, short_payload, checkpoint`
+
+	claimOrder = ` ORDER BY priority DESC, rank, id`
 )
+
+// The queries that pick tasks take the queue, the time, the limit or the one ID, and then the kinds.
+var (
+	// A payload that is not small is left for readLargePayloads, and its size is given in its place.
+	selectPicked = `SELECT n, coalesce(short_payload, (SELECT iif(length(payload) <= ` + smallBytes + `, payload, length(payload))
+		FROM "{prefix}task_long_payloads" WHERE task = n)), checkpoint, ` + queuedColumns + ` FROM `
+	claimable = ` WHERE reason = 1 AND queue = ?1 AND coalesce(wake_at > ?2, 1) AND ` + knownFormat
+	ofAnyKind = ` AND kind IN (SELECT value FROM json_each(?4))`
+
+	pickByID = selectPicked + `"{prefix}tasks"` + claimable + ` AND id = ?3` + ofAnyKind
+
+	// The index has a run of tasks in the order of the claim for each kind and in_id_order. SQLite sees
+	// that, and leaves each run at the first task that is too late for the limit.
+	pickOfManyKinds = selectPicked + `"{prefix}tasks" WHERE n IN (SELECT n FROM ` + tasksByRank + claimable + ofAnyKind +
+		` AND in_id_order IN (0, 1)` + claimOrder + ` LIMIT CAST(?3 AS INT))` + claimOrder
+)
+
+// pickOfFewKinds has a query for each number of kinds, which merges the runs as it reads them. Without
+// temporary tables, a queue with one task takes a quarter of the time.
+var pickOfFewKinds = func() (queries [9]string) {
+	var runs []string
+	for kinds := 1; kinds < len(queries); kinds++ {
+		for inIDOrder := range 2 {
+			runs = append(runs, selectPicked+tasksByRank+claimable+fmt.Sprintf(` AND kind = ?%d AND in_id_order = %d`, 3+kinds, inIDOrder))
+		}
+		queries[kinds] = strings.Join(runs, " UNION ALL ") + claimOrder + ` LIMIT CAST(?3 AS INT)`
+	}
+	return queries
+}()
 
 func (s *taskStore) Claim(ctx context.Context, c driver.Claim) (driver.Claimed, error) {
 	claimed, err := fetch(ctx, s.db, s.write, func(tx *txn) (driver.Claimed, error) {
@@ -52,7 +66,6 @@ func (s *taskStore) Claim(ctx context.Context, c driver.Claim) (driver.Claimed, 
 	if err != nil {
 		return claimed, err
 	}
-	sortClaimed(claimed.Records, c.Queues)
 	claimed.Records, err = s.readLargePayloads(ctx, claimed.Records)
 	return claimed, err
 }
@@ -64,8 +77,9 @@ type claim struct {
 	tx  *txn
 	now time.Time
 
-	picked []int64 // rows
-	bytes  int     // of the picked tasks
+	rows   []int64 // of the picked tasks
+	bytes  int     // of their payloads and checkpoints
+	reader recordReader
 	result driver.Claimed
 }
 
@@ -79,7 +93,7 @@ func (c *claim) take() (driver.Claimed, error) {
 			return c.result, err
 		}
 	}
-	if len(c.picked) == 0 {
+	if len(c.rows) == 0 {
 		return c.result, nil
 	}
 	err = c.lease()
@@ -106,35 +120,64 @@ func (c *claim) pickThroughGate(q driver.QueueClaim, g *gate) error {
 	return nil
 }
 
-// pick adds up to limit tasks of a queue to those picked, and returns how many.
+// pick adds up to limit tasks of a queue to the result, and returns how many.
 func (c *claim) pick(q driver.QueueClaim, limit int) (n int, err error) {
-	if limit <= 0 || c.result.Truncated {
+	if limit <= 0 || len(q.Kinds) == 0 || c.result.Truncated {
 		return 0, nil
 	}
-	query, last := selectClaimable, any(limit)
-	if q.Only != "" {
-		query, last = selectOneClaimable, idParam(q.Only)
-	}
-	err = c.tx.while(query, []any{q.Queue, listParam(q.Kinds), timeParam(c.now), last}, func(row row) bool {
+	query, args := c.pickQuery(q, limit)
+	err = c.tx.while(query, args, func(row row) bool {
 		if c.MaxBytes > 0 && c.bytes >= c.MaxBytes {
 			c.result.Truncated = true
 			return false
 		}
-		c.picked = append(c.picked, row.int64())
-		c.bytes += row.int()
+		c.add(q.Queue, row)
 		n++
 		return true
 	})
 	return n, err
 }
 
+func (c *claim) pickQuery(q driver.QueueClaim, limit int) (query string, args []any) {
+	switch {
+	case q.Only != "":
+		return pickByID, []any{q.Queue, timeParam(c.now), idParam(q.Only), listParam(q.Kinds)}
+	case len(q.Kinds) >= len(pickOfFewKinds):
+		return pickOfManyKinds, []any{q.Queue, timeParam(c.now), limit, listParam(q.Kinds)}
+	}
+	args = []any{q.Queue, timeParam(c.now), limit}
+	for _, kind := range slices.Compact(slices.Sorted(slices.Values(q.Kinds))) { // a repeat would give its tasks twice
+		args = append(args, kind)
+	}
+	return pickOfFewKinds[len(args)-3], args
+}
+
+// add takes a row of selectPicked, and makes its record what grantLeases will make the row.
+func (c *claim) add(queue string, row row) {
+	c.rows = append(c.rows, row.int64())
+	payloadOrSize, checkpoint := row.next(), row.bytes()
+	r := c.reader.decode(row)
+	r.Queue, r.Checkpoint = queue, checkpoint
+	if size, large := payloadOrSize.(int64); large {
+		c.bytes += int(size)
+	} else {
+		r.Payload = asBytes(payloadOrSize)
+	}
+	c.bytes += len(r.Payload) + len(r.Checkpoint)
+
+	r.State, r.Owner, r.Version = driver.Running, c.Owner, c.Version
+	r.Attempt++
+	r.Token++
+	r.StartedAt, r.ExpiresAt = c.now, c.expiry()
+	r.WakeAt = driver.Earliest(r.WakeAt, r.ExpiresAt)
+	c.result.Records = append(c.result.Records, r)
+}
+
 func (c *claim) lease() error {
-	leased := recordReader{records: make([]driver.Record, 0, len(c.picked))}
-	err := leased.read(c.tx, grantLeases, c.Version, timeParam(c.now), c.expiry(), c.Owner, listParam(c.picked))
+	err := c.tx.run(grantLeases, c.Version, timeParam(c.now), timeParam(c.expiry()), c.Owner, listParam(c.rows))
 	if err != nil {
 		return err
 	}
-	c.result.Records = leased.records
 	counts := countChanges{}
 	for i := range c.result.Records {
 		r := &c.result.Records[i]
@@ -152,30 +195,18 @@ func (c *claim) lease() error {
 
 // repeat answers a claim that has Again set.
 func (c *claim) repeat() (driver.Claimed, error) {
-	var leased recordReader
-	err := leased.read(c.tx, grantLeasesAgain, c.Version, timeParam(c.now), c.expiry())
-	return driver.Claimed{Records: leased.records}, err
-}
-
-func (c *claim) expiry() any {
-	if c.Lease == 0 {
-		return nil
-	}
-	return timeParam(c.now.Add(c.Lease))
-}
-
-// sortClaimed puts records in the order of the claim, which RETURNING does not keep.
-func sortClaimed(records []driver.Record, queues []driver.QueueClaim) {
-	place := make(map[string]int, len(queues))
-	for i, q := range queues {
-		place[q.Queue] = i
-	}
-	slices.SortFunc(records, func(a, b driver.Record) int {
-		if a.Queue != b.Queue {
-			return cmp.Or(cmp.Compare(place[a.Queue], place[b.Queue]), cmp.Compare(a.Queue, b.Queue))
-		}
+	err := c.reader.read(c.tx, grantLeasesAgain, c.Version, timeParam(c.now), timeParam(c.expiry()))
+	slices.SortFunc(c.reader.records, func(a, b driver.Record) int {
 		return cmp.Or(cmp.Compare(b.Priority, a.Priority), cmp.Compare(a.Rank, b.Rank), cmp.Compare(a.ID, b.ID))
 	})
+	return driver.Claimed{Records: c.reader.records}, err
+}
+
+func (c *claim) expiry() time.Time {
+	if c.Lease == 0 {
+		return time.Time{}
+	}
+	return c.now.Add(c.Lease).Truncate(time.Microsecond)
 }
 
 // readLargePayloads completes the records of a claim that has committed, so that other writes do not

@@ -24,10 +24,10 @@ const (
 var (
 	isDue = ` AND wake_at <= ? AND ` + knownFormat
 
-	selectDueLeases = `SELECT ` + recordColumns + leases + isDue + ` ORDER BY wake_at LIMIT ?`
-	selectDueTimers = `SELECT ` + recordColumns + timers + isDue + ` LIMIT ?`
-	countDueTimers  = `SELECT count(*) FROM (SELECT 1` + timers + isDue + ` LIMIT ?)`
-	selectDueLevel  = `SELECT ` + recordColumns + timersByQueue + ` AND queue = ? AND priority = ?` + isDue + ` ORDER BY wake_at LIMIT ? OFFSET ?`
+	selectDueLeases = `SELECT ` + recordColumns + leases + isDue + ` ORDER BY wake_at LIMIT CAST(? AS INT)`
+	selectDueTimers = `SELECT ` + recordColumns + timers + isDue + ` LIMIT CAST(? AS INT)`
+	countDueTimers  = `SELECT count(*) FROM (SELECT 1` + timers + isDue + ` LIMIT CAST(? AS INT))`
+	selectDueLevel  = `SELECT ` + recordColumns + timersByQueue + ` AND queue = ? AND priority = ?` + isDue + ` ORDER BY wake_at LIMIT CAST(? AS INT) OFFSET CAST(? AS INT)`
 
 	selectNextWake = `SELECT wake_at` + leases + ` AND wake_at > ?1 AND ` + knownFormat + ` UNION ALL
 		SELECT wake_at` + timers + ` AND wake_at > ?1 AND ` + knownFormat + ` ORDER BY wake_at LIMIT 1`

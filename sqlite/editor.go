@@ -24,16 +24,24 @@ func newEditor(tx *txn) *editor { return &editor{tx: tx, now: now(), counts: cou
 // Statements about tasks say OR FAIL, which spares each a journal of its own. An error undoes the
 // whole call in any case.
 const (
-	insertTask = `INSERT OR FAIL INTO "{prefix}tasks" (ready, id, kind, queue, priority, created_at, spec, version, state, reason,
-		rank, in_id_order, run_at, deadline, wake_at, short_payload, key, freed_key, key_until_claim, partition, position, parent,
-		format, keep, attempt, token, owner, notes, started_at, finished_at, leased_until, prune_at, checkpoint, result)
-		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
-		ON CONFLICT (kind, key) WHERE key IS NOT NULL DO NOTHING`
+	// Most tasks set only the usual columns. Leaving the others out saves over a tenth of an insert.
+	usualColumns = `id, kind, queue, priority, created_at, spec, version, reason, ready, rank, in_id_order,
+		run_at, deadline, wake_at, short_payload, key`
+	usualValues   = `?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?`
+	unlessKeyHeld = ` ON CONFLICT (kind, key) WHERE key IS NOT NULL DO NOTHING`
 
-	updateTask = `UPDATE OR FAIL "{prefix}tasks" SET ready = ?, version = ?, state = ?, reason = ?, rank = ?, in_id_order = ?, position = ?,
-		format = ?, keep = ?, attempt = ?, token = ?, owner = ?, notes = ?, key = ?, freed_key = ?, key_until_claim = ?,
+	insertUsualTask = `INSERT OR FAIL INTO "{prefix}tasks" (` + usualColumns + `) VALUES (` + usualValues + `)` + unlessKeyHeld
+	insertAnyTask   = `INSERT OR FAIL INTO "{prefix}tasks" (` + usualColumns + `, freed_key, key_until_claim, partition, position,
+		parent, state, format, keep, attempt, token, owner, notes, started_at, finished_at, leased_until, prune_at, checkpoint, result)
+		VALUES (` + usualValues + `, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)` + unlessKeyHeld
+
+	// Likewise, SQLite visits the indexes of every column that an update sets.
+	setUsualColumns = `UPDATE OR FAIL "{prefix}tasks" SET version = ?, state = ?, reason = ?, ready = ?, rank = ?, in_id_order = ?,
+		position = ?, format = ?, keep = ?, attempt = ?, token = ?, owner = ?, notes = ?,
 		run_at = ?, deadline = ?, started_at = ?, finished_at = ?, leased_until = ?, wake_at = ?, prune_at = ?,
-		checkpoint = coalesce(?, checkpoint), result = coalesce(?, result) WHERE ` + writeCondition
+		checkpoint = coalesce(?, checkpoint), result = coalesce(?, result)`
+	updateTask      = setUsualColumns + ` WHERE ` + writeCondition
+	updateKeyedTask = setUsualColumns + `, key = ?, freed_key = ?, key_until_claim = ? WHERE ` + writeCondition
 
 	// writeCondition takes the parameters of [editor.conditionParams].
 	writeCondition = `id = ? AND version = ? AND coalesce(leased_until > ?, 1)`
@@ -48,6 +56,14 @@ const (
 	selectSequence = `SELECT last FROM "{prefix}task_sequence"`
 	updateSequence = `UPDATE "{prefix}task_sequence" SET last = ?`
 )
+
+// otherDefaults is what the schema gives the columns that insertAnyTask sets and insertUsualTask does not.
+var otherDefaults = [...]any{
+	nil, false, nil, int64(0), nil, int64(driver.Queued), int64(0), int64(0),
+	int64(0), int64(0), "", nil,
+	nil, nil, nil, nil,
+	nil, nil,
+}
 
 // shortPayloadBytes is the size up to which a payload is kept in its task's row.
 const shortPayloadBytes = 256
@@ -87,13 +103,22 @@ func (e *editor) insert(r *driver.Record) (inserted bool, err error) {
 	}
 	shortPayload, longPayload := splitPayload(r.Payload)
 	heldKey, freedKey, untilClaim := keyParams(r)
-	result, err := e.tx.result(insertTask, r.Reason == driver.Ready,
-		idParam(r.ID), r.Kind, r.Queue, int64(r.Priority), r.CreatedAt.UnixMicro(), e.codec.Spec(r), r.Version, int64(r.State), int64(r.Reason),
-		r.Rank, inIDOrder(r), timeParam(r.RunAt), timeParam(r.Deadline), timeParam(r.WakeAt), shortPayload,
-		heldKey, freedKey, untilClaim, textParam(r.Partition), position, idParam(r.Parent),
-		int64(r.Format), int64(r.Keep), int64(r.Attempt), int64(r.Token), r.Owner, bytesParam(sqlstore.Notes(r)),
+	usual := []any{
+		idParam(r.ID), r.Kind, r.Queue, int64(r.Priority), r.CreatedAt.UnixMicro(), e.codec.Spec(r), r.Version,
+		int64(r.Reason), r.Reason == driver.Ready, r.Rank, inIDOrder(r),
+		timeParam(r.RunAt), timeParam(r.Deadline), timeParam(r.WakeAt), shortPayload, heldKey,
+	}
+	others := [...]any{
+		freedKey, untilClaim, textParam(r.Partition), position, idParam(r.Parent), int64(r.State), int64(r.Format), int64(r.Keep),
+		int64(r.Attempt), int64(r.Token), r.Owner, bytesParam(sqlstore.Notes(r)),
 		timeParam(r.StartedAt), timeParam(r.FinishedAt), timeParam(r.ExpiresAt), timeParam(r.PruneAt),
-		bytesParam(r.Checkpoint), bytesParam(r.Result))
+		bytesParam(r.Checkpoint), bytesParam(r.Result),
+	}
+	query, args := insertUsualTask, usual
+	if others != otherDefaults {
+		query, args = insertAnyTask, append(usual, others[:]...)
+	}
+	result, err := e.tx.result(query, args...)
 	if err != nil {
 		return false, err
 	}
@@ -126,14 +151,17 @@ func (e *editor) update(w *driver.Write) (updated bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	heldKey, freedKey, untilClaim := keyParams(w.Record)
-	id, version, leasedAt := e.conditionParams(w)
-	n, err := e.tx.exec(updateTask, w.Reason == driver.Ready, w.Version, int64(w.State), int64(w.Reason), w.Rank, inIDOrder(w.Record), position,
-		int64(w.Format), int64(w.Keep), int64(w.Attempt), int64(w.Token), w.Owner, bytesParam(sqlstore.Notes(w.Record)),
-		heldKey, freedKey, untilClaim,
+	query := updateTask
+	args := append(make([]any, 0, 28), w.Version, int64(w.State), int64(w.Reason), w.Reason == driver.Ready, w.Rank, inIDOrder(w.Record),
+		position, int64(w.Format), int64(w.Keep), int64(w.Attempt), int64(w.Token), w.Owner, bytesParam(sqlstore.Notes(w.Record)),
 		timeParam(w.RunAt), timeParam(w.Deadline), timeParam(w.StartedAt), timeParam(w.FinishedAt),
-		timeParam(w.ExpiresAt), timeParam(w.WakeAt), timeParam(w.PruneAt),
-		bytesParam(w.Checkpoint), bytesParam(w.Result), id, version, leasedAt)
+		timeParam(w.ExpiresAt), timeParam(w.WakeAt), timeParam(w.PruneAt), bytesParam(w.Checkpoint), bytesParam(w.Result))
+	if w.Key != "" {
+		heldKey, freedKey, untilClaim := keyParams(w.Record)
+		query, args = updateKeyedTask, append(args, heldKey, freedKey, untilClaim)
+	}
+	id, version, leasedAt := e.conditionParams(w)
+	n, err := e.tx.exec(query, append(args, id, version, leasedAt)...)
 	if n == 0 || err != nil {
 		return false, err
 	}

@@ -9,9 +9,9 @@ import (
 )
 
 const (
-	selectEntries = `SELECT space, name, version, group_name, wake_at, closed, concurrency, rate_interval_ns, rate_burst,
-		paid_until_ns, data FROM "{prefix}entries"`
-	entryByKey = ` WHERE space = ? AND name = ?`
+	entryColumns  = `space, name, version, group_name, wake_at, closed, concurrency, rate_interval_ns, rate_burst, paid_until_ns, data`
+	selectEntries = `SELECT ` + entryColumns + ` FROM "{prefix}entries"`
+	entryByKey    = ` WHERE space = ? AND name = ?`
 
 	selectEntryVersion = `SELECT version FROM "{prefix}entries"` + entryByKey
 	deleteEntry        = `DELETE FROM "{prefix}entries"` + entryByKey
@@ -23,13 +23,13 @@ const (
 			rate_interval_ns = excluded.rate_interval_ns, rate_burst = excluded.rate_burst, data = excluded.data,
 			paid_until_ns = iif(rate_interval_ns = excluded.rate_interval_ns AND rate_burst = excluded.rate_burst, paid_until_ns, NULL)`
 
-	entryPage        = ` space = ? AND name >= ? AND name < ? ORDER BY name LIMIT ?`
+	entryPage        = ` space = ? AND name >= ? AND name < ? ORDER BY name LIMIT CAST(? AS INT)`
 	listSpaceEntries = selectEntries + ` WHERE` + entryPage
 	listGroupEntries = selectEntries + ` INDEXED BY "{prefix}entries_by_group" WHERE group_name = ? AND` + entryPage
 
 	entriesByWake    = ` INDEXED BY "{prefix}entries_by_wake" WHERE wake_at IS NOT NULL AND `
 	selectDueEntries = selectEntries + entriesByWake +
-		`space = ? AND (wake_at, name) > (?, ?) AND wake_at <= ? ORDER BY wake_at, name LIMIT ?`
+		`space = ? AND (wake_at, name) > (?, ?) AND wake_at <= ? ORDER BY wake_at, name LIMIT CAST(? AS INT)`
 	selectNextEntryWake = `SELECT wake_at FROM "{prefix}entries"` + entriesByWake + `space = ? AND wake_at > ? ORDER BY wake_at LIMIT 1`
 )
 
@@ -54,7 +54,7 @@ func (e *editor) putEntry(entry *driver.Entry) error {
 		gate.Closed, int64(gate.Concurrency), int64(gate.Rate.Interval), int64(gate.Rate.Burst), bytesParam(entry.Data))
 }
 
-// readEntries runs a query that begins with selectEntries.
+// readEntries runs a query for entryColumns.
 func readEntries(tx *txn, query string, args ...any) (entries []driver.Entry, err error) {
 	err = tx.each(query, args, func(row row) {
 		var e driver.Entry

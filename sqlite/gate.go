@@ -7,8 +7,9 @@ import (
 )
 
 const (
-	selectGates = selectEntries + ` WHERE space = '` + driver.QueueSpace + `' AND name IN (SELECT value FROM json_each(?))`
-	payForRate  = `UPDATE "{prefix}entries" SET paid_until_ns = ?` + entryByKey
+	selectGates = `SELECT ` + entryColumns + ` FROM json_each(?) CROSS JOIN "{prefix}entries"
+		WHERE space = '` + driver.QueueSpace + `' AND name = value`
+	payForRate = `UPDATE "{prefix}entries" SET paid_until_ns = ?` + entryByKey
 
 	// There are no more running tasks than workers have slots.
 	countRunning = `SELECT queue, count(*) FROM ` + runningTasks + ` WHERE state = 2 GROUP BY queue`

@@ -9,7 +9,7 @@ import (
 const (
 	insertMark  = `INSERT INTO "{prefix}task_marks" VALUES (?, ?)`
 	deleteMarks = `DELETE FROM "{prefix}task_marks" WHERE id IN (SELECT value FROM json_each(?))`
-	selectMarks = `SELECT id, data FROM "{prefix}task_marks" ORDER BY id LIMIT ?`
+	selectMarks = `SELECT id, data FROM "{prefix}task_marks" ORDER BY id LIMIT CAST(? AS INT)`
 )
 
 func (e *editor) changeMarks(c *driver.Change) error {

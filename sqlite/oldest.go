@@ -11,15 +11,23 @@ import (
 const (
 	dueAt = `max(created_at, coalesce(run_at, created_at))`
 
-	// Each of these finds the first task of the highest priority that is at most the given one.
-	selectFirstRanked = `SELECT priority, ` + dueAt + ` FROM ` + tasksByRank + `
-		WHERE (reason = 1 OR reason = 4) AND reason = ? AND queue = ? AND kind = ? AND in_id_order IN (0, 1) AND priority <= ?
-		ORDER BY priority DESC, rank, id LIMIT 1`
+	firstRanked = `SELECT priority, ` + dueAt + ` FROM ` + tasksByRank + ` WHERE `
+	ofPriority  = ` AND queue = ? AND kind = ? AND priority <= ? ORDER BY priority DESC, rank, id LIMIT 1`
+
+	// Each query below finds the first task of the highest priority that is at most the given one.
+	selectFirstReady   = firstRanked + `reason = 1 AND in_id_order = 0` + ofPriority
+	selectFirstInOrder = firstRanked + `reason = 1 AND in_id_order = 1` + ofPriority
+	selectFirstHeld    = firstRanked + `reason = 4 AND in_id_order = 0` + ofPriority
 	selectFirstOverdue = `SELECT level.priority, (
 			SELECT ` + dueAt + timersByQueue + ` AND queue = ?1 AND priority = level.priority AND wake_at <= ?2
 			AND reason IN (2, 3) AND run_at <= ?2 ORDER BY wake_at LIMIT 1)
 		FROM (SELECT priority` + timersByQueue + ` AND queue = ?1 AND priority <= ?3 ORDER BY priority DESC LIMIT 1) level`
 )
+
+var firstRankedQueries = map[driver.Reason][]string{
+	driver.Ready: {selectFirstReady, selectFirstInOrder},
+	driver.Held:  {selectFirstHeld},
+}
 
 func (s *taskStore) OldestDue(ctx context.Context, queues []string) ([]time.Time, time.Time, error) {
 	at := now()
@@ -39,14 +47,13 @@ func oldestDue(tx *txn, queue string, now time.Time) (time.Time, error) {
 		return time.Time{}, err
 	}
 	for _, c := range counts {
-		if c.Reason != driver.Ready && c.Reason != driver.Held {
-			continue
+		for _, query := range firstRankedQueries[c.Reason] {
+			earliest, err := earliestOfPriorities(tx, query, queue, c.Kind)
+			if err != nil {
+				return time.Time{}, err
+			}
+			oldest = driver.Earliest(oldest, earliest)
 		}
-		earliest, err := earliestOfPriorities(tx, selectFirstRanked, int64(c.Reason), queue, c.Kind)
-		if err != nil {
-			return time.Time{}, err
-		}
-		oldest = driver.Earliest(oldest, earliest)
 	}
 	return oldest, nil
 }

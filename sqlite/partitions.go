@@ -8,17 +8,16 @@ import (
 )
 
 const (
-	// A running task has reason 0.
-	byPosition = `SELECT ` + recordColumns + ` FROM "{prefix}tasks" INDEXED BY "{prefix}tasks_by_position"
-		WHERE state <= 2 AND partition = ? AND queue = ? AND reason IN `
-	selectActive     = byPosition + `(0, 1)`
-	selectNextInLine = byPosition + `(2, 3, 4, 5) ORDER BY position LIMIT ?`
+	// selectInLine reads the ready and running tasks of a partition and, if its last parameter is true,
+	// goes on with the others by position. A running task has reason 0.
+	selectInLine = `SELECT ` + recordColumns + ` FROM "{prefix}tasks" INDEXED BY "{prefix}tasks_by_position"
+		WHERE state <= 2 AND partition = ? AND queue = ? AND (reason > 1) <= ? ORDER BY reason > 1, position`
 
 	heldInPartition = ` FROM "{prefix}tasks" INDEXED BY "{prefix}tasks_held" WHERE reason = 4 AND partition = ?1 AND queue = ?2`
 
 	// selectHeldOfNextKind reads the first held tasks of the first kind that sorts after ?3.
 	selectHeldOfNextKind = `SELECT ` + recordColumns + heldInPartition +
-		` AND kind = (SELECT kind` + heldInPartition + ` AND kind > ?3 ORDER BY kind LIMIT 1) ORDER BY priority DESC, position LIMIT ?4`
+		` AND kind = (SELECT kind` + heldInPartition + ` AND kind > ?3 ORDER BY kind LIMIT 1) ORDER BY priority DESC, position LIMIT CAST(?4 AS INT)`
 )
 
 func (s *taskStore) Partitions(ctx context.Context, queries []driver.PartitionQuery) ([]driver.Partition, time.Time, error) {
@@ -34,26 +33,26 @@ func (rr *recordReader) readPartition(tx *txn, q driver.PartitionQuery) (p drive
 	if err != nil {
 		return p, err
 	}
-	if err := rr.read(tx, selectActive, q.Partition, q.Queue); err != nil {
+	err = tx.while(selectInLine, []any{q.Partition, q.Queue, q.Ordered}, func(row row) bool {
+		r := rr.decode(row)
+		if r.Reason > driver.Ready {
+			p.Waiting = append(p.Waiting, r)
+		} else {
+			p.Active = append(p.Active, r)
+		}
+		return len(p.Waiting) < q.Limit
+	})
+	if err != nil || q.Ordered {
 		return p, err
 	}
-	p.Active = rr.take()
-	if q.Ordered {
-		err = rr.read(tx, selectNextInLine, q.Partition, q.Queue, q.Limit)
-	} else {
-		err = rr.readHeld(tx, q)
-	}
-	p.Waiting = rr.take()
-	return p, err
-}
-
-func (rr *recordReader) readHeld(tx *txn, q driver.PartitionQuery) error {
 	for kind := ""; ; {
-		before := len(rr.records)
-		err := rr.read(tx, selectHeldOfNextKind, q.Partition, q.Queue, kind, q.Limit)
-		if err != nil || len(rr.records) == before {
-			return err
+		before := len(p.Waiting)
+		err := tx.each(selectHeldOfNextKind, []any{q.Partition, q.Queue, kind, q.Limit}, func(row row) {
+			p.Waiting = append(p.Waiting, rr.decode(row))
+		})
+		if err != nil || len(p.Waiting) == before {
+			return p, err
 		}
-		kind = rr.records[before].Kind
+		kind = p.Waiting[before].Kind
 	}
 }

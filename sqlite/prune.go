@@ -11,7 +11,7 @@ const pruneTime = `CASE keep WHEN 0 THEN finished_at ELSE prune_at END`
 
 var deleteFinished = `DELETE FROM "{prefix}tasks" WHERE n IN (
 	SELECT n FROM "{prefix}tasks" INDEXED BY "{prefix}tasks_by_prune_time"
-	WHERE state > 2 AND keep = ? AND ` + pruneTime + ` < ? AND ` + knownFormat + ` ORDER BY ` + pruneTime + ` LIMIT ?)`
+	WHERE state > 2 AND keep = ? AND ` + pruneTime + ` < ? AND ` + knownFormat + ` ORDER BY ` + pruneTime + ` LIMIT CAST(? AS INT))`
 
 func (s *taskStore) Prune(ctx context.Context, p driver.Prune) (int, error) {
 	return fetch(ctx, s.db, s.write, func(tx *txn) (int, error) {

@@ -11,11 +11,16 @@ import (
 	"github.com/belfry-go/belfry/workload/driver"
 )
 
-// recordColumns is the select list for a record without its parts. [recordReader] reads it, alone or
-// followed by the payload, the checkpoint, the result and the result's size.
-const recordColumns = `id, kind, queue, owner, key, freed_key, partition, parent, spec, notes,
-	priority, format, version, state, reason, key_until_claim, keep, attempt, token, rank, position,
-	created_at, run_at, deadline, started_at, finished_at, leased_until, wake_at, prune_at`
+// The select lists for records. [recordReader] reads any beginning of queuedColumns, laterColumns and
+// [partColumns], in that order.
+const (
+	// queuedColumns is what a claim has to read of a ready task, since it sets or knows the others.
+	queuedColumns = `id, kind, key, freed_key, partition, parent, spec, notes, priority, format, key_until_claim, keep,
+		attempt, token, rank, position, created_at, run_at, deadline, wake_at`
+	laterColumns = `queue, owner, version, state, reason, started_at, finished_at, leased_until, prune_at`
+
+	recordColumns = queuedColumns + `, ` + laterColumns
+)
 
 const (
 	longPayload = `(SELECT payload FROM "{prefix}task_long_payloads" WHERE task = n)`
@@ -57,40 +62,30 @@ func (rr *recordReader) read(tx *txn, query string, args ...any) error {
 	return tx.each(query, args, rr.add)
 }
 
-func (rr *recordReader) add(row row) {
-	rr.records = append(rr.records, driver.Record{})
-	rr.decode(&rr.records[len(rr.records)-1], row)
-}
-
-// take returns the records so far, and starts again with none.
-func (rr *recordReader) take() []driver.Record {
-	records := rr.records
-	rr.records = nil
-	return records
-}
+func (rr *recordReader) add(row row) { rr.records = append(rr.records, rr.decode(row)) }
 
 // readOne adds the one record that a query returns, or the zero Record if it returns none.
 func (rr *recordReader) readOne(tx *txn, query string, args ...any) error {
 	rr.records = append(rr.records, driver.Record{})
 	return tx.each(query, args, func(row row) {
-		rr.decode(&rr.records[len(rr.records)-1], row)
+		rr.records[len(rr.records)-1] = rr.decode(row)
 	})
 }
 
-// decode takes the values in the order of recordColumns.
-func (rr *recordReader) decode(r *driver.Record, row row) {
-	raw := sqlstore.Raw{ID: row.bytes(), Kind: row.bytes(), Queue: row.bytes(), Owner: row.bytes()}
+func (rr *recordReader) decode(row row) (r driver.Record) {
+	raw := sqlstore.Raw{ID: row.bytes(), Kind: row.bytes()}
 	heldKey, freedKey := row.bytes(), row.bytes()
 	raw.Partition, raw.Parent, raw.Spec, raw.Notes = row.bytes(), row.bytes(), row.bytes(), row.bytes()
-
-	r.Priority, r.Format, r.Version = row.int(), row.int(), row.int64()
-	r.State, r.Reason = driver.State(row.int()), driver.Reason(row.int())
+	r.Priority, r.Format = row.int(), row.int()
 	untilClaim := row.bool()
 	r.Keep, r.Attempt, r.Token = driver.Keep(row.int()), row.int(), uint64(row.int64())
 	r.Rank, r.Position = row.int64(), row.int64()
-	r.CreatedAt, r.RunAt, r.Deadline = row.time(), row.time(), row.time()
-	r.StartedAt, r.FinishedAt = row.time(), row.time()
-	r.ExpiresAt, r.WakeAt, r.PruneAt = row.time(), row.time(), row.time()
+	r.CreatedAt, r.RunAt, r.Deadline, r.WakeAt = row.time(), row.time(), row.time(), row.time()
+
+	raw.Queue, raw.Owner = row.bytes(), row.bytes()
+	r.Version, r.State, r.Reason = row.int64(), driver.State(row.int()), driver.Reason(row.int())
+	r.StartedAt, r.FinishedAt, r.ExpiresAt, r.PruneAt = row.time(), row.time(), row.time(), row.time()
+
 	r.Payload, r.Checkpoint, r.Result, r.ResultSize = row.bytes(), row.bytes(), row.bytes(), row.int()
 
 	switch {
@@ -101,7 +96,8 @@ func (rr *recordReader) decode(r *driver.Record, row row) {
 	default:
 		raw.Key, r.KeyHold = heldKey, driver.KeyHeld
 	}
-	rr.codec.Decode(r, &raw)
+	rr.codec.Decode(&r, &raw)
+	return r
 }
 
 // row is the values of a row that have not been taken yet. Each method takes one, and gives its type's
@@ -131,8 +127,10 @@ func (r *row) string() string {
 	return text
 }
 
-func (r *row) bytes() []byte {
-	switch value := r.next().(type) {
+func (r *row) bytes() []byte { return asBytes(r.next()) }
+
+func asBytes(value any) []byte {
+	switch value := value.(type) {
 	case []byte:
 		return value
 	case string:

@@ -7,6 +7,10 @@ import (
 
 // txn is a transaction that prepares each query once, when it is first needed, and fills in the
 // prefix of its tables.
+//
+// Two things cost more than a short query itself, and the frequent queries do without them. One is a
+// bare parameter after LIMIT, with which SQLite plans the query again at every use: hence the casts.
+// The other is a temporary table, which IN, RETURNING and most sorting need.
 type txn struct {
 	*sql.Tx
 	options  Options

@@ -51,7 +51,8 @@ CREATE INDEX "{prefix}tasks_by_queue_wake" ON "{prefix}tasks" (queue, priority, 
 CREATE INDEX "{prefix}tasks_by_freed_key" ON "{prefix}tasks" (freed_key, id) WHERE freed_key IS NOT NULL;
 CREATE INDEX "{prefix}tasks_by_parent" ON "{prefix}tasks" (parent, id) WHERE parent IS NOT NULL;
 CREATE INDEX "{prefix}tasks_by_partition" ON "{prefix}tasks" (partition, id) WHERE partition IS NOT NULL;
-CREATE INDEX "{prefix}tasks_by_position" ON "{prefix}tasks" (partition, queue, reason, position) WHERE partition IS NOT NULL AND state <= 2;
+CREATE INDEX "{prefix}tasks_by_position" ON "{prefix}tasks" (partition, queue, reason > 1, position)
+    WHERE partition IS NOT NULL AND state <= 2;
 CREATE INDEX "{prefix}tasks_held" ON "{prefix}tasks" (partition, queue, kind, priority DESC, position) WHERE partition IS NOT NULL AND reason = 4;
 
 -- How many of the queued tasks in task_counts wait for each reason. The rest are ready.
