@@ -1,15 +1,18 @@
-// Package codec turns the arguments, results and checkpoints of tasks into JSON and back. It refuses
-// what would not come back as it went in.
+// Package codec turns the arguments, results and checkpoints of tasks into JSON and back. It is
+// encoding/json with three differences:
+//
+//   - It refuses to write what would not come back as it went in.
+//   - A number that is read into an interface keeps its value, even if a float64 cannot hold it.
+//   - An error in decoding never quotes the data, since errors are shown to people who may not see that.
 package codec
 
 import (
-	"bytes"
 	"encoding/json"
 	"fmt"
 	"reflect"
 )
 
-// Encode returns v as JSON, if that is within the limit and keeps v's text as it is.
+// Encode returns v as JSON. In errors, what names the value, as in "the result".
 func Encode(what string, v any, limit Limit) ([]byte, error) {
 	v = byPointer(v)
 	data, err := json.Marshal(v)
@@ -19,10 +22,12 @@ func Encode(what string, v any, limit Limit) ([]byte, error) {
 	if err := limit.Check(what, len(data)); err != nil {
 		return nil, err
 	}
-	if bytes.Contains(data, []byte("{}")) || bytes.Contains(data, []byte(`\ufffd`)) { // the traces of a loss
-		if err := checkLoss(reflect.ValueOf(v)); err != nil {
-			return nil, fmt.Errorf("workload: %s %w", what, err)
-		}
+	data, err = inspect(reflect.ValueOf(v), data)
+	if err != nil {
+		return nil, fmt.Errorf("workload: %s %w", what, err)
+	}
+	if err := limit.Check(what, len(data)); err != nil { // it may have grown
+		return nil, err
 	}
 	return data, nil
 }
@@ -43,9 +48,16 @@ func byPointer(v any) any {
 }
 
 // Decode reads data into the value that into points to.
+//
+// A number in an interface becomes a float64, as usual, with two exceptions. An integer beyond ±2^53
+// becomes an int64 or else a uint64, and any other number that a float64 would change a json.Number.
 func Decode(what string, data []byte, into any) error {
-	if err := json.Unmarshal(data, into); err != nil {
-		return fmt.Errorf("workload: decoding %s: %w", what, err)
+	target := reflect.ValueOf(into)
+	if target.Kind() != reflect.Pointer || target.IsNil() {
+		return fmt.Errorf("workload: decoding %s: %w", what, &json.InvalidUnmarshalError{Type: reflect.TypeOf(into)})
+	}
+	if err := unmarshal(data, target); err != nil {
+		return &decodeError{fmt.Sprintf("workload: decoding %s: %s", what, explain(data, target.Type().Elem())), err}
 	}
 	return nil
 }
