@@ -22,7 +22,7 @@ func Encode(what string, v any, limit Limit) ([]byte, error) {
 	if err := limit.Check(what, len(data)); err != nil {
 		return nil, err
 	}
-	data, err = inspect(reflect.ValueOf(v), data)
+	data, err = verify(reflect.ValueOf(v), data)
 	if err != nil {
 		return nil, fmt.Errorf("workload: %s %w", what, err)
 	}

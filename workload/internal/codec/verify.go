@@ -17,11 +17,11 @@ var (
 	errTooDeep     = fmt.Errorf("is nested more than %d deep, so JSON could not read it back", maxDepth)
 )
 
-// inspect returns an error if data, which is the JSON of v, has lost something of it. Otherwise it
+// verify returns an error if data, which is the JSON of v, has lost something of it. Otherwise it
 // returns the data to store.
 //
 // Walking a value costs as much as encoding it, so that is done only if the data shows a need.
-func inspect(v reflect.Value, data []byte) ([]byte, error) {
+func verify(v reflect.Value, data []byte) ([]byte, error) {
 	switch {
 	case !v.IsValid():
 		return data, nil
