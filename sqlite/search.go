@@ -206,7 +206,7 @@ func (s *search) shortest(paths []path) (int, error) {
 	if len(paths) == 1 {
 		return 0, nil
 	}
-	for _, far := range []int{200, 2000, 20_000} {
+	for _, far := range []int{200, 3000, 50_000} {
 		best, fewest := -1, far
 		for i, p := range paths {
 			n, err := s.countScans(p.scans, "1", fewest)
