@@ -34,32 +34,34 @@ func newPool(path, params string, size int, o Options) *pool {
 	return &pool{DB: db, options: o}
 }
 
-// transact runs fn in a transaction, and commits that if fn returns nil. fn is called again if another
-// connection's lock was in its way.
+// transact runs fn in a transaction, and commits that if fn returns nil. It tries again for as long
+// as another connection's lock is in its way.
 func (p *pool) transact(ctx context.Context, fn func(*txn) error) error {
-	t := &txn{options: p.options, known: &p.prepared}
-	err := whileBusy(ctx, func() error {
-		conn, err := p.Conn(ctx)
-		if err != nil {
-			return err
+	return whileBusy(ctx, func() error { return p.transactOnce(ctx, fn) })
+}
+
+func (p *pool) transactOnce(ctx context.Context, fn func(*txn) error) error {
+	tx := &txn{options: p.options, known: &p.prepared, prepared: map[string]*sql.Stmt{}}
+	defer func() { // after the connection has gone back
+		for query := range tx.prepared {
+			p.learn(ctx, query)
 		}
-		defer conn.Close()
-		// An interrupted BEGIN can leave the lock taken, and what follows it is short.
-		t.Tx, err = conn.BeginTx(context.WithoutCancel(ctx), nil)
-		if err != nil {
-			return err
-		}
-		defer func() { _ = t.Rollback() }()
-		t.prepared = map[string]*sql.Stmt{}
-		if err := fn(t); err != nil {
-			return err
-		}
-		return t.Commit()
-	})
-	for query := range t.prepared {
-		p.learn(ctx, query)
+	}()
+	conn, err := p.Conn(ctx)
+	if err != nil {
+		return err
 	}
-	return err
+	defer conn.Close()
+	// An interrupted BEGIN can leave the lock taken, and what follows it is short.
+	tx.Tx, err = conn.BeginTx(context.WithoutCancel(ctx), nil)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = tx.Rollback() }()
+	if err := fn(tx); err != nil {
+		return err
+	}
+	return tx.Commit()
 }
 
 // learn prepares a query for good. That takes a connection, so it cannot be done in a transaction.
@@ -74,6 +76,9 @@ func (p *pool) learn(ctx context.Context, query string) {
 	}
 }
 
+// busyPause is the wait between tries for a lock, since SQLite reports some conflicts without any.
+const busyPause = time.Millisecond
+
 // whileBusy calls try until no other connection's lock is in its way, or ctx ends.
 func whileBusy(ctx context.Context, try func() error) error {
 	for {
@@ -84,7 +89,7 @@ func whileBusy(ctx context.Context, try func() error) error {
 		select {
 		case <-ctx.Done():
 			return fmt.Errorf("%w: %w", err, ctx.Err())
-		case <-time.After(time.Millisecond): // some conflicts are reported without any wait
+		case <-time.After(busyPause):
 		}
 	}
 }

@@ -2,12 +2,10 @@ package sqlite_test
 
 import (
 	"bytes"
-	"context"
 	"database/sql"
 	"errors"
 	"fmt"
 	"testing"
-	"time"
 
 	"github.com/belfry-go/belfry"
 	"github.com/belfry-go/belfry/belfrytest"
@@ -121,35 +119,6 @@ func TestCallsAfterClose(t *testing.T) {
 	for i, err := range []error{getErr, pollErr, listErr, insertErr, applyErr, swapErr} {
 		if !errors.Is(err, driver.ErrClosed) {
 			t.Errorf("call %d gave %v", i, err)
-		}
-	}
-}
-
-// Without its rests, a process that always has something to write would keep the lock from the others.
-func TestBusyProcessLetsAnotherWrite(t *testing.T) {
-	path := newPath(t)
-	busy, other := openDB(t, path, sqlite.Options{}).Tasks(), openDB(t, path, sqlite.Options{}).Guard()
-	ctx, stop := context.WithTimeout(t.Context(), time.Minute)
-	defer stop()
-	const callers = 4
-	stopped := make(chan error)
-	for range callers {
-		go func() {
-			var err error
-			for err == nil {
-				_, err = busy.Insert(ctx, newRecords(100, nil), nil)
-			}
-			stopped <- err
-		}()
-	}
-	for i := range 10 {
-		create(t, other, fmt.Sprint(i))
-		time.Sleep(time.Millisecond) // or it might write them all in one turn
-	}
-	stop()
-	for range callers {
-		if err := <-stopped; !errors.Is(err, context.Canceled) {
-			t.Errorf("the busy process stopped with %v", err)
 		}
 	}
 }

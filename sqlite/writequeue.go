@@ -8,6 +8,8 @@ import (
 	"sync"
 	"time"
 
+	sqlite3 "modernc.org/sqlite/lib"
+
 	"github.com/belfry-go/belfry/internal/safe"
 	"github.com/belfry-go/belfry/workload/driver"
 )
@@ -18,7 +20,8 @@ const (
 	sharingTime = 5 * time.Millisecond
 
 	// SQLite has no queue for its write lock: other connections try again every millisecond or so, and
-	// would never find it free between our transactions. So after each stretch of writing we rest.
+	// seldom find it free between our transactions. So after each stretch of writing we rest. Beside a
+	// process that always has more to write, that halves how long another waits.
 	longestStretch = 100 * time.Millisecond
 	restTime       = 2 * time.Millisecond
 )
@@ -39,6 +42,7 @@ type writeQueue struct {
 
 // write is one call of [writeQueue.do].
 type write struct {
+	ctx  context.Context
 	fn   func(*txn) error
 	done chan error
 }
@@ -62,51 +66,65 @@ func (q *writeQueue) close() {
 
 // do is [DB.write].
 func (q *writeQueue) do(ctx context.Context, fn func(*txn) error) error {
-	if err := ctx.Err(); err != nil {
-		return err
-	}
-	line := &q.ordinary
-	if driver.IsUrgent(ctx) {
-		line = &q.urgent
-	}
-	w := &write{fn: fn, done: make(chan error, 1)}
-	if !q.add(line, w) {
-		return driver.ErrClosed
-	}
+	w := &write{ctx: ctx, fn: fn, done: make(chan error, 1)}
+	q.add(w)
 	select {
 	case err := <-w.done:
 		return err
 	case <-ctx.Done():
+		q.withdraw(w)
+		return <-w.done // if it has begun, what is left is short
 	}
-	if q.withdraw(line, w) {
-		return fmt.Errorf("waiting for the write lock: %w", ctx.Err())
-	}
-	return <-w.done // it has begun, and what is left is short
 }
 
-func (q *writeQueue) add(line *[]*write, w *write) bool {
+// line returns where w waits.
+func (q *writeQueue) line(w *write) *[]*write {
+	if driver.IsUrgent(w.ctx) {
+		return &q.urgent
+	}
+	return &q.ordinary
+}
+
+func (q *writeQueue) add(w *write) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.closed {
-		return false
+	line := q.line(w)
+	q.insertLocked(line, len(*line), w)
+}
+
+// putBack returns writes that were rolled back to the front of their lines.
+func (q *writeQueue) putBack(writes []*write) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for _, w := range slices.Backward(writes) {
+		q.insertLocked(q.line(w), 0, w)
 	}
-	*line = append(*line, w)
-	select {
-	case q.wake <- struct{}{}:
+}
+
+func (q *writeQueue) insertLocked(line *[]*write, at int, w *write) {
+	switch {
+	case q.closed:
+		w.done <- driver.ErrClosed
+	case w.ctx.Err() != nil:
+		w.done <- w.ctx.Err()
 	default:
+		*line = slices.Insert(*line, at, w)
+		select {
+		case q.wake <- struct{}{}:
+		default:
+		}
 	}
-	return true
 }
 
-// withdraw reports whether w was still waiting.
-func (q *writeQueue) withdraw(line *[]*write, w *write) bool {
+// withdraw fails a write whose context has ended, if it is still waiting.
+func (q *writeQueue) withdraw(w *write) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	i := slices.Index(*line, w)
-	if i >= 0 {
+	line := q.line(w)
+	if i := slices.Index(*line, w); i >= 0 {
 		*line = slices.Delete(*line, i, i+1)
+		w.done <- fmt.Errorf("waiting for the file's write lock: %w", w.ctx.Err())
 	}
-	return i >= 0
 }
 
 // take removes up to n writes from the front of a line.
@@ -130,7 +148,7 @@ func (q *writeQueue) isEmpty() bool {
 }
 
 func (q *writeQueue) run(ctx context.Context) {
-	var stretchStart, lastCommit time.Time
+	var p pacer
 	for {
 		select {
 		case <-ctx.Done():
@@ -138,41 +156,48 @@ func (q *writeQueue) run(ctx context.Context) {
 		case <-q.wake:
 		}
 		for !q.isEmpty() {
-			if time.Since(lastCommit) >= restTime {
-				stretchStart = time.Now()
-			} else if time.Since(stretchStart) >= longestStretch {
-				time.Sleep(restTime)
-				stretchStart = time.Now()
+			p.restIfDue()
+			if q.commitNext(ctx) {
+				p.lastHeld = time.Now()
 			}
-			q.commitNext(ctx)
-			lastCommit = time.Now()
 		}
+	}
+}
+
+// pacer makes the writer rest after each stretch of holding the lock.
+type pacer struct{ stretchBegan, lastHeld time.Time }
+
+func (p *pacer) restIfDue() {
+	switch {
+	case time.Since(p.lastHeld) >= restTime:
+		p.stretchBegan = time.Now()
+	case time.Since(p.stretchBegan) >= longestStretch:
+		time.Sleep(restTime)
+		p.stretchBegan = time.Now()
 	}
 }
 
 // commitNext makes one transaction of the writes that are waiting. It takes them from the queue only
 // once it has the write lock, so until then their callers can give up.
-func (q *writeQueue) commitNext(ctx context.Context) {
+func (q *writeQueue) commitNext(ctx context.Context) (hadLock bool) {
 	var b batch
-	err := q.pool.transact(ctx, func(tx *txn) error {
-		if len(b.writes) > 0 { // the transaction is being repeated
-			return b.repeat(tx)
-		}
-		return q.fill(tx, &b)
-	})
-	if err != nil && len(b.writes) == 0 {
-		finish(q.takeAll(), err) // no transaction can begin
-		return
-	}
-	// A write that fails takes the others with it, so they are made again without it. A savepoint for
-	// each would spare that, but would slow every write down, and failures are rare.
-	for b.failed != nil && len(b.writes) > 1 {
+	err := q.pool.transactOnce(ctx, func(tx *txn) error { return q.fill(tx, &b) })
+	switch {
+	case code(err) == sqlite3.SQLITE_BUSY:
+		q.putBack(b.writes)
+		time.Sleep(busyPause)
+		return false
+	case b.failed != nil:
+		// The others were rolled back with it, and are made again. A savepoint for each would spare
+		// that, but would slow every write down, and failures are rare.
 		b.failed.done <- err
-		b.writes = slices.DeleteFunc(b.writes, func(w *write) bool { return w == b.failed })
-		b.failed = nil
-		err = q.pool.transact(ctx, b.repeat)
+		q.putBack(slices.DeleteFunc(b.writes, func(w *write) bool { return w == b.failed }))
+	case err != nil && len(b.writes) == 0:
+		finish(q.takeAll(), err) // no transaction can begin
+	default:
+		finish(b.writes, err)
 	}
-	finish(b.writes, err)
+	return true
 }
 
 // fill runs waiting writes. The urgent ones come last, so that those that arrive meanwhile make this
@@ -196,17 +221,8 @@ type batch struct {
 	failed *write // the one whose error ended the transaction, if one did
 }
 
-func (b *batch) add(tx *txn, writes []*write) error {
+func (b *batch) add(tx *txn, writes []*write) (err error) {
 	b.writes = append(b.writes, writes...)
-	return b.run(tx, writes)
-}
-
-func (b *batch) repeat(tx *txn) error {
-	b.failed = nil
-	return b.run(tx, b.writes)
-}
-
-func (b *batch) run(tx *txn, writes []*write) (err error) {
 	for _, w := range writes {
 		safe.Do(func() error { return w.fn(tx) }, func(result error) { err = result })
 		if err != nil {

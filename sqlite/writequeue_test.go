@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/belfry-go/belfry/workload/driver"
@@ -158,5 +159,25 @@ func TestUrgentReadsWaitForNoOtherReads(t *testing.T) {
 	_, _, getErr := q.db.Tasks().Get(driver.Urgent(ctx), nil, 0)
 	if err := errors.Join(guardErr, getErr); err != nil {
 		t.Error(err)
+	}
+}
+
+func TestWriterRestsOnlyAfterAnUnbrokenStretch(t *testing.T) {
+	for gap, want := range map[time.Duration]time.Duration{0: 2 * restTime, restTime: 0} {
+		synctest.Test(t, func(t *testing.T) {
+			var p pacer
+			var rested time.Duration
+			for range 25 {
+				began := time.Now()
+				p.restIfDue()
+				rested += time.Since(began)
+				time.Sleep(longestStretch / 10)
+				p.lastHeld = time.Now()
+				time.Sleep(gap)
+			}
+			if rested != want {
+				t.Errorf("with gaps of %v it rested for %v, want %v", gap, rested, want)
+			}
+		})
 	}
 }
