@@ -43,7 +43,7 @@ func (c *storeCheck) take(limit int) []driver.Record {
 }
 
 // takeSoon waits for a claim to take r alone, which a store may put off for under a second.
-func (c *storeCheck) takeSoon(what string, r driver.Record) driver.Record {
+func (c *storeCheck) takeSoon(what string, r driver.Record) {
 	c.t.Helper()
 	var taken []driver.Record
 	c.eventually("a claim to take "+what, func() bool {
@@ -51,7 +51,6 @@ func (c *storeCheck) takeSoon(what string, r driver.Record) driver.Record {
 		return len(taken) > 0
 	})
 	c.same(what, idsOf(taken...), idsOf(r))
-	return taken[0]
 }
 
 func checkClaimFields(c *storeCheck) {
