@@ -20,7 +20,8 @@ import (
 //	$6 to $10     for each queue: its name, limit and kinds, and the first and last of its spans
 //	$11 to $16    the kinds, and for each span: the number of its kind, and spanColumns
 //	$17           the only task to take, if there is one
-//	$18 to $20    with gates: the cursor of the running tasks, and the cursors' takenAt and serverFrom
+//	$18           whether any span has several priorities
+//	$19 to $21    with gates: the cursor of the running tasks, and the cursors' takenAt and serverFrom
 const (
 	wantedQueues = `SELECT unnest($6::text[]) COLLATE "C" AS queue, unnest($7::int8[]) AS most, unnest($8::text[]) AS kinds,
 		unnest($9::int4[]) AS first, unnest($10::int4[]) AS last`
@@ -29,34 +30,51 @@ const (
 	kindSeparator = driver.PartitionSeparator
 	ofWantedKind  = `kind = ANY (string_to_array(q.kinds, chr(31)))`
 
-	spansOfQueue = `(
-		SELECT q.queue, ($11::text[])[unnest(($12::int4[])[q.first:q.last])] COLLATE "C" AS kind,
-			unnest(($13::int8[])[q.first:q.last]) AS highest, unnest(($14::int8[])[q.first:q.last]) AS lowest,
-			unnest(($15::int8[])[q.first:q.last]) AS rank, unnest(($16::uuid[])[q.first:q.last]) AS id
-		UNION ALL
-		SELECT * FROM new_spans WHERE queue = q.queue AND ` + ofWantedKind + `) s`
+	// spansOfQueue joins the known spans of a queue named q with the new ones, so that none overlap. That
+	// takes one for each kind if $18 says that a known span has several priorities.
+	spansOfQueue = `SELECT q.queue, kind, max(highest) AS highest, min(lowest) AS lowest, min(rank) AS rank, min(id::text COLLATE "C")::uuid AS id FROM (
+			SELECT ($11::text[])[unnest(($12::int4[])[q.first:q.last])] COLLATE "C" AS kind,
+				unnest(($13::int8[])[q.first:q.last]) AS highest, unnest(($14::int8[])[q.first:q.last]) AS lowest,
+				unnest(($15::int8[])[q.first:q.last]) AS rank, unnest(($16::uuid[])[q.first:q.last]) AS id
+			UNION ALL
+			SELECT kind, highest, lowest, rank, id FROM new_spans WHERE queue = q.queue AND ` + ofWantedKind + `
+		) spans GROUP BY kind, CASE WHEN NOT $18::bool THEN least(greatest(highest, -16), 16) END ORDER BY highest DESC`
 
 	notDue = ` AND (wake_at > statement_timestamp()) IS NOT FALSE`
 
-	candidatesInSpan = `SELECT priority, rank, id, ctid, version` + inSpan + notDue + inClaimOrder
+	lockedColumns = `SELECT ctid, coalesce(octet_length(payload), 0) + coalesce(octet_length(checkpoint), 0) AS bytes`
+	lockInSpan    = lockedColumns + inSpan + ` AND ` + understood + notDue + inClaimOrder + ` FOR UPDATE SKIP LOCKED`
 
-	// The best candidates are the first of each span, merged. The rest are read only if other claims
-	// have locked so many of those that there are too few.
-	candidates = `(SELECT DISTINCT ON (priority, rank, id) t.* FROM ` + spansOfQueue + `, LATERAL (` + candidatesInSpan + ` LIMIT q.allowed) t` + inClaimOrder + `)
-		UNION ALL
-		SELECT t.* FROM ` + spansOfQueue + `, LATERAL (` + candidatesInSpan + ` OFFSET q.allowed) t`
+	// Each of the next three locks the tasks of one queue, as far as it is read.
+	lockOneKind = `SELECT t.* FROM (` + spansOfQueue + `) s, LATERAL (` + lockInSpan + `) t`
 
-	onlyCandidate = `SELECT * FROM (SELECT ctid, * FROM {schema}.belfry_tasks WHERE id = $17::uuid LIMIT 1) t
-		WHERE ready AND queue = q.queue AND ` + ofWantedKind + ` AND ` + understood + notDue
+	// Locking as many of each kind as are allowed would hide the surplus from other claims. So a look at
+	// the index alone gives each span its share of the front of the queue. If some of those cannot be
+	// taken, a second round makes up the number from whatever is left.
+	lockManyKinds = `WITH spans AS MATERIALIZED (
+			SELECT *, row_number() OVER () AS span FROM (` + spansOfQueue + `) s
+		), shares AS MATERIALIZED (
+			SELECT span, count(*) AS share FROM (
+				SELECT span FROM spans s, LATERAL (SELECT priority, rank, id` + inSpan + inClaimOrder + ` LIMIT q.allowed) t
+				WHERE EXISTS (SELECT FROM spans OFFSET 1) ORDER BY priority DESC, t.rank, t.id LIMIT q.allowed) front
+			GROUP BY span)
+		SELECT t.* FROM (
+			SELECT spans.*, CASE WHEN round = 1 THEN 0 ELSE share END AS skip, CASE WHEN round = 1 THEN share ELSE q.allowed END AS take
+			FROM spans, (VALUES (1), (2)) rounds (round), LATERAL (SELECT coalesce(max(share), 0) AS share FROM shares WHERE span = spans.span) own
+			ORDER BY round, span
+		) s, LATERAL (` + lockInSpan + ` OFFSET s.skip LIMIT s.take) t`
+
+	lockOnlyTask = lockedColumns + ` FROM {schema}.belfry_tasks WHERE id = $17::uuid
+		AND (ready AND queue = q.queue AND ` + ofWantedKind + ` AND ` + understood + notDue + `) IS TRUE FOR UPDATE SKIP LOCKED`
 
 	leaseEnd = `statement_timestamp() + $4::interval`
 
 	takeTasks = `claimed AS (
-			UPDATE {schema}.belfry_tasks SET state = 2, ready = false, reason = 0, attempt = attempt + 1, token = token + 1,
+			UPDATE {schema}.belfry_tasks SET state = 2, ready = false, listed_by_rank = NULL, attempt = attempt + 1, token = token + 1,
 				version = $2, owner = $3, started_at = statement_timestamp(), expires_at = ` + leaseEnd + `, wake_at = least(wake_at, ` + leaseEnd + `),
-				key = CASE WHEN NOT key_until_claim THEN key END, released_key = CASE WHEN key_until_claim THEN key ELSE released_key END,
-				key_until_claim = false
-			WHERE ctid = ANY (ARRAY(SELECT ctid FROM locked WHERE coalesce(bytes_before, 0) < $5::int8))
+				key = CASE WHEN key_until_claim IS NULL THEN key END, released_key = CASE WHEN key_until_claim THEN key ELSE released_key END,
+				key_until_claim = NULL
+			WHERE ctid = ANY (ARRAY(SELECT ctid FROM locked WHERE bytes_before < $5::int8))
 			RETURNING ctid, id, queue, kind, wake_at
 		), noted AS (
 			INSERT INTO {schema}.belfry_task_changes (tasks, state, reason, queue, kind, first_wake)
@@ -68,51 +86,40 @@ const (
 	// A process that froze with more of a reply unread than its socket holds would keep the rows locked.
 	// So the claim only notes which they are, and they are read after the commit, in the same round trip.
 	noteClaimed = `SELECT set_config('belfry.claimed_rows', coalesce(array_agg(ctid)::text, '{}'), false) IS NULL,
-		set_config('belfry.claimed_ids', coalesce(array_agg(id)::text, '{}'), false) IS NULL`
+		set_config('belfry.claimed_ids', coalesce(encode(string_agg(uuid_send(id), ''), 'hex'), ''), false) IS NULL`
 
-	// The second branch is for a task that has been written again in that instant.
-	selectClaimed = `SELECT ` + fixedColumns + `, payload, checkpoint, NULL
-		FROM unnest(current_setting('belfry.claimed_rows')::tid[], current_setting('belfry.claimed_ids')::uuid[]) claimed (place, task), LATERAL (
-			SELECT * FROM {schema}.belfry_tasks WHERE ctid = place AND version = $1
-			UNION ALL
-			SELECT * FROM {schema}.belfry_tasks WHERE id = task AND state = 2 AND owner = $2
-			LIMIT 1) t`
+	selectClaimedIDs = `SELECT current_setting('belfry.claimed_ids') FROM (` + followIndexes + `) settings`
+
+	selectClaimed = `SELECT ` + fixedColumns + `, payload, checkpoint, NULL FROM {schema}.belfry_tasks
+		WHERE ctid = ANY ((SELECT current_setting('belfry.claimed_rows'))::tid[]) AND version = $1`
 
 	forgetClaimed = `SELECT set_config('belfry.claimed_rows', '', false), set_config('belfry.claimed_ids', '', false)`
 )
 
-// lockTasks locks as many of the candidates as each queue is allowed.
-func lockTasks(candidates string) string {
-	return `new_spans AS MATERIALIZED (` + newSpans + `), locked AS (
-		SELECT t.ctid, sum(bytes) OVER (ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS bytes_before FROM queues q, LATERAL (
-			SELECT t.* FROM (` + candidates + `) candidate, LATERAL (
-				SELECT ctid, coalesce(octet_length(payload), 0) + coalesce(octet_length(checkpoint), 0) AS bytes FROM {schema}.belfry_tasks
-				WHERE ctid = candidate.ctid AND version = candidate.version FOR UPDATE SKIP LOCKED) t
-			LIMIT q.allowed) t)`
+// claimShape is all that the text of a claim depends on.
+type claimShape struct {
+	only, manyKinds, gates bool
 }
 
-// claimStatement returns the text of a claim. It ends with a row whose last column is the JSON of a
-// gateReport for each queue that has a gate.
-func claimStatement(only, gates bool) string {
-	from, queues, payments := candidates, queuesWithoutGates, ""
-	if only {
-		from = onlyCandidate
+// compose returns a statement whose one row ends with the JSON of a gateReport for each queue that has
+// a gate.
+func (shape claimShape) compose() string {
+	lock := lockOneKind
+	if shape.only {
+		lock = lockOnlyTask
+	} else if shape.manyKinds {
+		lock = lockManyKinds
 	}
-	if gates {
-		queues, payments = queuesThroughGates, ", "+payForStarts
+	queues, payments, report := queuesWithoutGates, "", reportGatesMet
+	if shape.gates {
+		queues, payments, report = queuesThroughGates, ", "+payForStarts, reportGates
 	}
-	report := reportGatesMet
-	if gates {
-		report = reportGates
-	}
-	// The server must be told the types of the parameters that some variants do not use.
-	return `WITH unused AS (SELECT $11::text[], $12::int4[], $13::int8[], $14::int8[], $15::int8[], $16::uuid[], $17::uuid), ` +
-		queues + `, ` + lockTasks(from) + `, ` + takeTasks + payments + ` ` + noteClaimed + `, ` + report + ` FROM claimed`
-}
-
-var claimStatements = map[[2]bool]string{
-	{false, false}: claimStatement(false, false), {false, true}: claimStatement(false, true),
-	{true, false}: claimStatement(true, false), {true, true}: claimStatement(true, true),
+	// The server must be told the types of the parameters that some shapes do not use.
+	return `WITH unused AS (SELECT $11::text[], $12::int4[], $13::int8[], $14::int8[], $15::int8[], $16::uuid[], $17::uuid, $18::bool),
+		` + queues + `, new_spans AS MATERIALIZED (` + newSpans + `), locked AS (
+			SELECT ctid, sum(bytes) OVER (ROWS UNBOUNDED PRECEDING) - bytes AS bytes_before
+			FROM queues q, LATERAL (SELECT * FROM (` + lock + `) t LIMIT q.allowed) t
+		), ` + takeTasks + payments + ` ` + noteClaimed + `, ` + report + ` FROM claimed`
 }
 
 func (s *taskStore) Claim(ctx context.Context, c driver.Claim) (driver.Claimed, error) {
@@ -143,11 +150,12 @@ func (s *taskStore) claimOnce(ctx context.Context, c driver.Claim, gates bool) (
 	}
 	var reports []gateReport
 	args, sources := claimArgs(&c, from)
-	take := statement{
-		sql:  claimStatements[[2]bool{c.Queues[0].Only != "", gates}],
-		args: args,
-		each: scanInto(nil, nil, &reports),
+	shape := claimShape{
+		only:      c.Queues[0].Only != "",
+		manyKinds: slices.ContainsFunc(c.Queues, func(q driver.QueueClaim) bool { return len(q.Kinds) > 1 }),
+		gates:     gates,
 	}
+	take := statement{sql: textOf(shape), args: args, each: scanInto(nil, nil, &reports)}
 
 	var b pgx.Batch
 	if gates {
@@ -157,11 +165,14 @@ func (s *taskStore) claimOnce(ctx context.Context, c driver.Claim, gates bool) (
 		s.queueWrite(&b, take)
 	}
 	claimed := s.queueClaimed(&b, &c)
-	err = s.sendWith(ctx, from, &b, sources)
-	return claimed.records, reports, err
+	if err := s.sendWith(ctx, from, &b, sources); err != nil {
+		return nil, nil, err
+	}
+	records, err := s.completeClaimed(ctx, claimed, &c)
+	return records, reports, err
 }
 
-// claimArgs returns the parameters up to $17, and those of the claim's sources that have spans.
+// claimArgs returns the parameters up to $18, and those of the claim's sources that have spans.
 func claimArgs(c *driver.Claim, from *cursors) ([]any, []driver.Source) {
 	var sources []driver.Source
 	var spans []span
@@ -193,22 +204,50 @@ func claimArgs(c *driver.Claim, from *cursors) ([]any, []driver.Source) {
 		column(c.Queues, func(q *driver.QueueClaim) string { return strings.Join(q.Kinds, kindSeparator) }),
 		array(first), array(last), array(kinds), array(kindOfSpan),
 	}
-	return append(append(args, spanColumns(spans)...), uuid(c.Queues[0].Only)), sources
+	anyWide := slices.ContainsFunc(spans, func(s span) bool { return s.lowest != s.highest })
+	return append(append(args, spanColumns(spans)...), uuid(c.Queues[0].Only), anyWide), sources
 }
 
 func queueNames(c *driver.Claim) []string {
 	return column(c.Queues, func(q *driver.QueueClaim) string { return q.Queue })
 }
 
+// claimedRows is what is read after a claim's commit.
+type claimedRows struct {
+	ids string // those of all the tasks that it took, one after another
+	*scanner
+}
+
+const idLength = 32
+
 // queueClaimed adds to b, after a claim's commit, the reading of the records that it took.
-func (s *taskStore) queueClaimed(b *pgx.Batch, c *driver.Claim) *scanner {
-	claimed := newScanner()
-	b.Queue(followIndexes)
-	s.queue(b, statement{sql: selectClaimed, args: []any{c.Version, c.Owner}, each: claimed.collect})
+func (s *taskStore) queueClaimed(b *pgx.Batch, c *driver.Claim) *claimedRows {
+	claimed := &claimedRows{scanner: newScanner()}
+	s.queue(b,
+		statement{sql: selectClaimedIDs, each: func(row pgx.Row) error {
+			err := row.Scan(&claimed.ids)
+			claimed.records = make([]record, 0, len(claimed.ids)/idLength)
+			return err
+		}},
+		statement{sql: selectClaimed, args: []any{c.Version}, each: claimed.collect})
 	if !s.db.direct { // the session is not Belfry's own
 		b.Queue(forgetClaimed)
 	}
 	return claimed
+}
+
+// completeClaimed returns the claim's records. It looks again for any that was written, say by a request
+// to cancel it, in the instant between the commit and the reading.
+func (s *taskStore) completeClaimed(ctx context.Context, claimed *claimedRows, c *driver.Claim) ([]record, error) {
+	if len(claimed.records)*idLength == len(claimed.ids) {
+		return claimed.records, nil
+	}
+	var ids []driver.TaskID
+	for id := range slices.Chunk([]byte(claimed.ids), idLength) {
+		ids = append(ids, driver.TaskID(id))
+	}
+	records, _, err := s.Get(ctx, ids, driver.WithPayload|driver.WithCheckpoint)
+	return slices.DeleteFunc(records, func(r record) bool { return r.State != driver.Running || r.Owner != c.Owner }), err
 }
 
 const renewClaimed = `WITH claimed AS (
@@ -232,8 +271,11 @@ func (s *taskStore) claimAgain(ctx context.Context, c driver.Claim) (driver.Clai
 	var b pgx.Batch
 	s.queueWrite(&b, statement{sql: renewClaimed, args: from.wakeArgs(c.Lease.Round(time.Microsecond), c.Version, queueNames(&c))})
 	claimed := s.queueClaimed(&b, &c)
-	err = s.send(ctx, &b)
-	return driver.Claimed{Records: claimed.records}, err
+	if err := s.send(ctx, &b); err != nil {
+		return driver.Claimed{}, err
+	}
+	records, err := s.completeClaimed(ctx, claimed, &c)
+	return driver.Claimed{Records: records}, err
 }
 
 // sortClaimed puts the records of each queue in the order of the claim. They mostly come so already.

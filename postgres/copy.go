@@ -24,7 +24,7 @@ func worthCopying(records []*record) bool {
 	for _, r := range records {
 		bytes += sizeOfParts(r)
 	}
-	needsPosition := func(r *record) bool { return !positionOf(r).Valid }
+	needsPosition := func(r *record) bool { return r.Partition != "" && r.Position == 0 }
 	return (len(records) >= copyRows || bytes >= copyBytes) && !slices.ContainsFunc(records, needsPosition)
 }
 
@@ -99,7 +99,7 @@ func noteCopied(records []*record) statement {
 func copyRecords(ctx context.Context, conn *pgx.Conn, tasksTable, tagsTable pgx.Identifier, records []*record) error {
 	var codec sqlstore.Codec
 	var row []any
-	fields := fieldsFor(records)
+	fields := fieldsToInsert(records)
 	_, err := conn.CopyFrom(ctx, tasksTable, fields.names(), pgx.CopyFromSlice(len(records), func(i int) ([]any, error) {
 		row = fields.appendValues(row[:0], &codec, records[i])
 		return row, nil

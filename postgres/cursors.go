@@ -64,7 +64,7 @@ const (
 
 	// inSpan selects the ready tasks of a span named s, in the order of a claim.
 	inSpan = ` FROM {schema}.belfry_tasks WHERE ready AND queue = s.queue AND kind = s.kind
-		AND priority BETWEEN s.lowest AND s.highest AND (rank, id) >= (s.rank, s.id) AND ` + understood
+		AND priority BETWEEN s.lowest AND s.highest AND (rank, id) >= (s.rank, s.id)`
 	inClaimOrder = ` ORDER BY priority DESC, rank, id`
 
 	// wakeCursors has the earliest that a task of each state can wake. It takes the parameters that

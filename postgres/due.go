@@ -119,7 +119,7 @@ const (
 	selectOldestLate = `SELECT queue, (` + priorities + `
 			SELECT min(due_at) FROM (SELECT * FROM priorities LIMIT 1000) priorities, LATERAL (
 				SELECT * FROM (SELECT state, ready, reason, run_at, ` + dueAt + dueAtPriority + ` ORDER BY wake_at LIMIT 1000) due
-				WHERE state = 1 AND NOT ready AND reason IN (2, 3) AND run_at <= now() LIMIT 1) first)
+				WHERE state = 1 AND NOT ready AND coalesce(reason, 2) IN (2, 3) AND run_at <= now() LIMIT 1) first)
 		FROM (
 			SELECT q.*, (` + topPriority + firstToWake + `) AS top FROM (
 				SELECT unnest($4::text[]) AS queue, wake AS earliest, now() AS latest FROM ` + wakeCursors + ` WHERE state = 1 AND wake <= now()
@@ -160,11 +160,11 @@ func (s *taskStore) OldestDue(ctx context.Context, queues []string) ([]time.Time
 }
 
 const (
-	pruneTime = `(CASE keep WHEN 0 THEN finished_at ELSE prune_at END)`
+	pruneTime = `(CASE WHEN keep > 0 THEN prune_at ELSE finished_at END)`
 
 	deleteFinished = `WITH pruned AS (
 			DELETE FROM {schema}.belfry_tasks WHERE ctid = ANY (ARRAY(
-				SELECT ctid FROM {schema}.belfry_tasks WHERE state > 2 AND keep = $1 AND ` + pruneTime + ` < $2 AND ` + understood + `
+				SELECT ctid FROM {schema}.belfry_tasks WHERE state > 2 AND coalesce(keep, 0) = $1 AND ` + pruneTime + ` < $2 AND ` + understood + `
 				ORDER BY ` + pruneTime + ` LIMIT $3 FOR UPDATE SKIP LOCKED))
 			RETURNING true)
 		SELECT count(*) FROM pruned`

@@ -1,90 +1,10 @@
 package postgres
 
 import (
-	"time"
-
 	"github.com/jackc/pgx/v5/pgtype"
 
-	"github.com/belfry-go/belfry/internal/sqlstore"
 	"github.com/belfry-go/belfry/workload/driver"
 )
-
-// updateTasks is the statement of every completion, so it also tests the writes that need no other
-// statement to: see checksItself. Most of its arrays are usually empty.
-func updateTasks(lock lockMode) string {
-	return `WITH written AS (
-		UPDATE {schema}.belfry_tasks t SET version = given.version, state = given.state,
-			reason = coalesce(given.reason, 0), ready = coalesce(given.reason = 1, false),
-			attempt = given.attempt, token = given.token, owner = coalesce(given.owner, ''), notes = given.notes,
-			format = coalesce(given.format, 0), keep = coalesce(given.keep, 0), rank = given.rank,
-			listed_by_rank = coalesce(given.listed_by_rank, false) AND t.priority = 0,
-			position = coalesce(nullif(given.position, 0), CASE WHEN t.partition IS NULL THEN 0 ELSE {schema}.belfry_next_number() END),
-			key = CASE WHEN key_hold > 0 THEN coalesce(t.key, t.released_key) END,
-			released_key = CASE WHEN (key_hold > 0) IS NOT TRUE THEN coalesce(t.key, t.released_key) END,
-			key_until_claim = coalesce(key_hold = 2, false),
-			run_at = given.run_at, deadline = given.deadline, started_at = given.started_at, finished_at = given.finished_at,
-			expires_at = given.expires_at, wake_at = given.wake_at, prune_at = given.prune_at,
-			payload = coalesce(given.payload, t.payload), checkpoint = coalesce(given.checkpoint, t.checkpoint),
-			result = coalesce(given.result, t.result)
-		FROM (SELECT unnest($1::int4[]) AS change, unnest($2::uuid[]) AS task, unnest($3::int8[]) AS expect, unnest($4::bool[]) AS leased,
-				unnest($5::int8[]) AS version, unnest($6::int2[]) AS state, unnest($7::int8[]) AS attempt, unnest($8::int8[]) AS token,
-				unnest($9::int8[]) AS rank, unnest($10::text[]) AS owner, unnest($11::int2[]) AS reason, unnest($12::int2[]) AS format,
-				unnest($13::int2[]) AS keep, unnest($14::int2[]) AS key_hold, unnest($15::bool[]) AS listed_by_rank,
-				unnest($16::int8[]) AS position, unnest($17::timestamptz[]) AS run_at, unnest($18::timestamptz[]) AS deadline,
-				unnest($19::timestamptz[]) AS started_at, unnest($20::timestamptz[]) AS finished_at,
-				unnest($21::timestamptz[]) AS expires_at, unnest($22::timestamptz[]) AS wake_at, unnest($23::timestamptz[]) AS prune_at,
-				unnest($24::bytea[]) AS notes, unnest($25::bytea[]) AS payload, unnest($26::bytea[]) AS checkpoint,
-				unnest($27::bytea[]) AS result) given,
-			LATERAL (SELECT ctid, state, ` + reasonOfRow + ` AS reason` + checkedTask + ` FOR NO KEY UPDATE` + string(lock) + `) stored
-		WHERE t.ctid = stored.ctid AND ` + notRefused + `
-		RETURNING change, stored.state AS old_state, stored.reason AS old_reason,
-			t.state, t.reason, t.queue, t.kind, t.ready, t.priority, t.rank, t.wake_at
-	), noted AS (` + noteChanges(`(
-		SELECT `+arrivalColumns+` FROM written
-		UNION ALL
-		SELECT -count(*), old_state, old_reason, queue, kind, NULL, NULL, NULL FROM written GROUP BY 2, 3, 4, 5) moves`) + `
-	), failed AS (
-		SELECT change, EXISTS (SELECT` + checkedTask + ` OFFSET 0) AS blocked FROM ` + versionChecks + `
-		WHERE (SELECT count(*) FROM written) < cardinality($1) AND ` + notRefused + ` AND (change IN (SELECT change FROM written)) IS NOT TRUE
-	)` + refuseFailed
-}
-
-var updateTasksBy = map[lockMode]string{skipLocked: updateTasks(skipLocked), waitForLock: updateTasks(waitForLock)}
-
-func (a *application) writeTasks(writes []inChange[driver.Write]) {
-	type write = inChange[driver.Write]
-	for part := range chunks(writes, func(w *write) int { return sizeOfParts(w.item.Record) }) {
-		a.addCheck(updateTasksBy[a.lock],
-			changeNumbers(part),
-			column(part, func(w *write) pgtype.UUID { return uuid(w.item.ID) }),
-			column(part, func(w *write) int64 { return w.item.Expect }),
-			// A lease that an earlier statement has passed must not fail here, in the middle of its change.
-			column(part, func(w *write) bool { return w.item.Leased && checksItself(&a.changes[w.change]) }),
-			column(part, func(w *write) int64 { return w.item.Version }),
-			column(part, func(w *write) int16 { return int16(w.item.State) }),
-			column(part, func(w *write) int64 { return int64(w.item.Attempt) }),
-			column(part, func(w *write) int64 { return int64(w.item.Token) }),
-			column(part, func(w *write) int64 { return w.item.Rank }),
-			sparse(part, func(w *write) string { return w.item.Owner }),
-			sparse(part, func(w *write) int16 { return int16(w.item.Reason) }),
-			sparse(part, func(w *write) int16 { return int16(w.item.Format) }),
-			sparse(part, func(w *write) int16 { return int16(w.item.Keep) }),
-			sparse(part, func(w *write) int16 { return int16(w.item.KeyHold) }),
-			sparse(part, func(w *write) bool { return listedByRank(w.item.Record) }),
-			sparse(part, func(w *write) int64 { return w.item.Position }),
-			times(part, func(w *write) time.Time { return w.item.RunAt }),
-			times(part, func(w *write) time.Time { return w.item.Deadline }),
-			times(part, func(w *write) time.Time { return w.item.StartedAt }),
-			times(part, func(w *write) time.Time { return w.item.FinishedAt }),
-			times(part, func(w *write) time.Time { return w.item.ExpiresAt }),
-			times(part, func(w *write) time.Time { return w.item.WakeAt }),
-			times(part, func(w *write) time.Time { return w.item.PruneAt }),
-			sparseBytes(part, func(w *write) []byte { return sqlstore.Notes(w.item.Record) }),
-			sparseBytes(part, func(w *write) []byte { return w.item.Payload }),
-			sparseBytes(part, func(w *write) []byte { return w.item.Checkpoint }),
-			sparseBytes(part, func(w *write) []byte { return w.item.Result }))
-	}
-}
 
 // deleteFrom returns a statement that deletes from a table the rows that meet a condition, for each of
 // the rows given whose change stands.

@@ -11,11 +11,11 @@ import (
 	"github.com/belfry-go/belfry/workload/driver"
 )
 
-// A field is a column of belfry_tasks, and how to get its value from a new record.
+// A field is a column of belfry_tasks, and how to get its value from a record.
 type field struct {
 	name, sqlType string
 
-	// needed reports whether a record's value is not the column's default. An insert leaves out the
+	// needed reports whether a record's value is not the column's default. A statement leaves out the
 	// fields that none of its records needs, so a task pays only for the features that it uses.
 	needed func(*record) bool
 
@@ -37,14 +37,20 @@ func newField[T any](name, sqlType string, value func(*record) T, needed func(*r
 	return encodedField(name, sqlType, func(_ *sqlstore.Codec, r *record) T { return value(r) }, needed)
 }
 
-// optionalField is one whose default is the zero value.
+// optionalField is one whose default is the zero value, which for a type of pgtype is NULL.
 func optionalField[T comparable](name, sqlType string, value func(*record) T) field {
 	var zero T
 	return newField(name, sqlType, value, func(r *record) bool { return value(r) != zero })
 }
 
+func flagField(name string, value func(*record) bool) field {
+	return newField(name, "bool", func(r *record) pgtype.Bool { return pgtype.Bool{Bool: true, Valid: value(r)} }, value)
+}
+
 func timeField(name string, value func(*record) time.Time) field {
-	return optionalField(name, "timestamptz", func(r *record) pgtype.Timestamptz { return timestamp(value(r)) })
+	return newField(name, "timestamptz",
+		func(r *record) pgtype.Timestamptz { return timestamp(value(r)) },
+		func(r *record) bool { return !value(r).IsZero() })
 }
 
 func bytesField(name string, value func(*record) []byte) field {
@@ -53,32 +59,35 @@ func bytesField(name string, value func(*record) []byte) field {
 
 func always(*record) bool { return true }
 
-var allFields = []field{
+// fixedFields are written only by an insert. A write can move the key between its two columns.
+var fixedFields = []field{
 	newField("id", "uuid", func(r *record) pgtype.UUID { return uuid(r.ID) }, always),
 	newField("kind", "text", func(r *record) string { return r.Kind }, always),
 	newField("queue", "text", func(r *record) string { return r.Queue }, always),
-	newField("version", "int8", func(r *record) int64 { return r.Version }, always),
 	newField("priority", "int8", func(r *record) int64 { return int64(r.Priority) }, always),
-	newField("format", "int2", func(r *record) int16 { return int16(r.Format) }, always),
 	newField("created_at", "timestamptz", func(r *record) time.Time { return r.CreatedAt }, always),
-	newField("ready", "bool", func(r *record) bool { return r.Reason == driver.Ready }, always),
-	newField("reason", "int2", func(r *record) int16 { return int16(r.Reason) }, always),
 	encodedField("spec", "bytea", (*sqlstore.Codec).Spec, always),
-
-	newField("state", "int2", func(r *record) int16 { return int16(r.State) }, func(r *record) bool { return r.State != driver.Queued }),
 	newField("key", "bytea", heldKey, holdsKey),
-	newField("position", "int8", positionOf, func(r *record) bool { return r.Partition != "" || r.Position != 0 }),
-	newField("notes", "bytea", sqlstore.Notes, func(r *record) bool { return r.Notes != nil }),
-
-	optionalField("rank", "int8", func(r *record) int64 { return r.Rank }),
-	optionalField("listed_by_rank", "bool", listedByRank),
-	optionalField("key_until_claim", "bool", func(r *record) bool { return r.KeyHold == driver.KeyHeldUntilClaim }),
+	bytesField("released_key", releasedKey),
 	optionalField("partition", "text", func(r *record) pgtype.Text { return pgtype.Text{String: r.Partition, Valid: r.Partition != ""} }),
-	optionalField("parent", "uuid", func(r *record) pgtype.UUID { return uuid(r.Parent) }),
-	optionalField("keep", "int2", func(r *record) int16 { return int16(r.Keep) }),
+	newField("parent", "uuid", func(r *record) pgtype.UUID { return uuid(r.Parent) }, func(r *record) bool { return r.Parent != "" }),
+}
+
+var changingFields = []field{
+	newField("version", "int8", func(r *record) int64 { return r.Version }, always),
+	newField("state", "int2", func(r *record) int16 { return int16(r.State) }, func(r *record) bool { return r.State != driver.Queued }),
+	optionalField("ready", "bool", func(r *record) bool { return r.Reason == driver.Ready }),
+	optionalField("format", "int2", func(r *record) int16 { return int16(r.Format) }),
+	optionalField("rank", "int8", func(r *record) int64 { return r.Rank }),
 	optionalField("attempt", "int8", func(r *record) int64 { return int64(r.Attempt) }),
 	optionalField("token", "int8", func(r *record) int64 { return int64(r.Token) }),
 	optionalField("owner", "text", func(r *record) string { return r.Owner }),
+	optionalField("keep", "int2", func(r *record) pgtype.Int2 { return pgtype.Int2{Int16: int16(r.Keep), Valid: r.Keep != 0} }),
+	newField("reason", "int2", func(r *record) pgtype.Int2 { return pgtype.Int2{Int16: int16(r.Reason), Valid: isWaiting(r)} }, isWaiting),
+	newField("position", "int8", positionOf, func(r *record) bool { return r.Partition != "" || r.Position != 0 }),
+	newField("notes", "bytea", sqlstore.Notes, func(r *record) bool { return r.Notes != nil }),
+	flagField("listed_by_rank", listedByRank),
+	flagField("key_until_claim", func(r *record) bool { return r.KeyHold == driver.KeyHeldUntilClaim }),
 
 	timeField("run_at", func(r *record) time.Time { return r.RunAt }),
 	timeField("deadline", func(r *record) time.Time { return r.Deadline }),
@@ -88,24 +97,41 @@ var allFields = []field{
 	timeField("wake_at", func(r *record) time.Time { return r.WakeAt }),
 	timeField("prune_at", func(r *record) time.Time { return r.PruneAt }),
 
-	bytesField("released_key", releasedKey),
 	bytesField("payload", func(r *record) []byte { return r.Payload }),
 	bytesField("checkpoint", func(r *record) []byte { return r.Checkpoint }),
 	bytesField("result", func(r *record) []byte { return r.Result }),
 }
 
+var allFields = slices.Concat(fixedFields, changingFields)
+
 // fieldSet has a bit for each of allFields.
 type fieldSet uint64
 
-// fieldsFor returns the fields that any of the records needs.
-func fieldsFor(records []*record) fieldSet {
-	var set fieldSet
+// changingSet is the set of changingFields.
+var changingSet = fieldSet(1<<len(allFields) - 1<<len(fixedFields))
+
+// fieldNamed returns the set of one field.
+func fieldNamed(name string) fieldSet {
+	return 1 << slices.IndexFunc(allFields, func(f field) bool { return f.name == name })
+}
+
+// neededBy returns the fields of the set that any of the records needs.
+func (set fieldSet) neededBy(records []*record) fieldSet {
 	for i := range allFields {
-		if slices.ContainsFunc(records, allFields[i].needed) {
-			set |= 1 << i
+		if set&(1<<i) != 0 && !slices.ContainsFunc(records, allFields[i].needed) {
+			set &^= 1 << i
 		}
 	}
 	return set
+}
+
+// withoutDefault is the fields that an insert must name, even if no record needs them.
+var withoutDefault = fieldNamed("ready") | fieldNamed("format")
+
+// fieldsToInsert returns the columns of an insert.
+func fieldsToInsert(records []*record) fieldSet {
+	all := fieldSet(1<<len(allFields) - 1)
+	return all.neededBy(records) | withoutDefault
 }
 
 // all is an iterator over the fields of the set.
@@ -149,9 +175,16 @@ func releasedKey(r *record) []byte {
 	return []byte(r.Key)
 }
 
-// positionOf gives NULL if the server is to choose the position.
+// isWaiting reports whether a task is queued and not ready.
+func isWaiting(r *record) bool { return r.Reason > driver.Ready }
+
+// positionOf gives 0 if the server is to choose the position: see orNextPosition.
 func positionOf(r *record) pgtype.Int8 {
-	return pgtype.Int8{Int64: r.Position, Valid: r.Position != 0 || r.Partition == ""}
+	return pgtype.Int8{Int64: r.Position, Valid: r.Position != 0 || r.Partition != ""}
+}
+
+func orNextPosition(position string) string {
+	return `CASE ` + position + ` WHEN 0 THEN {schema}.belfry_next_number() ELSE ` + position + ` END`
 }
 
 // listedByRank reports whether the index of ready tasks has r in the order of IDs.

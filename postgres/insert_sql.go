@@ -3,7 +3,6 @@ package postgres
 import (
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/jackc/pgx/v5/pgtype"
 
@@ -35,7 +34,8 @@ const (
 	changeColumns = `{schema}.belfry_task_changes (tasks, state, reason, queue, kind, highest_priority, lowest_priority, first_rank, first_wake)`
 
 	// arrivalColumns is what noteChanges needs of a task that has been written.
-	arrivalColumns = `1 AS tasks, state, reason, queue, kind, CASE WHEN ready THEN priority END AS priority, CASE WHEN ready THEN rank END AS rank, wake_at`
+	arrivalColumns = `1 AS tasks, state, ` + reasonOfRow + ` AS reason, queue, kind,
+		CASE WHEN ready THEN priority END AS priority, CASE WHEN ready THEN rank END AS rank, wake_at`
 )
 
 // noteChanges sums up rows of arrivalColumns in belfry_task_changes. Small priorities get rows of
@@ -44,17 +44,6 @@ func noteChanges(rows string) string {
 	return `INSERT INTO ` + changeColumns + `
 		SELECT sum(tasks), state, reason, queue, kind, max(priority), min(priority), min(rank), min(wake_at)
 		FROM ` + rows + ` GROUP BY state, reason, queue, kind, least(greatest(priority, -16), 16)`
-}
-
-var insertTexts sync.Map // by insertShape
-
-func (shape insertShape) sql() string {
-	text, ok := insertTexts.Load(shape)
-	if !ok {
-		text = shape.compose()
-		insertTexts.Store(shape, text)
-	}
-	return text.(string)
 }
 
 // compose returns a statement whose parameters are one for each field, then one that depends on the
@@ -100,7 +89,7 @@ func (shape insertShape) rows(hasKeys bool) string {
 			value = placeholder(len(values)+1, f.sqlType)
 		}
 		if f.name == "position" {
-			value = `coalesce(` + value + `, {schema}.belfry_next_number())`
+			value = orNextPosition(value)
 		}
 		given = append(given, `unnest(`+placeholder(len(values)+1, f.sqlType+"[]")+`) AS `+f.name)
 		values = append(values, value)
@@ -127,7 +116,7 @@ func (shape insertShape) rows(hasKeys bool) string {
 func insertStatement(form insertForm, records []*record, changes pgtype.FlatArray[int32]) statement {
 	var codec sqlstore.Codec
 	tags, tasks := tagRows(records)
-	shape := insertShape{fields: fieldsFor(records), tags: len(tags) > 0, form: form}
+	shape := insertShape{fields: fieldsToInsert(records), tags: len(tags) > 0, form: form}
 
 	args := make([]any, 0, 20)
 	if form == insertOne {
@@ -146,5 +135,5 @@ func insertStatement(form insertForm, records []*record, changes pgtype.FlatArra
 	if shape.tags {
 		args = append(args, tags, tasks)
 	}
-	return statement{sql: shape.sql(), args: args}
+	return statement{sql: textOf(shape), args: args}
 }

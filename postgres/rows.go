@@ -16,7 +16,7 @@ type record = driver.Record
 
 // Expressions over a row of belfry_tasks.
 const (
-	reasonOfRow = `CASE WHEN ready THEN 1 WHEN state = 1 THEN reason ELSE 0 END`
+	reasonOfRow = `CASE WHEN ready THEN 1 WHEN state = 1 THEN coalesce(reason, 2) ELSE 0 END`
 
 	// understood is the condition that this release may change the task.
 	understood = `coalesce(format, 0) <= 0`
@@ -24,8 +24,9 @@ const (
 	// taskColumns is what a scanner reads, for a record without its parts.
 	taskColumns  = fixedColumns + `, NULL::bytea AS payload, NULL::bytea AS checkpoint, NULL::bytea AS result`
 	fixedColumns = `uuid_send(id) AS id, kind, queue, owner, coalesce(key, released_key) AS key, partition, uuid_send(parent) AS parent,
-		spec, notes, priority, version, attempt, token, rank, position, coalesce(format, 0) AS format, state, ` + reasonOfRow + ` AS reason,
-		CASE WHEN key IS NULL THEN 0 WHEN key_until_claim THEN 2 ELSE 1 END AS key_hold, keep, coalesce(octet_length(result), 0) AS result_size,
+		spec, notes, priority, version, attempt, token, rank, state, position, nullif(format, 0) AS format, keep,
+		CASE WHEN ready THEN 1 WHEN state = 1 THEN coalesce(reason, 2) END::int2 AS reason,
+		CASE WHEN key IS NULL THEN NULL WHEN key_until_claim THEN 2 ELSE 1 END::int2 AS key_hold, octet_length(result) AS result_size,
 		created_at, run_at, deadline, started_at, finished_at, expires_at, wake_at, prune_at`
 )
 
@@ -56,12 +57,13 @@ type scanner struct {
 	codec   sqlstore.Codec
 	current record
 	raw     sqlstore.Raw
-	token   int64
-	state   int16
-	reason  int32
-	keyHold int32
-	keep    int16
 	into    []any
+
+	// The record has other types for these, and zero for NULL.
+	token                         int64
+	state                         int16
+	format, keep, reason, keyHold zeronull.Int2
+	resultSize                    zeronull.Int4
 }
 
 // newScanner returns one for rows of taskColumns, followed by any extra columns.
@@ -71,8 +73,8 @@ func newScanner(extra ...any) *scanner {
 	s.into = append([]any{
 		borrowed{&raw.ID}, borrowed{&raw.Kind}, borrowed{&raw.Queue}, borrowed{&raw.Owner}, borrowed{&raw.Key},
 		borrowed{&raw.Partition}, borrowed{&raw.Parent}, borrowed{&raw.Spec}, borrowed{&raw.Notes},
-		&r.Priority, &r.Version, &r.Attempt, &s.token, &r.Rank, &r.Position, &r.Format,
-		&s.state, &s.reason, &s.keyHold, &s.keep, &r.ResultSize,
+		&r.Priority, &r.Version, &r.Attempt, &s.token, &r.Rank, &s.state, (*zeronull.Int8)(&r.Position),
+		&s.format, &s.keep, &s.reason, &s.keyHold, &s.resultSize,
 		nullable(&r.CreatedAt), nullable(&r.RunAt), nullable(&r.Deadline), nullable(&r.StartedAt),
 		nullable(&r.FinishedAt), nullable(&r.ExpiresAt), nullable(&r.WakeAt), nullable(&r.PruneAt),
 		&r.Payload, &r.Checkpoint, &r.Result,
@@ -88,6 +90,7 @@ func (s *scanner) scan(row pgx.Row) error {
 	r := &s.current
 	r.Token, r.State, r.Reason = uint64(s.token), driver.State(s.state), driver.Reason(s.reason)
 	r.KeyHold, r.Keep = driver.KeyHold(s.keyHold), driver.Keep(s.keep)
+	r.Format, r.ResultSize = int(s.format), int(s.resultSize)
 	s.codec.Decode(r, &s.raw)
 	return nil
 }

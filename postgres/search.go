@@ -25,8 +25,8 @@ type search struct {
 //	$4 to $10   the rest of the filter: see matchesFilter
 const (
 	// phaseOfRow is the first column of the index belfry_tasks_list, and inListIndex its condition.
-	phaseOfRow  = `(CASE WHEN ready THEN 11 WHEN state = 1 THEN 10 + reason ELSE 10 * state END)`
-	inListIndex = `NOT (ready AND listed_by_rank) AND (state <> 2 OR wake_at IS NULL)`
+	phaseOfRow  = `(CASE WHEN ready THEN 11 WHEN state = 1 THEN 10 + coalesce(reason, 2) ELSE 10 * state END)`
+	inListIndex = `(ready AND listed_by_rank) IS NOT TRUE AND (state <> 2 OR wake_at IS NULL)`
 
 	betweenIDs = ` id > $2::uuid AND id < $3::uuid`
 

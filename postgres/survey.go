@@ -114,7 +114,7 @@ const (
 	surveyReady = `SELECT s.queue, s.kind, s.lowest, s.rank, first.priority, first.rank, first.id,
 			coalesce((SELECT closed FROM {schema}.belfry_entries WHERE space = 'queue' AND name = s.queue), false)
 		FROM (` + knownSpans + ` UNION ALL ` + newSpans + `) s,
-			LATERAL (SELECT priority, rank, id` + inSpan + inClaimOrder + ` LIMIT 1) first`
+			LATERAL (SELECT priority, rank, id` + inSpan + ` AND ` + understood + inClaimOrder + ` LIMIT 1) first`
 
 	surveyWakes = `SELECT state, first.wake_at,
 			CASE WHEN is_understood THEN first.wake_at ELSE (SELECT wake_at` + fromWakeCursor + ` AND ` + understood + ` ORDER BY wake_at LIMIT 1) END

@@ -48,6 +48,21 @@ type statement struct {
 	each func(pgx.Row) error // may be nil
 }
 
+var composed sync.Map // the text of each shape
+
+// textOf returns the text of a statement that is put together from parts, and does that only once.
+func textOf[Shape interface {
+	comparable
+	compose() string
+}](shape Shape) string {
+	text, ok := composed.Load(shape)
+	if !ok {
+		text = shape.compose()
+		composed.Store(shape, text)
+	}
+	return text.(string)
+}
+
 // scanInto returns a statement's each, for a query that gives at most one row.
 func scanInto(into ...any) func(pgx.Row) error {
 	return func(row pgx.Row) error { return row.Scan(into...) }

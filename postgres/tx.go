@@ -158,28 +158,65 @@ func (tx *taskTx) insertOnce(ctx context.Context, in *insertion) (xid string, er
 	return xid, err
 }
 
-// A worker that vanished before its commit would keep its task's row locked long after the lease.
-const limitIdling = `SELECT set_config('idle_in_transaction_session_timeout', least(
-		nullif(extract(epoch FROM current_setting('idle_in_transaction_session_timeout')::interval), 0) * 1000,
-		greatest(extract(epoch FROM min(expires_at) - clock_timestamp()) * 1000, 1000), 2147483647)::int8::text, true)
+// idleLimit keeps the transaction from idling past the given end of a lease. A worker that vanished
+// before its commit would otherwise keep its task's row locked for long after that.
+func idleLimit(leaseEnd string) string {
+	return `set_config('idle_in_transaction_session_timeout', least(
+		nullif(date_part('epoch', current_setting('idle_in_transaction_session_timeout')::interval), 0) * 1000,
+		greatest(date_part('epoch', ` + leaseEnd + ` - clock_timestamp()) * 1000, 1000), 2147483647)::int8::text, true)`
+}
+
+var limitIdling = `SELECT ` + idleLimit("min(expires_at)") + `
 	FROM unnest($1::uuid[]) task, LATERAL (SELECT expires_at FROM {schema}.belfry_tasks WHERE id = task AND state = 2 LIMIT 1) t
 	HAVING min(expires_at) IS NOT NULL`
 
 func (tx *taskTx) Apply(ctx context.Context, changes []driver.Change) ([]bool, error) {
+	apply := tx.applyAny
+	if len(changes) == 1 && isOneWrite(&changes[0]) {
+		apply = tx.applyOneWrite
+	}
+	result, xid, err := apply(ctx, changes)
+	if err != nil {
+		return nil, explainSerialization(err)
+	}
+	if xid != "" && slices.Contains(result, true) {
+		tx.store.commits.add(xid, driver.ChangeNotice(changes, result), len(changes))
+	}
+	return result, nil
+}
+
+func (tx *taskTx) applyAny(ctx context.Context, changes []driver.Change) (result []bool, xid string, err error) {
 	a := newApplication(changes, waitForLock)
 	var statements []statement
 	if leased := leasedTasks(changes); len(leased) > 0 {
 		statements = append(statements, statement{sql: limitIdling, args: []any{leased}})
 	}
-	xid, err := tx.withSettings(ctx, slices.Concat(statements, a.statements, []statement{{sql: confirmReads}})...)
-	if err != nil {
-		return nil, explainSerialization(err)
-	}
-	result := wereApplied(a.outcomes)
-	if xid != "" && slices.Contains(result, true) {
-		tx.store.commits.add(xid, driver.ChangeNotice(changes, result), len(changes))
-	}
-	return result, nil
+	xid, err = tx.withSettings(ctx, slices.Concat(statements, a.statements, []statement{{sql: confirmReads}})...)
+	return wereApplied(a.outcomes), xid, err
+}
+
+func isOneWrite(c *driver.Change) bool {
+	others := len(c.Deletes) + len(c.Inserts) + len(c.Appends) + len(c.Removes) + len(c.Entries) + len(c.Checks) + len(c.Marks) + len(c.DoneMarks)
+	return len(c.Writes) == 1 && !c.Writes[0].TakesKey && c.Fence == driver.Fence{} && others == 0
+}
+
+// A write by ID has only one bad plan: the scan of the whole table, which a statement keeps for good
+// if it was prepared while the table was small. So applyOneWrite borrows just that setting, and the write
+// itself gives it back.
+const (
+	borrowOneSetting = `SELECT set_config('belfry.callers_settings', current_setting('enable_seqscan'), true) IS NULL
+		OR set_config('enable_seqscan', 'off', true) IS NULL OR set_config('belfry.writing', 'on', true) IS NULL`
+
+	returnOneSetting = `set_config('enable_seqscan', current_setting('belfry.callers_settings'), true) IS NULL
+		OR set_config('belfry.writing', 'off', true) IS NULL`
+)
+
+// applyOneWrite is the way of CompleteTx, which pays for each statement by itself.
+func (tx *taskTx) applyOneWrite(ctx context.Context, changes []driver.Change) (result []bool, xid string, err error) {
+	write := writeOneStatement(&changes[0].Writes[0])
+	write.each = scanInto(&xid, new(bool))
+	err = tx.run(ctx, statement{sql: borrowOneSetting}, write)
+	return []bool{xid != ""}, xid, err
 }
 
 // leasedTasks returns the tasks that the changes lock under a lease.

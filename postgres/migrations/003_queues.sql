@@ -40,18 +40,19 @@ DROP FUNCTION {schema}.belfry_count_tasks() CASCADE;
 DROP TABLE {schema}.belfry_task_counts;
 DROP INDEX {schema}.belfry_tasks_ready, {schema}.belfry_tasks_finished, {schema}.belfry_tasks_list;
 
+-- These are NULL where they do not apply, which costs an update less than any value does.
 ALTER TABLE {schema}.belfry_tasks
     ADD rank            bigint NOT NULL DEFAULT 0,
-    ADD position        bigint NOT NULL DEFAULT 0,
     ADD prune_at        timestamptz,
-    ADD format          smallint DEFAULT 0,          -- NULL if the row was not inserted by this release or a later one
-    ADD reason          smallint NOT NULL DEFAULT 2, -- means nothing unless the task is queued and not ready
-    ADD keep            smallint NOT NULL DEFAULT 0,
-    ADD key_until_claim boolean NOT NULL DEFAULT false,
-    ADD listed_by_rank  boolean NOT NULL DEFAULT false, -- see belfry_tasks_list
+    ADD position        bigint,
+    ADD format          smallint DEFAULT 0, -- NULL if the older release has inserted the row since this migration
+    ADD keep            smallint,
+    ADD reason          smallint,           -- for a queued task that is not ready; NULL is then 2, scheduled
+    ADD key_until_claim boolean,
+    ADD listed_by_rank  boolean,            -- see belfry_tasks_list
     ADD parent          uuid,
     ADD partition       text COLLATE "C",
-    ADD released_key    bytea; -- the key moves here when the task stops holding it
+    ADD released_key    bytea;              -- the key moves here when the task stops holding it
 ALTER TABLE {schema}.belfry_tasks ALTER format DROP DEFAULT;
 
 UPDATE {schema}.belfry_tasks SET reason = 3 WHERE state = 1 AND NOT ready AND attempt > 0;
@@ -60,15 +61,15 @@ UPDATE {schema}.belfry_tasks SET reason = 3 WHERE state = 1 AND NOT ready AND at
 -- and in two once it is finished.
 CREATE INDEX belfry_tasks_ready ON {schema}.belfry_tasks (ready, queue, kind, priority DESC, rank, id) WHERE ready OR reason = 4;
 CREATE INDEX belfry_tasks_due ON {schema}.belfry_tasks (queue, priority DESC, wake_at) WHERE wake_at IS NOT NULL AND state <> 2;
-CREATE INDEX belfry_tasks_prune ON {schema}.belfry_tasks (keep, (CASE keep WHEN 0 THEN finished_at ELSE prune_at END)) WHERE state > 2;
+CREATE INDEX belfry_tasks_prune ON {schema}.belfry_tasks (coalesce(keep, 0), (CASE WHEN keep > 0 THEN prune_at ELSE finished_at END)) WHERE state > 2;
 CREATE INDEX belfry_tasks_released_key ON {schema}.belfry_tasks (released_key, id) WHERE released_key IS NOT NULL;
 
 -- This leaves out the tasks that another index can list. A ready task is listed_by_rank if its
 -- priority is 0 and its rank is the first half of its ID, since belfry_tasks_ready then has it in the
 -- order of IDs. Running tasks are in belfry_tasks_wake, and few enough to sort.
 CREATE INDEX belfry_tasks_list ON {schema}.belfry_tasks
-    ((CASE WHEN ready THEN 11 WHEN state = 1 THEN 10 + reason ELSE 10 * state END), queue, kind, id)
-    WHERE NOT (ready AND listed_by_rank) AND (state <> 2 OR wake_at IS NULL);
+    ((CASE WHEN ready THEN 11 WHEN state = 1 THEN 10 + coalesce(reason, 2) ELSE 10 * state END), queue, kind, id)
+    WHERE (ready AND listed_by_rank) IS NOT TRUE AND (state <> 2 OR wake_at IS NULL);
 
 -- The tasks of a partition that are ready or running come first, at 0.
 CREATE INDEX belfry_tasks_partition ON {schema}.belfry_tasks (partition, queue, (CASE WHEN ready OR state = 2 THEN 0 ELSE position END))
@@ -155,7 +156,7 @@ CREATE TABLE {schema}.belfry_task_folds (
 ALTER TABLE {schema}.belfry_task_folds REPLICA IDENTITY FULL;
 
 INSERT INTO {schema}.belfry_task_totals
-SELECT count(*), state, CASE WHEN ready THEN 1 WHEN state = 1 THEN reason ELSE 0 END, queue, kind FROM {schema}.belfry_tasks GROUP BY 2, 3, 4, 5;
+SELECT count(*), state, CASE WHEN ready THEN 1 WHEN state = 1 THEN coalesce(reason, 2) ELSE 0 END, queue, kind FROM {schema}.belfry_tasks GROUP BY 2, 3, 4, 5;
 INSERT INTO {schema}.belfry_task_folds VALUES (pg_current_xact_id(), '1:1:', '1:1:', now(), '1:1:');
 
 -- The number of tasks in a queue, kind and state is the sum of its rows here.
@@ -173,7 +174,7 @@ SELECT tasks, state, queue, kind, reason FROM {schema}.belfry_task_folds, LATERA
 CREATE FUNCTION {schema}.belfry_task_inserted() RETURNS trigger LANGUAGE plpgsql SET search_path = {schema} AS $$
 BEGIN
     INSERT INTO belfry_task_changes (tasks, state, reason, queue, kind, highest_priority, lowest_priority, first_rank, first_wake)
-    VALUES (1, NEW.state, CASE WHEN NEW.ready THEN 1 WHEN NEW.state = 1 THEN NEW.reason ELSE 0 END, NEW.queue, NEW.kind,
+    VALUES (1, NEW.state, CASE WHEN NEW.ready THEN 1 WHEN NEW.state = 1 THEN coalesce(NEW.reason, 2) ELSE 0 END, NEW.queue, NEW.kind,
         NEW.priority, NEW.priority, CASE WHEN NEW.ready THEN NEW.rank END, NEW.wake_at);
     IF position('"metadata"' IN NEW.spec) > 0 THEN
         INSERT INTO belfry_task_tags SELECT unnest(belfry_metadata_tags(NEW.spec)), NEW.id;
@@ -214,7 +215,7 @@ SET search_path = {schema} SET enable_seqscan = off SET enable_bitmapscan = off 
 BEGIN
     PERFORM belfry_refuse_older_release();
     INSERT INTO belfry_task_changes (tasks, state, reason, queue, kind)
-    SELECT -count(*), state, CASE WHEN ready THEN 1 WHEN state = 1 THEN reason ELSE 0 END, queue, kind FROM removed GROUP BY 2, 3, 4, 5;
+    SELECT -count(*), state, CASE WHEN ready THEN 1 WHEN state = 1 THEN coalesce(reason, 2) ELSE 0 END, queue, kind FROM removed GROUP BY 2, 3, 4, 5;
 
     DELETE FROM belfry_task_logs WHERE ctid = ANY (ARRAY(
         SELECT items.ctid FROM removed, LATERAL (SELECT ctid FROM belfry_task_logs WHERE task = removed.id OFFSET 0) items));
