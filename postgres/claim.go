@@ -38,7 +38,7 @@ const (
 				unnest(($15::int8[])[q.first:q.last]) AS rank, unnest(($16::uuid[])[q.first:q.last]) AS id
 			UNION ALL
 			SELECT kind, highest, lowest, rank, id FROM new_spans WHERE queue = q.queue AND ` + ofWantedKind + `
-		) spans GROUP BY kind, CASE WHEN NOT $18::bool THEN least(greatest(highest, -16), 16) END ORDER BY highest DESC`
+		) spans GROUP BY kind, CASE WHEN NOT $18::bool THEN ` + spanClass + ` END ORDER BY highest DESC`
 
 	notDue = ` AND (wake_at > statement_timestamp()) IS NOT FALSE`
 

@@ -67,7 +67,7 @@ type arrival struct {
 	wakeAt   time.Time
 }
 
-var noteArrivals = noteChanges(`(SELECT unnest($1::int8[]) AS tasks, unnest($2::int2[]) AS state, unnest($3::int2[]) AS reason,
+var noteCopiedArrivals = noteArrivals(`(SELECT unnest($1::int8[]) AS tasks, unnest($2::int2[]) AS state, unnest($3::int2[]) AS reason,
 	unnest($4::text[]) AS queue, unnest($5::text[]) AS kind, unnest($6::int8[]) AS priority, unnest($7::int8[]) AS rank,
 	unnest($8::timestamptz[]) AS wake_at) copied`)
 
@@ -82,7 +82,7 @@ func noteCopied(records []*record) statement {
 		a := &all[len(all)-1]
 		a.tasks, a.rank, a.wakeAt = a.tasks+1, min(a.rank, r.Rank), driver.Earliest(a.wakeAt, r.WakeAt)
 	}
-	return statement{sql: noteArrivals, args: []any{
+	return statement{sql: noteCopiedArrivals, args: []any{
 		column(all, func(a *arrival) int64 { return a.tasks }),
 		column(all, func(a *arrival) int16 { return int16(a.State) }),
 		column(all, func(a *arrival) int16 { return int16(a.Reason) }),
@@ -99,7 +99,7 @@ func noteCopied(records []*record) statement {
 func copyRecords(ctx context.Context, conn *pgx.Conn, tasksTable, tagsTable pgx.Identifier, records []*record) error {
 	var codec sqlstore.Codec
 	var row []any
-	fields := fieldsToInsert(records)
+	fields := everyField.neededBy(records) | withoutDefault
 	_, err := conn.CopyFrom(ctx, tasksTable, fields.names(), pgx.CopyFromSlice(len(records), func(i int) ([]any, error) {
 		row = fields.appendValues(row[:0], &codec, records[i])
 		return row, nil

@@ -56,9 +56,16 @@ const (
 			SELECT xid FROM pg_snapshot_xip($1::text::pg_snapshot) xid WHERE pg_visible_in_snapshot(xid, pg_current_snapshot())))
 		OFFSET 0) unseen`
 
+	// Tasks of one class share a row of belfry_task_changes, and a span. The usual priorities have a class
+	// each, and tasks with a great many different ones do not get as many rows.
+	priorityClass = `least(greatest(priority, -16), 16)`
+	spanClass     = `least(greatest(highest, -16), 16)`
+
 	// newSpans has the spans in which tasks have become ready since the snapshot.
-	newSpans = `SELECT queue, kind, max(highest_priority) AS highest, min(lowest_priority) AS lowest, min(first_rank) AS rank, ` + lowestID + ` AS id
-		FROM ` + unseenChanges + ` WHERE first_rank IS NOT NULL GROUP BY queue, kind, least(greatest(highest_priority, -16), 16)`
+	newSpans = `SELECT queue, kind, max(highest) AS highest, min(lowest) AS lowest, min(first_rank) AS rank, ` + lowestID + ` AS id
+		FROM (SELECT queue, kind, highest_priority AS highest, lowest_priority AS lowest, first_rank FROM ` + unseenChanges + `
+			WHERE first_rank IS NOT NULL) arrivals
+		GROUP BY queue, kind, ` + spanClass
 
 	lowestID = `'00000000-0000-0000-0000-000000000000'::uuid`
 

@@ -39,7 +39,7 @@ func (a *application) deleteTasks(deletes []inChange[driver.Delete]) {
 func (a *application) insertTasks(inserts []inChange[record]) {
 	for part := range chunks(inserts, func(in *inChange[record]) int { return sizeOfParts(in.item) }) {
 		records := column(part, func(in *inChange[record]) *record { return in.item })
-		a.statements = append(a.statements, insertStatement(insertInChanges, records, changeNumbers(part)))
+		a.statements = append(a.statements, insertBatch(records, changeNumbers(part)))
 	}
 }
 

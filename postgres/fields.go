@@ -23,6 +23,14 @@ type field struct {
 	values func(*sqlstore.Codec, []*record) any // as an array
 }
 
+// stored returns the expression to store, given the one that has a record's value.
+func (f *field) stored(value string) string {
+	if f.name == "position" {
+		return `CASE ` + value + ` WHEN 0 THEN {schema}.belfry_next_number() ELSE ` + value + ` END`
+	}
+	return value
+}
+
 func encodedField[T any](name, sqlType string, value func(*sqlstore.Codec, *record) T, needed func(*record) bool) field {
 	return field{
 		name: name, sqlType: sqlType, needed: needed,
@@ -64,7 +72,7 @@ var fixedFields = []field{
 	newField("id", "uuid", func(r *record) pgtype.UUID { return uuid(r.ID) }, always),
 	newField("kind", "text", func(r *record) string { return r.Kind }, always),
 	newField("queue", "text", func(r *record) string { return r.Queue }, always),
-	newField("priority", "int8", func(r *record) int64 { return int64(r.Priority) }, always),
+	optionalField("priority", "int8", func(r *record) int64 { return int64(r.Priority) }),
 	newField("created_at", "timestamptz", func(r *record) time.Time { return r.CreatedAt }, always),
 	encodedField("spec", "bytea", (*sqlstore.Codec).Spec, always),
 	newField("key", "bytea", heldKey, holdsKey),
@@ -107,13 +115,26 @@ var allFields = slices.Concat(fixedFields, changingFields)
 // fieldSet has a bit for each of allFields.
 type fieldSet uint64
 
-// changingSet is the set of changingFields.
-var changingSet = fieldSet(1<<len(allFields) - 1<<len(fixedFields))
+var (
+	everyField  = fieldsWhere(func(int, *field) bool { return true })
+	changingSet = fieldsWhere(func(i int, _ *field) bool { return i >= len(fixedFields) })
+	flags       = fieldsWhere(func(_ int, f *field) bool { return f.sqlType == "bool" })
 
-// fieldNamed returns the set of one field.
-func fieldNamed(name string) fieldSet {
-	return 1 << slices.IndexFunc(allFields, func(f field) bool { return f.name == name })
+	// withoutDefault is the fields that an insert must name, even if no record needs them.
+	withoutDefault = fieldsWhere(func(_ int, f *field) bool { return f.name == "ready" || f.name == "format" || f.name == "priority" })
+)
+
+func fieldsWhere(wanted func(i int, f *field) bool) fieldSet {
+	var set fieldSet
+	for i := range allFields {
+		if wanted(i, &allFields[i]) {
+			set |= 1 << i
+		}
+	}
+	return set
 }
+
+func (set fieldSet) has(name string) bool { return slices.Contains(set.names(), name) }
 
 // neededBy returns the fields of the set that any of the records needs.
 func (set fieldSet) neededBy(records []*record) fieldSet {
@@ -123,15 +144,6 @@ func (set fieldSet) neededBy(records []*record) fieldSet {
 		}
 	}
 	return set
-}
-
-// withoutDefault is the fields that an insert must name, even if no record needs them.
-var withoutDefault = fieldNamed("ready") | fieldNamed("format")
-
-// fieldsToInsert returns the columns of an insert.
-func fieldsToInsert(records []*record) fieldSet {
-	all := fieldSet(1<<len(allFields) - 1)
-	return all.neededBy(records) | withoutDefault
 }
 
 // all is an iterator over the fields of the set.
@@ -159,6 +171,15 @@ func (set fieldSet) appendValues(values []any, codec *sqlstore.Codec, r *record)
 	return values
 }
 
+// appendArrays appends an array of the records' values for each field.
+func (set fieldSet) appendArrays(arrays []any, records []*record) []any {
+	var codec sqlstore.Codec
+	for f := range set.all {
+		arrays = append(arrays, f.values(&codec, records))
+	}
+	return arrays
+}
+
 func holdsKey(r *record) bool { return r.Key != "" && r.KeyHold != driver.KeyFree }
 
 func heldKey(r *record) []byte {
@@ -178,13 +199,9 @@ func releasedKey(r *record) []byte {
 // isWaiting reports whether a task is queued and not ready.
 func isWaiting(r *record) bool { return r.Reason > driver.Ready }
 
-// positionOf gives 0 if the server is to choose the position: see orNextPosition.
+// positionOf gives 0 if the server is to choose the position: see field.stored.
 func positionOf(r *record) pgtype.Int8 {
 	return pgtype.Int8{Int64: r.Position, Valid: r.Position != 0 || r.Partition != ""}
-}
-
-func orNextPosition(position string) string {
-	return `CASE ` + position + ` WHEN 0 THEN {schema}.belfry_next_number() ELSE ` + position + ` END`
 }
 
 // listedByRank reports whether the index of ready tasks has r in the order of IDs.

@@ -60,7 +60,7 @@ func (in *insertion) result() []driver.TaskID {
 func (in *insertion) statements() []statement {
 	var statements []statement
 	for part := range chunks(in.records, func(r **record) int { return sizeOfParts(*r) }) {
-		statements = append(statements, insertStatement(insertBatch, part, nil))
+		statements = append(statements, insertBatch(part, nil))
 	}
 	if len(in.marks) > 0 {
 		marks := column(in.marks, func(m *driver.Mark) inChange[driver.Mark] { return inChange[driver.Mark]{change: -1, item: m} })

@@ -9,131 +9,143 @@ import (
 	"github.com/belfry-go/belfry/internal/sqlstore"
 )
 
-// insertShape is all that the text of an insert depends on.
-type insertShape struct {
-	fields fieldSet
-	tags   bool // there are rows for belfry_task_tags
-	form   insertForm
-}
-
-type insertForm int
-
-const (
-	// insertBatch leaves out the records whose keys are held, and then sets belfry.refused.
-	insertBatch insertForm = iota
-
-	// insertOne is for a caller's transaction. It takes values in the place of arrays, needs no
-	// settings, and returns the transaction's ID unless the key is held.
-	insertOne
-
-	// insertInChanges is for Apply. It leaves out the records of the changes that were refused.
-	insertInChanges
-)
-
 const (
 	changeColumns = `{schema}.belfry_task_changes (tasks, state, reason, queue, kind, highest_priority, lowest_priority, first_rank, first_wake)`
 
-	// arrivalColumns is what noteChanges needs of a task that has been written.
+	// arrivalColumns is what belfry_task_changes needs to know of a task that has been written.
 	arrivalColumns = `1 AS tasks, state, ` + reasonOfRow + ` AS reason, queue, kind,
 		CASE WHEN ready THEN priority END AS priority, CASE WHEN ready THEN rank END AS rank, wake_at`
+
+	skipHeldKeys = ` ON CONFLICT (kind, key) WHERE key IS NOT NULL DO NOTHING`
 )
 
-// noteChanges sums up rows of arrivalColumns in belfry_task_changes. Small priorities get rows of
-// their own, which lets a claim go straight to their first tasks.
-func noteChanges(rows string) string {
+// noteArrivals sums up rows of arrivalColumns in belfry_task_changes.
+func noteArrivals(rows string) string {
 	return `INSERT INTO ` + changeColumns + `
 		SELECT sum(tasks), state, reason, queue, kind, max(priority), min(priority), min(rank), min(wake_at)
-		FROM ` + rows + ` GROUP BY state, reason, queue, kind, least(greatest(priority, -16), 16)`
+		FROM ` + rows + ` GROUP BY state, reason, queue, kind, ` + priorityClass
 }
 
-// compose returns a statement whose parameters are one for each field, then one that depends on the
-// form, and then the two columns of any tags.
-func (shape insertShape) compose() string {
-	names := shape.fields.names()
-	hasKeys := slices.Contains(names, "key") && shape.form != insertInChanges
-	parameters := len(names)
-
-	insert := `INSERT INTO {schema}.belfry_tasks (` + strings.Join(names, ", ") + `) ` + shape.rows(hasKeys)
-	if hasKeys {
-		insert += ` ON CONFLICT (kind, key) WHERE key IS NOT NULL DO NOTHING`
-	}
-	if shape.form != insertOne {
-		parameters++
-	}
-	text := `WITH added AS (` + insert + ` RETURNING id, ` + arrivalColumns + `)`
-
-	if shape.tags {
-		// IS TRUE keeps the subquery from becoming a join, so that it is hashed.
-		text += `, tagged AS (INSERT INTO {schema}.belfry_task_tags SELECT * FROM (
-			SELECT unnest(` + placeholder(parameters+1, "int8[]") + `), unnest(` + placeholder(parameters+2, "uuid[]") + `) AS task) tags
-			WHERE (task IN (SELECT id FROM added)) IS TRUE)`
-	}
-	switch shape.form {
-	case insertOne:
-		return text + ` INSERT INTO ` + changeColumns + `
-			SELECT tasks, state, reason, queue, kind, priority, priority, rank, wake_at FROM added RETURNING xid::text`
-	case insertBatch:
-		return text + `, noted AS (` + noteChanges("added") + `)
-			SELECT set_config('belfry.refused', '0', true) FROM added HAVING count(*) < ` + placeholder(parameters, "int8")
-	default:
-		return text + ` ` + noteChanges("added")
-	}
+// insertTags returns a part of a WITH, which inserts the tags of the tasks in the table named added.
+// They are in two parameters from the given one on.
+func insertTags(firstParam int) string {
+	// IS TRUE keeps the subquery from becoming a join, so that it is hashed.
+	return `, tagged AS (INSERT INTO {schema}.belfry_task_tags SELECT * FROM (
+		SELECT unnest(` + placeholder(firstParam, "int8[]") + `), unnest(` + placeholder(firstParam+1, "uuid[]") + `) AS task) tags
+		WHERE (task IN (SELECT id FROM added)) IS TRUE)`
 }
 
-// rows returns the query that gives the rows to insert.
-func (shape insertShape) rows(hasKeys bool) string {
+// batchShape is all that the text of a batch's insert depends on. Its parameters are an array for each
+// field, then the number of records or else the number of each one's change, and then any tags.
+type batchShape struct {
+	fields fieldSet
+	tags   bool
+
+	// An insert for Apply leaves out the records of the changes that were refused. Any other leaves out
+	// those whose keys are held, and then sets belfry.refused.
+	forApply bool
+}
+
+func (shape batchShape) compose() string {
 	var given, values []string
 	for f := range shape.fields.all {
-		value := f.name
-		if shape.form == insertOne {
-			value = placeholder(len(values)+1, f.sqlType)
-		}
-		if f.name == "position" {
-			value = orNextPosition(value)
-		}
-		given = append(given, `unnest(`+placeholder(len(values)+1, f.sqlType+"[]")+`) AS `+f.name)
-		values = append(values, value)
+		given = append(given, `unnest(`+placeholder(len(given)+1, f.sqlType+"[]")+`) AS `+f.name)
+		values = append(values, f.stored(f.name))
 	}
-	if shape.form == insertOne {
-		return `VALUES (` + strings.Join(values, ", ") + `)`
-	}
-
+	extraParam := len(given) + 1
 	filter := ""
-	if shape.form == insertInChanges {
-		given = append(given, `unnest(`+placeholder(len(given)+1, "int4[]")+`) AS change`)
+	if shape.forApply {
+		given = append(given, `unnest(`+placeholder(extraParam, "int4[]")+`) AS change`)
 		filter = ` WHERE ` + notRefused
 	}
 	rows := `SELECT ` + strings.Join(values, ", ") + ` FROM (SELECT ` + strings.Join(given, ", ") + `) given` + filter
+	hasKeys := shape.fields.has("key") && !shape.forApply
 	if hasKeys {
 		// Rivals take keys in the same order, so they cannot deadlock. The positions are chosen first.
-		return `SELECT * FROM (` + rows + ` OFFSET 0) numbered ORDER BY kind COLLATE "C", key`
+		rows = `SELECT * FROM (` + rows + ` OFFSET 0) numbered ORDER BY kind COLLATE "C", key` + skipHeldKeys
 	}
-	return rows
+
+	text := `WITH added AS (INSERT INTO {schema}.belfry_tasks (` + strings.Join(shape.fields.names(), ", ") + `) ` + rows + `
+		RETURNING id, ` + arrivalColumns + `)`
+	if shape.tags {
+		text += insertTags(extraParam + 1)
+	}
+	if shape.forApply {
+		return text + ` ` + noteArrivals("added")
+	}
+	return text + `, noted AS (` + noteArrivals("added") + `)
+		SELECT set_config('belfry.refused', '0', true) FROM added HAVING count(*) < ` + placeholder(extraParam, "int8")
 }
 
-// insertStatement returns the statement that inserts the records. For insertInChanges, changes has the
-// number of each one's change.
-func insertStatement(form insertForm, records []*record, changes pgtype.FlatArray[int32]) statement {
-	var codec sqlstore.Codec
+// insertBatch returns the statement that inserts the records. For Apply, changes has the number of
+// each one's change, and otherwise it is nil.
+func insertBatch(records []*record, changes pgtype.FlatArray[int32]) statement {
 	tags, tasks := tagRows(records)
-	shape := insertShape{fields: fieldsToInsert(records), tags: len(tags) > 0, form: form}
-
-	args := make([]any, 0, 20)
-	if form == insertOne {
-		args = shape.fields.appendValues(args, &codec, records[0])
-	} else {
-		for f := range shape.fields.all {
-			args = append(args, f.values(&codec, records))
-		}
-	}
-	switch form {
-	case insertBatch:
-		args = append(args, int64(len(records)))
-	case insertInChanges:
+	shape := batchShape{fields: everyField.neededBy(records) | withoutDefault, tags: len(tags) > 0, forApply: changes != nil}
+	args := shape.fields.appendArrays(nil, records)
+	if shape.forApply {
 		args = append(args, changes)
+	} else {
+		args = append(args, int64(len(records)))
 	}
 	if shape.tags {
 		args = append(args, tags, tasks)
+	}
+	return statement{sql: textOf(shape), args: args}
+}
+
+// singleShape is all that the text of one record's insert depends on. That is for a caller's transaction,
+// where every part of the statement costs the caller time, so whatever the shape implies is a constant.
+//
+// The statement searches nothing, and so needs no settings. It returns the transaction's ID, or no row
+// if the key is held.
+type singleShape struct {
+	fields fieldSet
+	tags   bool
+}
+
+func (shape singleShape) compose() string {
+	value := map[string]string{"ready": "false", "format": "0", "priority": "0", "state": "1", "reason": "0", "rank": "0", "wake_at": "NULL"}
+	params := 0
+	for f := range shape.fields.all {
+		value[f.name] = "true"
+		if f.sqlType != "bool" {
+			params++
+			value[f.name] = placeholder(params, f.sqlType)
+		}
+	}
+	var values []string
+	columns := shape.fields | withoutDefault
+	for f := range columns.all {
+		values = append(values, f.stored(value[f.name]))
+	}
+
+	ready := []string{value["reason"], value["queue"], value["kind"], "NULL", "NULL", "NULL"}
+	if shape.fields.has("ready") {
+		ready = []string{"1", value["queue"], value["kind"], value["priority"], value["priority"], value["rank"]}
+	}
+	change := strings.Join(slices.Concat([]string{"1", value["state"]}, ready, []string{value["wake_at"]}), ", ")
+
+	text := `WITH added AS (INSERT INTO {schema}.belfry_tasks (` + strings.Join(columns.names(), ", ") + `) VALUES (` + strings.Join(values, ", ") + `)`
+	ifAdded := ""
+	if shape.fields.has("key") {
+		text += skipHeldKeys + ` RETURNING true`
+		ifAdded = ` FROM added`
+	}
+	text += `)`
+	if shape.tags {
+		text += `, tagged AS (INSERT INTO {schema}.belfry_task_tags SELECT unnest(` + placeholder(params+1, "int8[]") + `), ` + value["id"] + ifAdded + `)`
+	}
+	return text + ` INSERT INTO ` + changeColumns + ` SELECT ` + change + ifAdded + ` RETURNING xid::text`
+}
+
+func insertSingle(r *record) statement {
+	records := []*record{r}
+	tags, _ := tagRows(records)
+	shape := singleShape{fields: everyField.neededBy(records), tags: len(tags) > 0}
+	args := (shape.fields &^ flags).appendValues(make([]any, 0, 12), new(sqlstore.Codec), r)
+	if shape.tags {
+		args = append(args, tags)
 	}
 	return statement{sql: textOf(shape), args: args}
 }

@@ -132,8 +132,8 @@ func (tx *taskTx) Insert(ctx context.Context, records []record, marks []driver.M
 func (tx *taskTx) insertOnce(ctx context.Context, in *insertion) (xid string, err error) {
 	var statements []statement
 	single := len(in.records) == 1 && len(in.marks) == 0
-	if single { // the common case is one statement, which searches nothing and so needs no settings
-		insert := insertStatement(insertOne, in.records, nil)
+	if single {
+		insert := insertSingle(in.records[0])
 		insert.each = scanInto(&xid)
 		if err := tx.run(ctx, insert); err != nil {
 			return "", err

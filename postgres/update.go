@@ -47,8 +47,8 @@ func (shape updateShape) compose() string {
 	next := paramFirstField
 	for f := range changingSet.all {
 		value := ""
-		if shape.fields&fieldNamed(f.name) != 0 {
-			value = param(next, f.name, f.sqlType)
+		if shape.fields.has(f.name) {
+			value = f.stored(param(next, f.name, f.sqlType))
 			next++
 		}
 		assignments = append(assignments, assign(f.name, value)...)
@@ -85,8 +85,6 @@ func assign(name, value string) []string {
 		value = "0"
 	case value == "":
 		value = "DEFAULT"
-	case name == "position":
-		value = orNextPosition(value)
 	}
 	return []string{name + " = " + value}
 }
@@ -112,7 +110,7 @@ func (shape updateShape) composeBatch(update, task, from, holds string, paramCha
 			INSERT INTO ` + changeColumns + ` SELECT moves.* FROM (
 				SELECT left_phase, count(*) AS tasks, state, reason, queue, kind, max(priority) AS highest, min(priority) AS lowest,
 					min(rank) AS rank, min(wake_at) AS wake_at
-				FROM written GROUP BY left_phase, state, reason, queue, kind, least(greatest(priority, -16), 16)
+				FROM written GROUP BY left_phase, state, reason, queue, kind, ` + priorityClass + `
 			) sums, LATERAL (` + moves("tasks", "left_phase", "highest", "lowest") + `) moves
 		), failed AS (
 			SELECT ` + change + ` AS change, EXISTS (SELECT FROM {schema}.belfry_tasks WHERE id = ` + task + ` AND ` + holds + ` OFFSET 0) AS blocked
@@ -154,10 +152,7 @@ func (a *application) writeTasks(writes []inChange[driver.Write]) {
 			column(part, func(w *write) bool { return w.item.Leased && checksItself(&a.changes[w.change]) }),
 			column(part, func(w *write) int32 { return phaseNumber(&w.item.From) }),
 		}
-		var codec sqlstore.Codec
-		for f := range shape.fields.all {
-			args = append(args, f.values(&codec, records))
-		}
+		args = shape.fields.appendArrays(args, records)
 		if shape.keys {
 			args = append(args, column(part, func(w *write) bool { return holdsKey(w.item.Record) }))
 		}
