@@ -103,7 +103,7 @@ func (e *editor) insert(r *driver.Record) (inserted bool, err error) {
 	}
 	shortPayload, longPayload := splitPayload(r.Payload)
 	heldKey, freedKey, untilClaim := keyParams(r)
-	usual := []any{
+	args := []any{
 		idParam(r.ID), r.Kind, r.Queue, int64(r.Priority), r.CreatedAt.UnixMicro(), e.codec.Spec(r), r.Version,
 		int64(r.Reason), r.Reason == driver.Ready, r.Rank, inIDOrder(r),
 		timeParam(r.RunAt), timeParam(r.Deadline), timeParam(r.WakeAt), shortPayload, heldKey,
@@ -114,9 +114,9 @@ func (e *editor) insert(r *driver.Record) (inserted bool, err error) {
 		timeParam(r.StartedAt), timeParam(r.FinishedAt), timeParam(r.ExpiresAt), timeParam(r.PruneAt),
 		bytesParam(r.Checkpoint), bytesParam(r.Result),
 	}
-	query, args := insertUsualTask, usual
+	query := insertUsualTask
 	if others != otherDefaults {
-		query, args = insertAnyTask, append(usual, others[:]...)
+		query, args = insertAnyTask, append(args, others[:]...)
 	}
 	result, err := e.tx.result(query, args...)
 	if err != nil {

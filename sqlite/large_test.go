@@ -81,9 +81,9 @@ func TestReadsAmongMany(t *testing.T) {
 	} {
 		f.Limit = 100
 		var want []driver.TaskID
-		for i := len(all) - 1; i >= 0; i-- {
-			if f.Matches(&all[i]) {
-				want = append(want, all[i].ID)
+		for _, r := range slices.Backward(all) {
+			if f.Matches(&r) {
+				want = append(want, r.ID)
 			}
 		}
 		listed := timed(t, "List: "+name, func() ([]driver.Record, error) { return s.List(ctx, f) })

@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"os"
 	"testing"
 
 	"github.com/belfry-go/belfry"
@@ -15,13 +16,29 @@ import (
 
 var oddPrefix = sqlite.Options{Prefix: `a "b" {é}? `}
 
+// migratedFiles returns a function that makes a file with empty tables. It copies one, which is much
+// quicker than migrating under the race detector.
+func migratedFiles(t *testing.T) func(*testing.T) (path string) {
+	first := newPath(t)
+	check(t, openDB(t, first, oddPrefix).Close())
+	contents, err := os.ReadFile(first)
+	check(t, err)
+	return func(t *testing.T) string {
+		path := newPath(t)
+		check(t, os.WriteFile(path, contents, 0o600))
+		return path
+	}
+}
+
 func TestStore(t *testing.T) {
-	belfrytest.TestStore(t, func(t *testing.T) driver.Store { return openDB(t, newPath(t), oddPrefix).Tasks() })
+	newFile := migratedFiles(t)
+	belfrytest.TestStore(t, func(t *testing.T) driver.Store { return openDB(t, newFile(t), oddPrefix).Tasks() })
 }
 
 func TestStoreTx(t *testing.T) {
+	newFile := migratedFiles(t)
 	belfrytest.TestStoreTx(t, func(t *testing.T) belfrytest.TxStore {
-		path := newPath(t)
+		path := newFile(t)
 		db, app := openDB(t, path, oddPrefix), openApp(t, path+"?_pragma=busy_timeout(60000)")
 		begin := func() (tx driver.Tx, commit, rollback func() error) {
 			sqlTx, err := app.Begin()
