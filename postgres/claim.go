@@ -24,7 +24,7 @@ import (
 //	$19 to $21    with gates: the cursor of the running tasks, and the cursors' takenAt and serverFrom
 const (
 	wantedQueues = `SELECT unnest($6::text[]) COLLATE "C" AS queue, unnest($7::int8[]) AS most, unnest($8::text[]) AS kinds,
-		unnest($9::int4[]) AS first, unnest($10::int4[]) AS last`
+		unnest($9::int4[]) AS first, unnest($10::int4[]) AS last, generate_series(1, cardinality($6)) AS i`
 
 	// kindSeparator joins the kinds of a queue, since an array of arrays must be rectangular.
 	kindSeparator = driver.PartitionSeparator
@@ -42,7 +42,7 @@ const (
 
 	notDue = ` AND (wake_at > statement_timestamp()) IS NOT FALSE`
 
-	lockedColumns = `SELECT ctid, coalesce(octet_length(payload), 0) + coalesce(octet_length(checkpoint), 0) AS bytes`
+	lockedColumns = `SELECT ctid, coalesce(octet_length(payload), payload_size, 0) + coalesce(octet_length(checkpoint), 0) AS bytes`
 	lockInSpan    = lockedColumns + inSpan + ` AND ` + understood + notDue + inClaimOrder + ` FOR UPDATE SKIP LOCKED`
 
 	// Each of the next three locks the tasks of one queue, as far as it is read.
@@ -78,9 +78,8 @@ const (
 			RETURNING ctid, id, queue, kind, wake_at
 		), noted AS (
 			INSERT INTO {schema}.belfry_task_changes (tasks, state, reason, queue, kind, first_wake)
-			SELECT sign * tasks, state, reason, queue, kind, CASE WHEN sign > 0 THEN wake END
-			FROM (SELECT queue, kind, count(*) AS tasks, min(wake_at) AS wake FROM claimed GROUP BY queue, kind) sources,
-				(VALUES (-1, 1, 1), (1, 2, 0)) move (sign, state, reason)
+			SELECT unnest(ARRAY[-count(*), count(*)]), unnest(ARRAY[1, 2]), unnest(ARRAY[1, 0]), queue, kind, unnest(ARRAY[NULL, min(wake_at)])
+			FROM claimed GROUP BY queue, kind
 		)`
 
 	// A process that froze with more of a reply unread than its socket holds would keep the rows locked.
@@ -90,7 +89,7 @@ const (
 
 	selectClaimedIDs = `SELECT current_setting('belfry.claimed_ids') FROM (` + followIndexes + `) settings`
 
-	selectClaimed = `SELECT ` + fixedColumns + `, payload, checkpoint, NULL FROM {schema}.belfry_tasks
+	selectClaimed = `SELECT ` + fixedColumns + `, ` + payloadOfRow + `, checkpoint, NULL FROM {schema}.belfry_tasks
 		WHERE ctid = ANY ((SELECT current_setting('belfry.claimed_rows'))::tid[]) AND version = $1`
 
 	forgetClaimed = `SELECT set_config('belfry.claimed_rows', '', false), set_config('belfry.claimed_ids', '', false)`

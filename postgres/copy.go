@@ -28,17 +28,18 @@ func worthCopying(records []*record) bool {
 	return (len(records) >= copyRows || bytes >= copyBytes) && !slices.ContainsFunc(records, needsPosition)
 }
 
+const selectSecured = `SELECT bool_or(row_security_active(format('%I.%I', $1::text, name)))
+	FROM unnest(ARRAY['belfry_tasks', 'belfry_task_tags', 'belfry_task_payloads']) name`
+
 // copyIn inserts with COPY, unless row-level security applies to the tables, which COPY does not support.
 func (s *taskStore) copyIn(ctx context.Context, in *insertion) error {
 	return wrap(s.db.use(ctx, laneOf(ctx), func(ctx context.Context, conn *pgx.Conn) error {
-		tasks, tags := pgx.Identifier{s.db.schema, "belfry_tasks"}, pgx.Identifier{s.db.schema, "belfry_task_tags"}
 		var secured bool
 		var opening pgx.Batch
 		opening.Queue(begin)
 		opening.Queue(syncCommit)
 		opening.Queue(beginWriting)
-		opening.Queue(`SELECT row_security_active($1::text) OR row_security_active($2::text)`, tasks.Sanitize(), tags.Sanitize()).
-			QueryRow(scanInto(&secured))
+		opening.Queue(selectSecured, s.db.schema).QueryRow(scanInto(&secured))
 		if err := conn.SendBatch(ctx, &opening).Close(); err != nil {
 			return err
 		}
@@ -47,7 +48,7 @@ func (s *taskStore) copyIn(ctx context.Context, in *insertion) error {
 		if secured {
 			s.queue(&closing, in.statements()...)
 		} else {
-			if err := copyRecords(ctx, conn, tasks, tags, in.records); err != nil {
+			if err := copyRecords(ctx, conn, s.db.schema, in.records); err != nil {
 				return err
 			}
 			onlyMarks := insertion{marks: in.marks}
@@ -96,20 +97,31 @@ func noteCopied(records []*record) statement {
 	}}
 }
 
-func copyRecords(ctx context.Context, conn *pgx.Conn, tasksTable, tagsTable pgx.Identifier, records []*record) error {
-	var codec sqlstore.Codec
+func copyRecords(ctx context.Context, conn *pgx.Conn, schema string, records []*record) error {
 	var row []any
-	fields := everyField.neededBy(records) | withoutDefault
-	_, err := conn.CopyFrom(ctx, tasksTable, fields.names(), pgx.CopyFromSlice(len(records), func(i int) ([]any, error) {
-		row = fields.appendValues(row[:0], &codec, records[i])
-		return row, nil
-	}))
-	tags, tasks := tagRows(records)
-	if err != nil || len(tags) == 0 {
+	copyTo := func(table string, columns []string, rows int, appendRow func(i int) []any) error {
+		if rows == 0 {
+			return nil
+		}
+		_, err := conn.CopyFrom(ctx, pgx.Identifier{schema, table}, columns, pgx.CopyFromSlice(rows, func(i int) ([]any, error) {
+			row = row[:0]
+			row = appendRow(i)
+			return row, nil
+		}))
 		return err
 	}
-	_, err = conn.CopyFrom(ctx, tagsTable, []string{"tag", "task"}, pgx.CopyFromSlice(len(tags), func(i int) ([]any, error) {
-		return append(row[:0], tags[i], tasks[i]), nil
-	}))
-	return err
+
+	var codec sqlstore.Codec
+	fields := insertable.neededBy(records) | withoutDefault
+	err := copyTo("belfry_tasks", fields.names(), len(records), func(i int) []any { return fields.appendValues(row, &codec, records[i]) })
+	if err != nil {
+		return err
+	}
+	tags, tagged := tagRows(records)
+	err = copyTo("belfry_task_tags", []string{"task", "tag"}, len(tags), func(i int) []any { return append(row, tagged[i], tags[i]) })
+	if err != nil {
+		return err
+	}
+	owners, payloads := payloadRows(records)
+	return copyTo("belfry_task_payloads", []string{"task", "data"}, len(payloads), func(i int) []any { return append(row, owners[i], payloads[i]) })
 }

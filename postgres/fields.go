@@ -67,7 +67,7 @@ func bytesField(name string, value func(*record) []byte) field {
 
 func always(*record) bool { return true }
 
-// fixedFields are written only by an insert. A write can move the key between its two columns.
+// fixedFields are written only by an insert. A write has its own ways with the key and the payload.
 var fixedFields = []field{
 	newField("id", "uuid", func(r *record) pgtype.UUID { return uuid(r.ID) }, always),
 	newField("kind", "text", func(r *record) string { return r.Kind }, always),
@@ -77,6 +77,8 @@ var fixedFields = []field{
 	encodedField("spec", "bytea", (*sqlstore.Codec).Spec, always),
 	newField("key", "bytea", heldKey, holdsKey),
 	bytesField("released_key", releasedKey),
+	bytesField("payload", payloadInRow),
+	newField("payload_size", "int4", sizeOfPayloadApart, hasPayloadApart),
 	optionalField("partition", "text", func(r *record) pgtype.Text { return pgtype.Text{String: r.Partition, Valid: r.Partition != ""} }),
 	newField("parent", "uuid", func(r *record) pgtype.UUID { return uuid(r.Parent) }, func(r *record) bool { return r.Parent != "" }),
 }
@@ -116,9 +118,9 @@ var allFields = slices.Concat(fixedFields, changingFields)
 type fieldSet uint64
 
 var (
-	everyField  = fieldsWhere(func(int, *field) bool { return true })
-	changingSet = fieldsWhere(func(i int, _ *field) bool { return i >= len(fixedFields) })
-	flags       = fieldsWhere(func(_ int, f *field) bool { return f.sqlType == "bool" })
+	insertable = fieldsWhere(func(i int, f *field) bool { return i < len(fixedFields) || f.name != "payload" })
+	updatable  = fieldsWhere(func(i int, _ *field) bool { return i >= len(fixedFields) })
+	flags      = fieldsWhere(func(_ int, f *field) bool { return f.sqlType == "bool" })
 
 	// withoutDefault is the fields that an insert must name, even if no record needs them.
 	withoutDefault = fieldsWhere(func(_ int, f *field) bool { return f.name == "ready" || f.name == "format" || f.name == "priority" })

@@ -18,7 +18,7 @@ const (
 	queuesWithoutGates = `queues AS MATERIALIZED (
 		SELECT q.*, CASE WHEN EXISTS (SELECT` + gateOfQueue + ` OFFSET 0) THEN 0 ELSE most END AS allowed FROM (` + wantedQueues + `) q)`
 
-	reportGatesMet = `(SELECT json_agg(json_build_array(i)) FROM (SELECT row_number() OVER () AS i, allowed FROM queues) q WHERE allowed = 0)`
+	reportGatesMet = `to_json(ARRAY(SELECT ARRAY[i] FROM queues WHERE allowed = 0))`
 
 	// lockGates lets one claim at a time through a limit. It is a statement of its own so that the claim's
 	// snapshot, which counts the running tasks, is taken after the wait. A check of the entry takes a
@@ -43,7 +43,7 @@ const (
 				(SELECT queue FROM {schema}.belfry_tasks WHERE ` + inListIndex + ` AND ` + phaseOfRow + ` = 20 ORDER BY queue)
 			) t GROUP BY queue
 		), queues AS MATERIALIZED (
-			SELECT q.*, row_number() OVER () AS i, gate.*, least(most,
+			SELECT q.*, gate.*, least(most,
 				CASE WHEN closed THEN 0 END,
 				CASE WHEN concurrency > 0 THEN greatest(concurrency - coalesce((SELECT tasks FROM running WHERE queue = q.queue), 0), 0) END,
 				CASE WHEN rate_interval > 0 THEN greatest((rate_burst * rate_interval - (paid_from - ` + nowInNanos + `)) / rate_interval, 0) END
@@ -58,8 +58,8 @@ const (
 			LATERAL (SELECT * FROM queues WHERE queue = c.queue AND rate_interval > 0 LIMIT 1) q
 		WHERE e.ctid = q.gate_row)`
 
-	reportGates = `(SELECT json_agg(json_build_array(i, allowed, rate_interval, rate_burst, paid_from, ` + nowInNanos + `))
-		FROM queues WHERE gate_row IS NOT NULL)`
+	reportGates = `to_json(ARRAY(SELECT ARRAY[i, allowed, rate_interval, rate_burst, paid_from, ` + nowInNanos + `]
+		FROM queues WHERE gate_row IS NOT NULL))`
 )
 
 // gateReport is what a claim tells of a queue that has a gate. A claim without gates gives only the

@@ -26,17 +26,18 @@ func noteArrivals(rows string) string {
 		FROM ` + rows + ` GROUP BY state, reason, queue, kind, ` + priorityClass
 }
 
-// insertTags returns a part of a WITH, which inserts the tags of the tasks in the table named added.
-// They are in two parameters from the given one on.
-func insertTags(firstParam int) string {
+// insertBeside returns a part of a WITH. It inserts rows of a task and a value in another table, for the
+// tasks in the table named added. They are in two parameters from the given one on.
+func insertBeside(table, column, sqlType string, firstParam int) string {
 	// IS TRUE keeps the subquery from becoming a join, so that it is hashed.
-	return `, tagged AS (INSERT INTO {schema}.belfry_task_tags SELECT * FROM (
-		SELECT unnest(` + placeholder(firstParam, "int8[]") + `), unnest(` + placeholder(firstParam+1, "uuid[]") + `) AS task) tags
+	return `, ` + table + ` AS (INSERT INTO {schema}.` + table + ` (task, ` + column + `) SELECT * FROM (
+		SELECT unnest(` + placeholder(firstParam, "uuid[]") + `) AS task, unnest(` + placeholder(firstParam+1, sqlType+"[]") + `)) given
 		WHERE (task IN (SELECT id FROM added)) IS TRUE)`
 }
 
 // batchShape is all that the text of a batch's insert depends on. Its parameters are an array for each
-// field, then the number of records or else the number of each one's change, and then any tags.
+// field, then the number of records or else the number of each one's change, then any tags, and then
+// any payloads that are kept apart.
 type batchShape struct {
 	fields fieldSet
 	tags   bool
@@ -67,8 +68,13 @@ func (shape batchShape) compose() string {
 
 	text := `WITH added AS (INSERT INTO {schema}.belfry_tasks (` + strings.Join(shape.fields.names(), ", ") + `) ` + rows + `
 		RETURNING id, ` + arrivalColumns + `)`
+	nextParam := extraParam + 1
 	if shape.tags {
-		text += insertTags(extraParam + 1)
+		text += insertBeside("belfry_task_tags", "tag", "int8", nextParam)
+		nextParam += 2
+	}
+	if shape.fields.has("payload_size") {
+		text += insertBeside("belfry_task_payloads", "data", "bytea", nextParam)
 	}
 	if shape.forApply {
 		return text + ` ` + noteArrivals("added")
@@ -81,7 +87,7 @@ func (shape batchShape) compose() string {
 // each one's change, and otherwise it is nil.
 func insertBatch(records []*record, changes pgtype.FlatArray[int32]) statement {
 	tags, tasks := tagRows(records)
-	shape := batchShape{fields: everyField.neededBy(records) | withoutDefault, tags: len(tags) > 0, forApply: changes != nil}
+	shape := batchShape{fields: insertable.neededBy(records) | withoutDefault, tags: len(tags) > 0, forApply: changes != nil}
 	args := shape.fields.appendArrays(nil, records)
 	if shape.forApply {
 		args = append(args, changes)
@@ -89,7 +95,11 @@ func insertBatch(records []*record, changes pgtype.FlatArray[int32]) statement {
 		args = append(args, int64(len(records)))
 	}
 	if shape.tags {
-		args = append(args, tags, tasks)
+		args = append(args, tasks, tags)
+	}
+	owners, payloads := payloadRows(records)
+	if len(payloads) > 0 {
+		args = append(args, owners, payloads)
 	}
 	return statement{sql: textOf(shape), args: args}
 }
@@ -134,7 +144,12 @@ func (shape singleShape) compose() string {
 	}
 	text += `)`
 	if shape.tags {
-		text += `, tagged AS (INSERT INTO {schema}.belfry_task_tags SELECT unnest(` + placeholder(params+1, "int8[]") + `), ` + value["id"] + ifAdded + `)`
+		params++
+		text += `, tags AS (INSERT INTO {schema}.belfry_task_tags SELECT unnest(` + placeholder(params, "int8[]") + `), ` + value["id"] + ifAdded + `)`
+	}
+	if shape.fields.has("payload_size") {
+		params++
+		text += `, payload AS (INSERT INTO {schema}.belfry_task_payloads SELECT ` + value["id"] + `, ` + placeholder(params, "bytea") + ifAdded + `)`
 	}
 	return text + ` INSERT INTO ` + changeColumns + ` SELECT ` + change + ifAdded + ` RETURNING xid::text`
 }
@@ -142,10 +157,13 @@ func (shape singleShape) compose() string {
 func insertSingle(r *record) statement {
 	records := []*record{r}
 	tags, _ := tagRows(records)
-	shape := singleShape{fields: everyField.neededBy(records), tags: len(tags) > 0}
+	shape := singleShape{fields: insertable.neededBy(records), tags: len(tags) > 0}
 	args := (shape.fields &^ flags).appendValues(make([]any, 0, 12), new(sqlstore.Codec), r)
 	if shape.tags {
 		args = append(args, tags)
+	}
+	if hasPayloadApart(r) {
+		args = append(args, r.Payload)
 	}
 	return statement{sql: textOf(shape), args: args}
 }

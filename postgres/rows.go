@@ -37,7 +37,7 @@ var _ = [1]struct{}{}[driver.Format]
 func columnsWith(parts driver.Parts) string {
 	payload, checkpoint, result := "NULL::bytea", "NULL::bytea", "NULL::bytea"
 	if parts&driver.WithPayload != 0 {
-		payload = "payload"
+		payload = payloadOfRow
 	}
 	if parts&driver.WithCheckpoint != 0 {
 		checkpoint = "checkpoint"

@@ -45,7 +45,7 @@ func (shape updateShape) compose() string {
 
 	var assignments []string
 	next := paramFirstField
-	for f := range changingSet.all {
+	for f := range updatable.all {
 		value := ""
 		if shape.fields.has(f.name) {
 			value = f.stored(param(next, f.name, f.sqlType))
@@ -144,7 +144,7 @@ func (a *application) writeTasks(writes []inChange[driver.Write]) {
 	type write = inChange[driver.Write]
 	for part := range chunks(writes, func(w *write) int { return sizeOfParts(w.item.Record) }) {
 		records := column(part, func(w *write) *record { return w.item.Record })
-		shape := updateShape{fields: changingSet.neededBy(records), keys: slices.ContainsFunc(records, hasKey), lock: a.lock}
+		shape := updateShape{fields: updatable.neededBy(records), keys: slices.ContainsFunc(records, hasKey), lock: a.lock}
 		args := []any{
 			column(part, func(w *write) pgtype.UUID { return uuid(w.item.ID) }),
 			column(part, func(w *write) int64 { return w.item.Expect }),
@@ -161,7 +161,7 @@ func (a *application) writeTasks(writes []inChange[driver.Write]) {
 }
 
 func writeOneStatement(w *driver.Write) statement {
-	shape := updateShape{fields: changingSet.neededBy([]*record{w.Record}), keys: hasKey(w.Record), one: true}
+	shape := updateShape{fields: updatable.neededBy([]*record{w.Record}), keys: hasKey(w.Record), one: true}
 	args := append(make([]any, 0, 20), uuid(w.ID), w.Expect, w.Leased, phaseNumber(&w.From))
 	args = shape.fields.appendValues(args, new(sqlstore.Codec), w.Record)
 	if shape.keys {

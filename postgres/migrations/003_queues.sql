@@ -45,6 +45,7 @@ ALTER TABLE {schema}.belfry_tasks
     ADD rank            bigint NOT NULL DEFAULT 0,
     ADD prune_at        timestamptz,
     ADD position        bigint,
+    ADD payload_size    integer,            -- of a payload that is in belfry_task_payloads
     ADD format          smallint DEFAULT 0, -- NULL if the older release has inserted the row since this migration
     ADD keep            smallint,
     ADD reason          smallint,           -- for a queued task that is not ready; NULL is then 2, scheduled
@@ -76,6 +77,13 @@ CREATE INDEX belfry_tasks_partition ON {schema}.belfry_tasks (partition, queue, 
     WHERE partition IS NOT NULL AND state < 3;
 CREATE INDEX belfry_tasks_held ON {schema}.belfry_tasks (partition, queue, kind, priority DESC, position)
     WHERE partition IS NOT NULL AND reason = 4;
+
+-- The payloads that would make up most of a task's row, which is written anew at every change.
+CREATE TABLE {schema}.belfry_task_payloads (
+    task uuid PRIMARY KEY,
+    data bytea NOT NULL
+);
+ALTER TABLE {schema}.belfry_task_payloads ALTER data SET STORAGE EXTERNAL;
 
 CREATE TABLE {schema}.belfry_task_logs (
     task       uuid,
@@ -220,6 +228,8 @@ BEGIN
     DELETE FROM belfry_task_logs WHERE ctid = ANY (ARRAY(
         SELECT items.ctid FROM removed, LATERAL (SELECT ctid FROM belfry_task_logs WHERE task = removed.id OFFSET 0) items));
 
+    DELETE FROM belfry_task_payloads WHERE task = ANY (ARRAY(SELECT id FROM removed WHERE payload_size IS NOT NULL));
+
     DELETE FROM belfry_task_tags WHERE ctid = ANY (ARRAY(
         SELECT tags.ctid FROM removed,
             unnest(ARRAY[belfry_tag('partition', partition), belfry_tag('parent', replace(parent::text, '-', ''))]
@@ -236,6 +246,7 @@ CREATE FUNCTION {schema}.belfry_tasks_truncated() RETURNS trigger LANGUAGE plpgs
 BEGIN
     DELETE FROM belfry_task_logs;
     DELETE FROM belfry_task_tags;
+    DELETE FROM belfry_task_payloads;
     DELETE FROM belfry_task_totals;
     DELETE FROM belfry_task_changes WHERE state IS NOT NULL;
     INSERT INTO belfry_task_folds DEFAULT VALUES;
@@ -266,7 +277,7 @@ BEGIN
         FROM pg_class, aclexplode(coalesce(relacl, acldefault('r', relowner))) WHERE oid = 'belfry_tasks'::regclass
     LOOP
         EXECUTE format('GRANT %s ON belfry_task_tags, belfry_task_logs, belfry_task_marks, belfry_entries, belfry_task_changes,
-            belfry_task_totals, belfry_task_folds, belfry_task_counts TO %s', granted.privilege_type, granted.role);
+            belfry_task_totals, belfry_task_folds, belfry_task_counts, belfry_task_payloads TO %s', granted.privilege_type, granted.role);
     END LOOP;
 END
 $$;
