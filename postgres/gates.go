@@ -40,7 +40,7 @@ const (
 			SELECT queue, count(*) AS tasks FROM (
 				(SELECT queue FROM {schema}.belfry_tasks WHERE state = 2 AND wake_at >= (SELECT ` + runningFrom + `) ORDER BY wake_at)
 				UNION ALL
-				(SELECT queue FROM {schema}.belfry_tasks WHERE ` + inListIndex + ` AND ` + phaseOfRow + ` = 20 ORDER BY queue)
+				(SELECT queue FROM {schema}.belfry_tasks WHERE ` + inListIndex + ` AND ` + phaseOfRow + ` = 20 ORDER BY ` + hashOfRow + `)
 			) t GROUP BY queue
 		), queues AS MATERIALIZED (
 			SELECT q.*, gate.*, least(most,

@@ -16,7 +16,9 @@ import (
 // Here and elsewhere, a lateral subquery with a LIMIT or an OFFSET is a way to get one look-up for
 // each row. The planner cannot turn it into a join of another kind, whatever the statistics say.
 type reader struct {
-	run func(context.Context, ...statement) error
+	session interface {
+		read(context.Context, ...statement) error
+	}
 }
 
 func readClock(now *time.Time) statement {
@@ -26,7 +28,7 @@ func readClock(now *time.Time) statement {
 func (r reader) Get(ctx context.Context, ids []driver.TaskID, parts driver.Parts) ([]record, time.Time, error) {
 	records := make([]record, len(ids))
 	var now time.Time
-	err := r.run(ctx, statement{
+	err := r.session.read(ctx, statement{
 		sql: `SELECT t.*, i FROM unnest($1::uuid[]) WITH ORDINALITY AS wanted (task, i),
 			LATERAL (SELECT ` + columnsWith(parts) + ` FROM {schema}.belfry_tasks WHERE id = task LIMIT 1) t`,
 		args: []any{column(ids, func(id *driver.TaskID) pgtype.UUID { return uuid(*id) })},
@@ -40,7 +42,7 @@ const selectHolders = `SELECT t.*, i FROM unnest($1::text[], $2::bytea[]) WITH O
 
 func (r reader) Holders(ctx context.Context, keys []driver.Key) ([]record, error) {
 	records := make([]record, len(keys))
-	err := r.run(ctx, statement{
+	err := r.session.read(ctx, statement{
 		sql: selectHolders,
 		args: []any{
 			column(keys, func(k *driver.Key) string { return k.Kind }),
@@ -54,7 +56,7 @@ func (r reader) Holders(ctx context.Context, keys []driver.Key) ([]record, error
 func (r reader) Entries(ctx context.Context, keys []driver.EntryKey) ([]driver.Entry, time.Time, error) {
 	entries := make([]driver.Entry, len(keys))
 	var now time.Time
-	err := r.run(ctx, readEntries(keys, func(i int) *driver.Entry { return &entries[i] }), readClock(&now))
+	err := r.session.read(ctx, readEntries(keys, func(i int) *driver.Entry { return &entries[i] }), readClock(&now))
 	return entries, now, err
 }
 
@@ -117,5 +119,5 @@ func (r reader) Logs(ctx context.Context, queries []driver.LogQuery) ([]driver.L
 	ask(selectLogs("ASC"), addItem, func(q *driver.LogQuery) bool { return q.Limit > 0 && !q.Backward })
 	ask(selectLogs("DESC"), addItem, func(q *driver.LogQuery) bool { return q.Limit > 0 && q.Backward })
 	ask(countLogs, setCount, func(q *driver.LogQuery) bool { return q.Count })
-	return pages, r.run(ctx, statements...)
+	return pages, r.session.read(ctx, statements...)
 }

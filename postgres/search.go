@@ -24,7 +24,8 @@ type search struct {
 //	$2, $3      the IDs to stay between
 //	$4 to $10   the rest of the filter: see matchesFilter
 const (
-	// phaseOfRow is the first column of the index belfry_tasks_list, and inListIndex its condition.
+	// These are the first two columns of the index belfry_tasks_list, and its condition.
+	hashOfRow   = `(hashtext(queue) # hashtext(kind))`
 	phaseOfRow  = `(CASE WHEN ready THEN 11 WHEN state = 1 THEN 10 + coalesce(reason, 2) ELSE 10 * state END)`
 	inListIndex = `(ready AND listed_by_rank) IS NOT TRUE AND (state <> 2 OR wake_at IS NULL)`
 
@@ -64,8 +65,10 @@ const (
 // newestOfGroup gives up to so many tasks of a group named g, from each of the two indexes that have
 // them in order. $14 and $15 are the ranks that go with $2 and $3.
 func newestOfGroup(limit string) string {
-	return `(SELECT id FROM {schema}.belfry_tasks WHERE ` + inListIndex + ` AND ` + phaseOfRow + ` = g.phase AND queue = g.queue
-			AND kind BETWEEN g.kind AND g.kind AND` + betweenIDs + ` AND` + matchesFilter + ` ORDER BY kind DESC, id DESC LIMIT ` + limit + `)
+	const hashOfGroup = `(hashtext(g.queue) # hashtext(g.kind))`
+	return `(SELECT id FROM {schema}.belfry_tasks WHERE ` + inListIndex + ` AND ` + phaseOfRow + ` = g.phase
+			AND ` + hashOfRow + ` BETWEEN ` + hashOfGroup + ` AND ` + hashOfGroup + ` AND (queue = g.queue AND kind = g.kind) IS TRUE
+			AND` + betweenIDs + ` AND` + matchesFilter + ` ORDER BY ` + hashOfRow + ` DESC, id DESC LIMIT ` + limit + `)
 		UNION ALL
 		(SELECT id FROM {schema}.belfry_tasks WHERE g.phase = 11 AND ready AND listed_by_rank AND queue = g.queue AND kind = g.kind AND priority = 0
 			AND rank BETWEEN $14::int8 AND $15::int8 AND` + betweenIDs + ` AND` + matchesFilter + ` ORDER BY rank DESC, id DESC LIMIT ` + limit + `)`

@@ -31,7 +31,7 @@ type taskStore struct {
 
 func newTaskStore(db *DB) *taskStore {
 	s := &taskStore{db: db}
-	s.reader = reader{s.read}
+	s.reader = reader{s}
 	s.listeners.Watch = s.watch
 	s.announcer.db = db
 	s.commits.store = s

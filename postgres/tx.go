@@ -5,7 +5,6 @@ import (
 	"database/sql"
 	"fmt"
 	"slices"
-	"sync"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
@@ -15,65 +14,37 @@ import (
 
 // Tx lets tasks be submitted, checkpointed and completed in the caller's transaction, which must be
 // on this database. It is for TaskOptions.Tx and Task.CompleteTx in package workload.
-func (db *DB) Tx(tx pgx.Tx) driver.Tx {
-	return newTaskTx(db.tasks, func(ctx context.Context, st statement) error {
-		rows, err := tx.Query(ctx, st.sql, st.args...)
-		if err != nil {
-			return err
-		}
-		defer rows.Close()
-		return eachRow(rows, st.each)
-	}, func(ctx context.Context, statements []statement) error {
-		var b pgx.Batch
-		for _, st := range statements {
-			b.Queue(st.sql, st.args...).Query(func(rows pgx.Rows) error { return eachRow(rows, st.each) })
-		}
-		return tx.SendBatch(ctx, &b).Close()
-	})
-}
+func (db *DB) Tx(tx pgx.Tx) driver.Tx { return newTaskTx(db.tasks, pgxTx{tx}) }
 
 // SQLTx is [DB.Tx] for a transaction of database/sql, with any PostgreSQL driver.
-func (db *DB) SQLTx(tx *sql.Tx) driver.Tx {
-	query := func(ctx context.Context, st statement) error {
-		rows, err := tx.QueryContext(ctx, st.sql, st.args...) //nolint:rowserrcheck // eachRow does
-		if err != nil {
-			return err
-		}
-		defer rows.Close()
-		return eachRow(rows, st.each)
-	}
-	return newTaskTx(db.tasks, query, func(ctx context.Context, statements []statement) error {
-		for _, st := range statements {
-			if err := query(ctx, st); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
-}
+func (db *DB) SQLTx(tx *sql.Tx) driver.Tx { return newTaskTx(db.tasks, sqlTx{tx}) }
 
 // taskTx is the store as a caller's transaction reaches it. It waits for locks as any of the caller's
-// statements would.
+// statements would. Two values for the same transaction are equal.
 type taskTx struct {
 	reader
-	store     *taskStore
-	queryOne  func(context.Context, statement) error
-	queryMany func(context.Context, []statement) error
+	txSession
 }
 
-func newTaskTx(s *taskStore, one func(context.Context, statement) error, many func(context.Context, []statement) error) *taskTx {
-	tx := &taskTx{store: s, queryOne: one, queryMany: many}
-	tx.reader = reader{func(ctx context.Context, statements ...statement) error {
-		_, err := tx.withSettings(ctx, statements...)
-		return err
-	}}
-	return tx
+type txSession struct {
+	store  *taskStore
+	caller callerTx
 }
 
-func (tx *taskTx) Store() driver.Store { return tx.store }
+func newTaskTx(s *taskStore, caller callerTx) taskTx {
+	session := txSession{s, caller}
+	return taskTx{reader{session}, session}
+}
+
+func (tx txSession) Store() driver.Store { return tx.store }
+
+func (tx txSession) read(ctx context.Context, statements ...statement) error {
+	_, err := tx.withSettings(ctx, statements...)
+	return err
+}
 
 // run runs the statements as they are.
-func (tx *taskTx) run(ctx context.Context, statements ...statement) error {
+func (tx txSession) run(ctx context.Context, statements ...statement) error {
 	for i := range statements {
 		st := &statements[i]
 		st.sql = tx.store.expand(st.sql)
@@ -81,13 +52,7 @@ func (tx *taskTx) run(ctx context.Context, statements ...statement) error {
 			return wrap(err)
 		}
 	}
-	var err error
-	if len(statements) == 1 {
-		err = tx.queryOne(ctx, statements[0])
-	} else {
-		err = tx.queryMany(ctx, statements)
-	}
-	return wrap(err)
+	return wrap(tx.caller.query(ctx, statements))
 }
 
 // Belfry's statements need its planner settings, and the caller's must not get them. So the caller's
@@ -105,13 +70,13 @@ const (
 
 // withSettings runs the statements with the settings that they have on Belfry's own connections. It
 // returns the transaction's ID, if that has one.
-func (tx *taskTx) withSettings(ctx context.Context, statements ...statement) (xid string, err error) {
+func (tx txSession) withSettings(ctx context.Context, statements ...statement) (xid string, err error) {
 	last := statement{sql: returnSettings, each: scanInto(&xid, new(int64))}
 	err = tx.run(ctx, slices.Concat([]statement{{sql: borrowSettings}}, statements, []statement{last})...)
 	return xid, err
 }
 
-func (tx *taskTx) Insert(ctx context.Context, records []record, marks []driver.Mark) ([]driver.TaskID, error) {
+func (tx txSession) Insert(ctx context.Context, records []record, marks []driver.Mark) ([]driver.TaskID, error) {
 	in := newInsertion(records, marks)
 	for range maxTries {
 		xid, err := tx.insertOnce(ctx, in)
@@ -129,7 +94,7 @@ func (tx *taskTx) Insert(ctx context.Context, records []record, marks []driver.M
 }
 
 // insertOnce leaves in in.records those that are still to be inserted.
-func (tx *taskTx) insertOnce(ctx context.Context, in *insertion) (xid string, err error) {
+func (tx txSession) insertOnce(ctx context.Context, in *insertion) (xid string, err error) {
 	var statements []statement
 	single := len(in.records) == 1 && len(in.marks) == 0
 	if single {
@@ -170,7 +135,7 @@ var limitIdling = `SELECT ` + idleLimit("min(expires_at)") + `
 	FROM unnest($1::uuid[]) task, LATERAL (SELECT expires_at FROM {schema}.belfry_tasks WHERE id = task AND state = 2 LIMIT 1) t
 	HAVING min(expires_at) IS NOT NULL`
 
-func (tx *taskTx) Apply(ctx context.Context, changes []driver.Change) ([]bool, error) {
+func (tx txSession) Apply(ctx context.Context, changes []driver.Change) ([]bool, error) {
 	apply := tx.applyAny
 	if len(changes) == 1 && isOneWrite(&changes[0]) {
 		apply = tx.applyOneWrite
@@ -185,7 +150,7 @@ func (tx *taskTx) Apply(ctx context.Context, changes []driver.Change) ([]bool, e
 	return result, nil
 }
 
-func (tx *taskTx) applyAny(ctx context.Context, changes []driver.Change) (result []bool, xid string, err error) {
+func (tx txSession) applyAny(ctx context.Context, changes []driver.Change) (result []bool, xid string, err error) {
 	a := newApplication(changes, waitForLock)
 	var statements []statement
 	if leased := leasedTasks(changes); len(leased) > 0 {
@@ -212,7 +177,7 @@ const (
 )
 
 // applyOneWrite is the way of CompleteTx, which pays for each statement by itself.
-func (tx *taskTx) applyOneWrite(ctx context.Context, changes []driver.Change) (result []bool, xid string, err error) {
+func (tx txSession) applyOneWrite(ctx context.Context, changes []driver.Change) (result []bool, xid string, err error) {
 	write := writeOneStatement(&changes[0].Writes[0])
 	write.each = scanInto(&xid, new(bool))
 	err = tx.run(ctx, statement{sql: borrowOneSetting}, write)
@@ -241,27 +206,4 @@ func explainSerialization(err error) error {
 	}
 	return fmt.Errorf("%w (a renewal or a progress report came after the transaction's snapshot: "+
 		"use READ COMMITTED, or a Lease over three times as long as the handler)", err)
-}
-
-var typeMaps = sync.Pool{New: func() any { return pgtype.NewMap() }}
-
-// makePortable replaces the arguments that not every driver, or every mode of pgx, could send.
-func makePortable(args []any) error {
-	for i, arg := range args {
-		switch value := arg.(type) {
-		case []byte:
-			if value == nil {
-				args[i] = nil
-			}
-		case pgtype.ArrayGetter:
-			types := typeMaps.Get().(*pgtype.Map)
-			text, err := types.Encode(0, pgtype.TextFormatCode, arg, nil)
-			typeMaps.Put(types)
-			if err != nil {
-				return err
-			}
-			args[i] = string(text)
-		}
-	}
-	return nil
 }

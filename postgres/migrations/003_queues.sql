@@ -67,9 +67,10 @@ CREATE INDEX belfry_tasks_released_key ON {schema}.belfry_tasks (released_key, i
 
 -- This leaves out the tasks that another index can list. A ready task is listed_by_rank if its
 -- priority is 0 and its rank is the first half of its ID, since belfry_tasks_ready then has it in the
--- order of IDs. Running tasks are in belfry_tasks_wake, and few enough to sort.
+-- order of IDs. Running tasks are in belfry_tasks_wake, and few enough to sort. A hash stands for
+-- the names because every completion adds an entry here, and numbers are quicker to compare.
 CREATE INDEX belfry_tasks_list ON {schema}.belfry_tasks
-    ((CASE WHEN ready THEN 11 WHEN state = 1 THEN 10 + coalesce(reason, 2) ELSE 10 * state END), queue, kind, id)
+    ((CASE WHEN ready THEN 11 WHEN state = 1 THEN 10 + coalesce(reason, 2) ELSE 10 * state END), (hashtext(queue) # hashtext(kind)), id)
     WHERE (ready AND listed_by_rank) IS NOT TRUE AND (state <> 2 OR wake_at IS NULL);
 
 -- The tasks of a partition that are ready or running come first, at 0.
