@@ -5,6 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+
+	"github.com/belfry-go/belfry/workload/driver"
+	"github.com/belfry-go/belfry/workload/internal/taskid"
 )
 
 // Op names a call that Options.Admit is asked about.
@@ -26,8 +29,14 @@ const (
 	OpStatus     Op = "status" // and Watch
 	OpAwait      Op = "await"
 	OpContents   Op = "contents"
-	OpList       Op = "list"
+	OpList       Op = "list" // and Count
 	OpCounts     Op = "counts"
+	OpReschedule Op = "reschedule"
+	OpDelete     Op = "delete"
+	OpPause      Op = "pause"
+	OpResume     Op = "resume"
+	OpSetLimits  Op = "set-limits"
+	OpStats      Op = "stats"
 )
 
 // Request is a call as Options.Admit sees it. Who is calling is for the host to put in the context.
@@ -35,9 +44,11 @@ type Request struct {
 	Op   Op
 	Task TaskID // if the call names one
 
-	// These describe what is submitted, or the task that is named if it exists, or List's filter.
-	Kind, Queue string
-	Metadata    map[string]string
+	// These describe what is submitted, or the task that is named if it exists, or the queue of a call on
+	// a queue. For List, Count, RetryAll, CancelAll and DeleteAll they are the filter's, and the call
+	// reaches only tasks that match them.
+	Kind, Queue, Partition string
+	Metadata               map[string]string
 
 	Owner string // of a lease call
 	Count int    // of the tasks submitted, or the candidates of a fan-out
@@ -57,23 +68,28 @@ func (s *Scheduler) admit(ctx context.Context, req Request) error {
 // admitOn asks about a call on one task. It asks even if there is no such task, so that a caller
 // who is refused does not learn which tasks exist.
 func (s *Scheduler) admitOn(ctx context.Context, op Op, id TaskID, owner string) error {
-	return s.admitKept(ctx, op, id, owner, func() *Record { return nil })
+	return s.admitKept(ctx, op, id, owner, func() *driver.Record { return nil })
 }
 
 // admitKept is admitOn for a handle, which may have kept the record of a task that is gone.
-func (s *Scheduler) admitKept(ctx context.Context, op Op, id TaskID, owner string, kept func() *Record) error {
+func (s *Scheduler) admitKept(ctx context.Context, op Op, id TaskID, owner string, kept func() *driver.Record) error {
 	if s.opts.Admit == nil {
 		return nil
 	}
-	r, err := s.read(ctx, id, 0)
+	r, err := s.read(ctx, id)
 	if errors.Is(err, ErrNotFound) {
 		r = kept()
 	} else if err != nil {
 		return err
 	}
-	req := Request{Op: op, Task: id.clean(), Owner: owner}
+	req := Request{Op: op}
 	if r != nil {
-		req.Kind, req.Queue, req.Metadata = r.Kind, r.Queue, r.Spec.Metadata
+		req = requestAbout(op, r)
 	}
+	req.Task, req.Owner = taskid.Clean(id), owner
 	return s.admit(ctx, req)
+}
+
+func requestAbout(op Op, r *driver.Record) Request {
+	return Request{Op: op, Task: r.ID, Kind: r.Kind, Queue: r.Queue, Partition: r.Partition, Metadata: r.Spec.Metadata}
 }

@@ -2,33 +2,150 @@ package workload
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
 
 	"github.com/belfry-go/belfry"
 	"github.com/belfry-go/belfry/internal/lifecycle"
+	"github.com/belfry-go/belfry/workload/driver"
+	"github.com/belfry-go/belfry/workload/internal/control"
+	"github.com/belfry-go/belfry/workload/internal/rules"
+	"github.com/belfry-go/belfry/workload/internal/taskid"
 )
 
 // Cancel asks a task to stop, and does not wait for it. A queued task never starts. A running one
 // has its context cancelled, in whichever process it runs, and ends as Canceled unless its handler
 // succeeds all the same. A finished one is left as it is.
 func (s *Scheduler) Cancel(ctx context.Context, id TaskID) error {
-	_, err := s.request(ctx, OpCancel, id, &event{verb: cancel})
+	if err := s.admitOn(ctx, OpCancel, id, ""); err != nil {
+		return err
+	}
+	_, err := s.update(ctx, id, &rules.Command{Verb: rules.Cancel})
 	return err
 }
 
-// Retry queues a Failed, Canceled or Expired task again, with all its attempts and its whole
-// deadline. It keeps its checkpoint and its errors. Any other task gets [ErrNotRetryable].
+// Retry queues a Failed, Canceled or Expired task again, at the back of its queue and its partition, with
+// all its attempts and its whole deadline. It keeps its checkpoint, and its errors as Status.EarlierErrors.
+// Any other task gets [ErrNotRetryable], and so does one whose Key another task now holds.
 func (s *Scheduler) Retry(ctx context.Context, id TaskID) error {
-	if s.store.own != nil && s.life.Phase() > lifecycle.Running {
+	if err := s.admitOn(ctx, OpRetry, id, ""); err != nil {
+		return err
+	}
+	id = taskid.Clean(id)
+	if !taskid.IsStored(id) {
+		_, err := s.closures.Update(ctx, id, &rules.Command{Verb: rules.Retry})
+		return err
+	}
+	if s.takesNoMore() {
 		return belfry.ErrStopped
 	}
-	_, err := s.request(ctx, OpRetry, id, &event{verb: revive})
+	return control.One(ctx, s.client, id, control.Retry)
+}
+
+// Reschedule moves a queued task to another time, or makes it due if that is zero or has passed. If it has
+// not started, its deadline moves with it. Any other task gets [ErrNotQueued].
+func (s *Scheduler) Reschedule(ctx context.Context, id TaskID, at time.Time) error {
+	if err := checkTime("the new time", at); err != nil {
+		return err
+	}
+	if err := s.admitOn(ctx, OpReschedule, id, ""); err != nil {
+		return err
+	}
+	_, err := s.update(ctx, id, &rules.Command{Verb: rules.Reschedule, At: at})
 	return err
 }
 
-// request is a change that a caller asks for.
-func (s *Scheduler) request(ctx context.Context, op Op, id TaskID, e *event) (*Record, error) {
-	if err := s.admitOn(ctx, op, id, e.owner); err != nil {
-		return nil, err
+// RetryAll is [Scheduler.Retry] for each task that matches f and can be retried, oldest first. It returns
+// how many it has retried, also with an error.
+//
+// Like CancelAll and DeleteAll, it visits once each task that was submitted before the call, a few at a
+// time, and changes one only if it still matches. It ignores f's Limit and Before, and refuses a filter
+// that would match every task.
+func (s *Scheduler) RetryAll(ctx context.Context, f Filter) (int, error) {
+	if s.takesNoMore() {
+		return 0, belfry.ErrStopped
 	}
-	return s.change(ctx, id, e)
+	return s.forAll(ctx, f, bulkCall{
+		name: "RetryAll", op: OpRetry, states: []State{Failed, Canceled, Expired}, oldestFirst: true,
+		stored: control.Retry, closure: s.closureAction(rules.Retry),
+	})
 }
+
+// CancelAll is [Scheduler.Cancel] for each unfinished task that matches f. It returns how many it has
+// cancelled or asked to stop: see [Scheduler.RetryAll].
+func (s *Scheduler) CancelAll(ctx context.Context, f Filter) (int, error) {
+	return s.forAll(ctx, f, bulkCall{
+		name: "CancelAll", op: OpCancel, states: []State{Queued, Running},
+		stored: control.Cancel, closure: s.closureAction(rules.Cancel),
+	})
+}
+
+// DeleteAll deletes each finished task that matches f, which frees its key, and returns how many: see
+// [Scheduler.RetryAll]. A child is deleted only with its parent, a moment later, and is not counted.
+func (s *Scheduler) DeleteAll(ctx context.Context, f Filter) (int, error) {
+	return s.forAll(ctx, f, bulkCall{
+		name: "DeleteAll", op: OpDelete, states: []State{Completed, Failed, Canceled, Expired},
+		stored:  control.Delete,
+		closure: func(_ context.Context, id TaskID) (bool, error) { return s.closures.Delete(id), nil },
+	})
+}
+
+// bulkCall is what tells RetryAll, CancelAll and DeleteAll apart.
+type bulkCall struct {
+	name        string
+	op          Op
+	states      []State // of the tasks that it can change
+	oldestFirst bool
+	stored      control.Action
+	closure     func(context.Context, TaskID) (done bool, err error)
+}
+
+func (s *Scheduler) closureAction(verb rules.Verb) func(context.Context, TaskID) (bool, error) {
+	return func(ctx context.Context, id TaskID) (bool, error) {
+		_, err := s.closures.Update(ctx, id, &rules.Command{Verb: verb})
+		if errors.Is(err, ErrNotFound) || errors.Is(err, ErrNotRetryable) {
+			return false, nil
+		}
+		return err == nil, err
+	}
+}
+
+func (s *Scheduler) forAll(ctx context.Context, f Filter, call bulkCall) (done int, err error) {
+	q, err := s.newSearch(ctx, call.op, f)
+	if err != nil || q.matchesNone {
+		return 0, err
+	}
+	if q.Phases == nil && q.Kind == "" && q.Queue == "" && q.SelectsGroups() {
+		return 0, fmt.Errorf("workload: %s refuses an empty Filter, which would match every task: name at least a state", call.name)
+	}
+	q.Phases = slices.DeleteFunc(rules.PhasesOf(call.states...), func(p driver.Phase) bool {
+		return q.Phases != nil && !slices.Contains(q.Phases, p)
+	})
+	if len(q.Phases) == 0 {
+		return 0, nil
+	}
+
+	closures := q.listClosures(s)
+	if call.oldestFirst {
+		slices.Reverse(closures)
+	}
+	for i := range closures {
+		if call.op == OpCancel && closures[i].CancelRequested() {
+			continue
+		}
+		changed, err := call.closure(ctx, closures[i].ID)
+		if err != nil {
+			return done, err
+		}
+		if changed {
+			done++
+		}
+	}
+	n, err := control.All(ctx, s.client, control.Selection{Filter: q.Filter, Matches: q.matches, OldestFirst: call.oldestFirst}, call.stored)
+	return done + n, err
+}
+
+// takesNoMore reports whether the tasks of kinds end with this scheduler, and it is stopping.
+func (e *engine) takesNoMore() bool { return e.private != nil && e.life.Phase() > lifecycle.Running }

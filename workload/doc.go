@@ -23,21 +23,13 @@
 //
 // A handler gets a [Task], through which it reports progress and saves checkpoints. A worker outside
 // the scheduler takes a [Lease] instead. [Scheduler.Status], [Scheduler.Watch], [Scheduler.List] and
-// [Scheduler.Cancel] work from any process.
+// [Scheduler.Cancel] work from any process, and so do [Scheduler.RetryAll] and its like for all the
+// tasks that match a [Filter].
 //
-// # Writing a store
+// # Queues
 //
-// Only those who implement [Store] need [Records], [Record], [Spec], [Notes], [Parts], [Write],
-// [Claim], [Due], [Notice], [Source] and [ErrKeyBusy].
+// Each queue has its own slots in each process. [Scheduler.Queue] pauses one for the whole fleet, gives
+// its figures, and sets [Limits] on it and on each of its partitions.
+//
+// Those who write a store of their own need package driver, which has the contract.
 package workload
-
-// A map of the package:
-//
-//	rules.go, event.go      the state machine, which every change to a task goes through
-//	record.go, store.go     what is stored, and what a store must do
-//	queue.go, task.go       the slots, and one attempt in one of them
-//	closures.go             where closures live, under the scheduler's mutex
-//	client.go, change.go    how the store is called, and a stored task changed
-//	insert.go, claim.go,    a stored task's life: submitted, claimed,
-//	holding.go, save.go     held under a lease, and completed
-//	sweep.go, watch.go      what happens as time passes, and who is told

@@ -1,39 +1,50 @@
 package workload
 
 import (
-	"context"
 	"errors"
+	"time"
 
-	"github.com/belfry-go/belfry"
+	"github.com/belfry-go/belfry/workload/internal/attempt"
+	"github.com/belfry-go/belfry/workload/internal/codec"
+	"github.com/belfry-go/belfry/workload/internal/room"
+	"github.com/belfry-go/belfry/workload/internal/rules"
 )
 
 // Errors of the scheduler's methods. Most come wrapped, with the details.
 var (
 	// ErrOverloaded means that the scheduler already holds Options.MaxTasks unfinished tasks.
-	ErrOverloaded = errors.New("workload: overloaded")
+	ErrOverloaded = room.ErrOverloaded
 
 	// ErrTooLarge means that a value is over one of the size limits in [Options].
-	ErrTooLarge = errors.New("workload: too large")
+	ErrTooLarge = codec.ErrTooLarge
 
 	// ErrNotFound means that there is no such task, or that it is no longer retained.
-	ErrNotFound = errors.New("workload: task not found")
+	ErrNotFound = rules.ErrNotFound
 
 	// ErrStaleLease means that the lease has expired, ended or passed on. The call changed nothing.
-	ErrStaleLease = errors.New("workload: stale lease")
+	ErrStaleLease = rules.ErrStaleLease
 
 	// ErrLeased means that the task cannot be acquired because it has an owner.
-	ErrLeased = errors.New("workload: task is leased")
+	ErrLeased = rules.ErrLeased
 
-	// ErrNotReady means that there is nothing to acquire: the task has finished or is not yet due,
-	// or the kind has no ready task.
-	ErrNotReady = errors.New("workload: no task is ready")
+	// ErrNotReady means that there is nothing to acquire: the task has finished, is not yet due or is
+	// held by a limit, or the kind has no ready task.
+	ErrNotReady = rules.ErrNotReady
 
-	// ErrNotRetryable means that Retry was called on a task that is unfinished or has completed.
-	ErrNotRetryable = errors.New("workload: task cannot be retried")
+	// ErrNotRetryable means that Retry was called on a task that is unfinished or has completed, or whose
+	// key another task now holds.
+	ErrNotRetryable = rules.ErrNotRetryable
+
+	// ErrNotQueued means that Reschedule was called on a task that is running, suspended or finished.
+	ErrNotQueued = rules.ErrNotQueued
+
+	// ErrNewerRelease means that a later release of Belfry stored the task, with something that this one
+	// does not know. This one only shows it.
+	ErrNewerRelease = rules.ErrNewerRelease
 
 	// ErrDeadlock means that a handler began a wait that only it, or other handlers that wait
 	// likewise, could end.
-	ErrDeadlock = errors.New("workload: deadlock")
+	ErrDeadlock = rules.ErrDeadlock
 
 	// ErrPartial means that a [ScatterGather] did not get the replies that it needed.
 	ErrPartial = errors.New("workload: partial result")
@@ -46,51 +57,21 @@ var (
 // with [belfry.ErrStopped].
 var (
 	// ErrCanceled means that someone cancelled the task.
-	ErrCanceled = errors.New("workload: task canceled")
+	ErrCanceled = rules.ErrCanceled
 
 	// ErrDeadline means that the task's Deadline has passed, or the attempt's Timeout, in which
 	// case the error matches [belfry.ErrTimedOut] too. It matches [context.DeadlineExceeded].
-	ErrDeadline error = &textError{"workload: task deadline passed", []error{context.DeadlineExceeded}}
+	ErrDeadline = rules.ErrDeadline
 
 	// ErrLost means that the attempt's lease ran out.
-	ErrLost = errors.New("workload: task lost its lease")
+	ErrLost = rules.ErrLost
 )
 
-var errTimedOut error = &textError{"workload: attempt timed out", []error{belfry.ErrTimedOut, ErrDeadline}}
+var errNilFunc = errors.New("workload: the function is nil")
 
-// textError matches errors whose text it does not repeat.
-type textError struct {
-	text    string
-	matches []error
-}
-
-func (e *textError) Error() string   { return e.text }
-func (e *textError) Unwrap() []error { return e.matches }
-
-// storeError is a failure of the store, as opposed to a refusal. It may pass.
-type storeError struct{ error }
-
-func (e storeError) Error() string { return "workload: store: " + e.error.Error() }
-func (e storeError) Unwrap() error { return e.error }
-
-func isStoreError(err error) bool { return err != nil && errors.As(err, new(storeError)) }
-
-// causes are the errors that keep their identity in a store, with the names they have there.
-var causes = []struct {
-	name string
-	err  error
-}{
-	{"lost", ErrLost},
-	{"stopped", belfry.ErrStopped},
-	{"timeout", errTimedOut},
-	{"too_large", ErrTooLarge},
-	{"deadlock", ErrDeadlock},
-}
-
-// ended returns why ctx has ended, in a form that matches both its Err and its cause.
-func ended(ctx context.Context) error {
-	if cause := context.Cause(ctx); !errors.Is(cause, ctx.Err()) {
-		return &textError{cause.Error(), []error{cause, ctx.Err()}}
-	}
-	return context.Cause(ctx)
-}
+// Snooze returns an error with which a handler asks to be called again after d, at no cost in attempts.
+// It is for work that cannot be done yet, and is no failure. The task's Deadline still applies. An
+// at-most-once task cannot snooze, and fails instead.
+//
+// For a failure that comes with its own wait, see [belfry.RetryAfter].
+func Snooze(d time.Duration) error { return attempt.Snoozed(d) }

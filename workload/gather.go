@@ -14,6 +14,8 @@ import (
 	"github.com/belfry-go/belfry/internal/clocks"
 	"github.com/belfry-go/belfry/internal/lifecycle"
 	"github.com/belfry-go/belfry/internal/safe"
+	"github.com/belfry-go/belfry/workload/internal/alarm"
+	"github.com/belfry-go/belfry/workload/internal/rules"
 )
 
 // A target keeps its slot while it fans out itself. If its own targets needed the same slots they
@@ -22,35 +24,70 @@ const fanOutLevels = 8
 
 type levelKey struct{}
 
-// gathering is a fan-out as a stop sees it. It lasts until the call and all its targets have
-// returned.
-type gathering struct {
+// fanOuts is the fan-outs of a scheduler that are under way, as a stop sees them.
+type fanOuts struct {
+	slots [fanOutLevels]*semaphore.Weighted
+
+	mu      sync.Mutex
+	running map[*fanOutCall]bool
+	stopped bool
+}
+
+// fanOutCall lasts until the call and all its targets have returned.
+type fanOutCall struct {
 	s      *Scheduler
 	cancel context.CancelCauseFunc
 	users  atomic.Int32
 }
 
-func (g *gathering) enter(ctx context.Context) error {
-	s := g.s
-	draining := s.life.Phase() == lifecycle.Draining && s.taskOf(ctx) != nil // a handler may finish its work
-	s.mu.Lock()
-	defer s.unlock()
-	if s.halted && (!draining || s.left) || s.aborted.Err() != nil {
+func newFanOuts(slots int) *fanOuts {
+	all := &fanOuts{running: map[*fanOutCall]bool{}}
+	for level := range all.slots {
+		all.slots[level] = semaphore.NewWeighted(int64(slots))
+	}
+	return all
+}
+
+func (all *fanOuts) count() int {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	return len(all.running)
+}
+
+// stop cancels every fan-out, and refuses new ones.
+func (all *fanOuts) stop() {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	all.stopped = true
+	for f := range all.running {
+		f.cancel(belfry.ErrStopped)
+	}
+}
+
+func (f *fanOutCall) enter(ctx context.Context) error {
+	s, all := f.s, f.s.fanOuts
+	if s.life.Phase() > lifecycle.Running && s.host.Of(ctx) == nil { // in a drain, a handler may finish its work
 		return belfry.ErrStopped
 	}
-	s.gathers[g] = true
-	s.workers++
-	g.users.Store(1)
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	if all.stopped || !s.pool.Hold() {
+		return belfry.ErrStopped
+	}
+	all.running[f] = true
+	f.users.Store(1)
 	return nil
 }
 
-func (g *gathering) leave() {
-	if g.users.Add(-1) == 0 {
-		g.s.mu.Lock()
-		defer g.s.unlock()
-		delete(g.s.gathers, g)
-		g.s.workers--
+func (f *fanOutCall) leave() {
+	if f.users.Add(-1) > 0 {
+		return
 	}
+	all := f.s.fanOuts
+	all.mu.Lock()
+	delete(all.running, f)
+	all.mu.Unlock()
+	f.s.pool.Release()
 }
 
 // gather is one call of FanOut or ScatterGather.
@@ -58,13 +95,13 @@ func (g *gathering) leave() {
 // Like a queue's workers, each of its goroutines starts the next before it calls a target, and goes
 // on to another target afterwards. So quick targets share a few goroutines.
 type gather[C, R any] struct {
-	gathering
+	fanOutCall
 	ctx       context.Context
 	slots     *semaphore.Weighted
 	invoke    func(context.Context, C) (R, error)
 	perTarget time.Duration
 	strict    bool
-	settled   chan struct{} // the caller need wait no longer
+	settled   alarm.Signal // the caller need wait no longer
 
 	mu        sync.Mutex
 	replies   Gathered[C, R]
@@ -88,7 +125,7 @@ func (g *gather[C, R]) run(ctx context.Context, s *Scheduler, candidates []C, mo
 		return err
 	}
 	level, _ := ctx.Value(levelKey{}).(int)
-	g.s, g.slots = s, s.fanOut[level]
+	g.s, g.slots = s, s.fanOuts.slots[level]
 	g.ctx, g.cancel = context.WithCancelCause(context.WithValue(ctx, levelKey{}, min(level+1, fanOutLevels-1)))
 	defer g.cancel(errGathered)
 	if err := g.enter(ctx); err != nil {
@@ -107,7 +144,7 @@ func (g *gather[C, R]) run(ctx context.Context, s *Scheduler, candidates []C, mo
 	if most == 0 {
 		return nil
 	}
-	g.settled = make(chan struct{}, 1)
+	g.settled = alarm.NewSignal()
 	g.spawn()
 	select {
 	case <-g.ctx.Done():
@@ -116,9 +153,10 @@ func (g *gather[C, R]) run(ctx context.Context, s *Scheduler, candidates []C, mo
 			g.cancel(errOtherFailed)
 		}
 	}
-	if cut := g.close(); cut && ctx.Err() != nil {
-		return ended(ctx)
-	} else if cut && errors.Is(context.Cause(g.ctx), belfry.ErrStopped) {
+	switch cut := g.close(); {
+	case cut && ctx.Err() != nil:
+		return rules.ContextError(ctx)
+	case cut && errors.Is(context.Cause(g.ctx), belfry.ErrStopped):
 		return belfry.ErrStopped
 	}
 	return nil
@@ -145,13 +183,14 @@ func (g *gather[C, R]) call(first bool) bool {
 	defer g.slots.Release(1)
 	g.mu.Lock()
 	i := g.next
-	if i == len(g.called) || g.over() {
+	if i == len(g.called) || g.overLocked() {
 		g.mu.Unlock()
 		return false
 	}
 	candidate := g.replies[i].Candidate
 	g.called[i] = true
-	if g.next++; first && g.next < len(g.called) {
+	g.next++
+	if first && g.next < len(g.called) {
 		g.spawn()
 	}
 	g.mu.Unlock()
@@ -161,13 +200,13 @@ func (g *gather[C, R]) call(first bool) bool {
 		var release context.CancelFunc
 		ctx, release = clocks.WithTimeout(ctx, g.s.clock, g.perTarget, errTargetTimeout)
 		defer release()
-		defer context.AfterFunc(ctx, func() { g.reply(i, *new(R), ended(ctx)) })()
+		defer context.AfterFunc(ctx, func() { g.reply(i, *new(R), rules.ContextError(ctx)) })()
 	}
 	var value R
 	var failure error
 	defer func() { // also after runtime.Goexit
 		if failure != nil && ctx.Err() != nil {
-			failure = lifecycle.Because(ended(ctx), failure)
+			failure = lifecycle.Because(rules.ContextError(ctx), failure)
 		}
 		g.reply(i, value, failure)
 	}()
@@ -182,7 +221,7 @@ func (g *gather[C, R]) call(first bool) bool {
 func (g *gather[C, R]) reply(i int, value R, err error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if !g.called[i] || g.over() {
+	if !g.called[i] || g.overLocked() {
 		return
 	}
 	g.called[i], g.replies[i].Value, g.replies[i].Err = false, value, err
@@ -191,13 +230,14 @@ func (g *gather[C, R]) reply(i int, value R, err error) {
 	} else if g.failure == nil {
 		g.failure = err
 	}
-	if g.open--; g.over() {
-		nudge(g.settled)
+	g.open--
+	if g.overLocked() {
+		g.settled.Send()
 	}
 }
 
-// over reports whether the replies are final. The caller holds the mutex.
-func (g *gather[C, R]) over() bool {
+// overLocked reports whether the replies are final.
+func (g *gather[C, R]) overLocked() bool {
 	return g.open == 0 || g.strict && g.failure != nil || g.ctx.Err() != nil
 }
 
@@ -209,7 +249,7 @@ func (g *gather[C, R]) close() (cut bool) {
 	if g.open == 0 {
 		return false
 	}
-	err := ended(g.ctx)
+	err := rules.ContextError(g.ctx)
 	for i, inFlight := range g.called {
 		if inFlight {
 			g.replies[i].Err = err

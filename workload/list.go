@@ -3,23 +3,66 @@ package workload
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
+	"time"
 
-	"github.com/belfry-go/belfry/internal/ident"
+	"github.com/belfry-go/belfry/workload/driver"
+	"github.com/belfry-go/belfry/workload/internal/client"
+	"github.com/belfry-go/belfry/workload/internal/taskid"
 )
 
 // Filter selects tasks. A zero field matches all.
 type Filter struct {
-	State       State
-	Kind, Queue string
-	Before      TaskID // only those with a lower ID: the Next of the page before
-	Limit       int    // 100 by default, and 1,000 at most
+	State   State
+	States  []State  // any of these, or State
+	Reasons []Reason // only queued tasks that wait for one of these
+
+	Kind, Queue    string
+	Key, Partition string
+	Metadata       map[string]string // all of these
+	Parent         TaskID
+	Since, Until   time.Time // of submission; Until is not included
+
+	Before TaskID // only those with a lower ID: the Next of the page before
+	Limit  int    // 100 by default, and 1,000 at most
 }
 
-func (f *Filter) matches(r Count) bool {
-	return r.State != 0 && (f.State == 0 || f.State == r.State) &&
-		(f.Kind == "" || f.Kind == r.Kind) && (f.Queue == "" || f.Queue == r.Queue)
+// states returns the states that f selects.
+func (f *Filter) states() []State {
+	states := slices.Clone(f.States)
+	if f.State != 0 {
+		states = append(states, f.State)
+	}
+	if len(states) == 0 {
+		states = []State{Queued, Running, Completed, Failed, Canceled, Expired}
+	}
+	if len(f.Reasons) > 0 {
+		states = slices.DeleteFunc(states, func(s State) bool { return s != Queued })
+	}
+	slices.Sort(states)
+	return slices.Compact(states)
+}
+
+func (f *Filter) check() error {
+	for _, state := range f.states() {
+		if state < Queued || state > Expired {
+			return fmt.Errorf("workload: Filter.State or States has %d, which is no state", state)
+		}
+	}
+	for _, reason := range f.Reasons {
+		if reason < Ready || reason > Suspended {
+			return fmt.Errorf("workload: Filter.Reasons has %d, which is no reason", reason)
+		}
+	}
+	if f.Parent != "" && !taskid.IsStored(taskid.StoredPart(taskid.Clean(f.Parent))) {
+		return fmt.Errorf("workload: Filter.Parent is %.64q, which is no task's ID", f.Parent)
+	}
+	if !f.Until.IsZero() && f.Until.Before(f.Since) {
+		return errors.New("workload: Filter.Until is before Since")
+	}
+	return cmp.Or(checkTime("Filter.Since", f.Since), checkTime("Filter.Until", f.Until))
 }
 
 // Page is a part of a list of tasks.
@@ -31,43 +74,60 @@ type Page struct {
 // List returns the tasks that match f, newest first: those in the store, and this process's
 // closures. Its cost does not grow with the number of tasks in a database.
 func (s *Scheduler) List(ctx context.Context, f Filter) (Page, error) {
-	f.Before = f.Before.clean()
+	before := taskid.Clean(f.Before)
 	switch {
-	case f.Limit < 0 || f.Limit > batchSize:
-		return Page{}, fmt.Errorf("workload: Filter.Limit is %d, outside 0 to %d", f.Limit, batchSize)
-	case f.State > Expired:
-		return Page{}, fmt.Errorf("workload: Filter.State is %v, which is no state", f.State)
-	case f.Before != "" && !f.Before[:min(len(f.Before), storedIDLen)].stored():
+	case f.Limit < 0 || f.Limit > client.BatchSize:
+		return Page{}, fmt.Errorf("workload: Filter.Limit is %d, outside 0 to %d", f.Limit, client.BatchSize)
+	case before != "" && !taskid.IsStored(taskid.StoredPart(before)):
 		return Page{}, fmt.Errorf("workload: Filter.Before is %.64q, which is no task's ID", f.Before)
 	}
-	if err := s.admit(ctx, Request{Op: OpList, Kind: f.Kind, Queue: f.Queue}); err != nil {
+	q, err := s.newSearch(ctx, OpList, f)
+	if err != nil || q.matchesNone {
 		return Page{}, err
 	}
-	if ident.CheckName(cmp.Or(f.Kind, "any")) != nil || ident.CheckName(cmp.Or(f.Queue, "any")) != nil {
-		return Page{}, nil // no task has such a name, and a database might choke on it
+	if before != "" && (q.Before == "" || before < q.Before) {
+		q.Before = before
 	}
 	limit := cmp.Or(f.Limit, 100)
-	f.Limit = limit + 1 // to learn whether more follow
+	q.Limit = limit + 1 // to learn whether more follow
 
-	inStore := f
-	inStore.Before = f.Before[:min(len(f.Before), storedIDLen)]
-	records, err := call(ctx, s.store, s.store.List, inStore)
+	records, err := q.listStored(ctx, s)
 	if err != nil {
 		return Page{}, err
 	}
-	s.mu.Lock()
-	records = append(records, s.closures.list(f, s.clock.Now())...)
-	s.unlock()
-	slices.SortFunc(records, func(a, b Record) int { return cmp.Compare(b.ID, a.ID) })
+	records = append(records, q.listClosures(s)...)
+	slices.SortFunc(records, func(a, b driver.Record) int { return cmp.Compare(b.ID, a.ID) })
 
 	var page Page
 	if len(records) > limit {
 		records, page.Next = records[:limit], records[limit-1].ID
 	}
+	if err := q.views.load(ctx, records); err != nil {
+		return Page{}, err
+	}
 	for i := range records {
-		page.Tasks = append(page.Tasks, records[i].status())
+		page.Tasks = append(page.Tasks, statusOf(&records[i], q.views.byQueue[records[i].Queue]))
 	}
 	return page, nil
+}
+
+// Count returns how many tasks match f, whatever its Limit and Before. Unless f has only states, reasons,
+// a kind and a queue, it reads them all.
+func (s *Scheduler) Count(ctx context.Context, f Filter) (int, error) {
+	q, err := s.newSearch(ctx, OpList, f)
+	if err != nil || q.matchesNone {
+		return 0, err
+	}
+	filters, total, err := q.storedFilters(ctx, s)
+	for i := 0; i < len(filters) && err == nil; i++ {
+		var n int
+		n, err = s.client.Count(ctx, filters[i])
+		total += n
+	}
+	if err != nil {
+		return 0, err
+	}
+	return total + len(q.listClosures(s)), nil
 }
 
 // Count is how many tasks of one kind are in one queue and state.
@@ -77,37 +137,31 @@ type Count struct {
 	Tasks       int
 }
 
-func (r *Record) group() Count { return Count{Queue: r.Queue, Kind: r.Kind, State: r.State} }
-
 // Counts returns the counts that are not zero, of the tasks in the store and of this process's
 // closures, sorted by queue, kind and state. Its cost does not grow with the number of stored tasks.
 func (s *Scheduler) Counts(ctx context.Context) ([]Count, error) {
 	if err := s.admit(ctx, Request{Op: OpCounts}); err != nil {
 		return nil, err
 	}
-	stored, err := s.store.count(ctx)
+	stored, err := s.client.Counts(ctx, "")
 	if err != nil {
 		return nil, err
 	}
-	groups := map[Count]int{}
+	groups := s.closures.Counts()
 	for _, c := range stored {
-		groups[Count{Queue: c.Queue, Kind: c.Kind, State: c.State}] += c.Tasks
+		groups[c.Group] += c.Tasks
 	}
-	s.mu.Lock()
-	s.closures.count(groups, s.clock.Now())
-	s.unlock()
-	counts := listCounts(groups)
+	byState := map[Count]int{}
+	for g, n := range groups {
+		byState[Count{Queue: g.Queue, Kind: g.Kind, State: g.State}] += n
+	}
+	counts := make([]Count, 0, len(byState))
+	for c, n := range byState {
+		c.Tasks = n
+		counts = append(counts, c)
+	}
 	slices.SortFunc(counts, func(a, b Count) int {
 		return cmp.Or(cmp.Compare(a.Queue, b.Queue), cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.State, b.State))
 	})
 	return counts, nil
-}
-
-func listCounts(groups map[Count]int) []Count {
-	counts := make([]Count, 0, len(groups))
-	for c, n := range groups {
-		c.Tasks = n
-		counts = append(counts, c)
-	}
-	return counts
 }

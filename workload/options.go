@@ -18,6 +18,8 @@ import (
 	"github.com/belfry-go/belfry/internal/ident"
 	"github.com/belfry-go/belfry/internal/lease"
 	"github.com/belfry-go/belfry/internal/lifecycle"
+	"github.com/belfry-go/belfry/workload/driver"
+	"github.com/belfry-go/belfry/workload/internal/codec"
 )
 
 // DefaultQueue is the queue of a task that names none.
@@ -42,11 +44,21 @@ type Options struct {
 	PollInterval    time.Duration // how often Store is read, in case a notice was lost; 500 ms
 	ShutdownTimeout time.Duration // how long Run drains; 20 s
 
-	// A finished task, with its result and its key, is dropped after Retention, or sooner if it is
-	// the oldest of too many. Give the schedulers on one Store the same values.
-	Retention   time.Duration // 24 hours
-	MaxRetained int           // in memory, of closures and of kinds each; 10,000
-	MaxStored   int           // in Store; 10,000,000
+	// How long a finished task is kept, with its result, unless its own options say. It is kept for the
+	// longer of what the scheduler that submitted it and the one that finished it have set, and no other
+	// scheduler deletes it sooner. Negative means for ever.
+	Retention       time.Duration // once completed or canceled; 24 hours
+	FailedRetention time.Duration // once failed or expired; 30 days, or Retention if that is longer
+
+	// Past these, the oldest finished tasks in memory are dropped sooner. They apply to closures and to
+	// kinds each, and successes never push out failures. What a closure has captured cannot be measured,
+	// so one that could still be retried counts as twice MaxPayload, and past the limit loses its function.
+	MaxRetained      int // 10,000
+	MaxRetainedBytes int // 64 MiB
+
+	// MaxStored is the most completed and canceled tasks in Store; past it, the oldest are deleted sooner.
+	// The default of 10,000,000 takes none whose retention someone chose. No value takes a failed task.
+	MaxStored int
 
 	// Limits in bytes. They apply to JSON, and to those results of closures and items of streams
 	// that are strings or byte slices or have a Size method returning int or int64.
@@ -58,7 +70,7 @@ type Options struct {
 
 	StreamBuffer int // items by which a producer may lead its consumer; 64
 
-	// Admit is asked before every submission, lease call, cancel, retry and read, and an error
+	// Admit is asked before every submission, lease call, change and read, and an error
 	// refuses the call. Nil admits everything. It is not asked about a handler's calls on its Task.
 	Admit func(context.Context, Request) error
 
@@ -71,8 +83,8 @@ type Options struct {
 // Handler runs one attempt of a task, as middleware sees it.
 type Handler func(ctx context.Context, t *Task) error
 
-// resolved returns o with its defaults, or every fault in it.
-func (o Options) resolved() (Options, error) {
+// withDefaults returns o with its defaults, or every fault in it.
+func (o Options) withDefaults() (Options, error) {
 	errs := []error{
 		orDefault("MaxConcurrent", &o.MaxConcurrent, 64),
 		orDefault("MaxTasks", &o.MaxTasks, 1024),
@@ -80,9 +92,9 @@ func (o Options) resolved() (Options, error) {
 		orDefault("Lease", &o.Lease, lease.Default),
 		orDefault("PollInterval", &o.PollInterval, 500*time.Millisecond),
 		orDefault("ShutdownTimeout", &o.ShutdownTimeout, lifecycle.DefaultShutdownTimeout),
-		orDefault("Retention", &o.Retention, 24*time.Hour),
 		orDefault("MaxRetained", &o.MaxRetained, 10_000),
-		orDefault("MaxStored", &o.MaxStored, 10_000_000),
+		orDefault("MaxRetainedBytes", &o.MaxRetainedBytes, 64<<20),
+		orDefault("MaxStored", &o.MaxStored, 0), // the engine needs to know whether it was set
 		orDefault("MaxPayload", &o.MaxPayload, 1<<20),
 		orDefault("MaxResult", &o.MaxResult, 1<<20),
 		orDefault("MaxCheckpoint", &o.MaxCheckpoint, 1<<20),
@@ -110,6 +122,30 @@ func (o Options) resolved() (Options, error) {
 	o.Clock = clocks.OrReal(o.Clock)
 	o.Logger = cmp.Or(o.Logger, slog.Default())
 	return o, errors.Join(errs...)
+}
+
+func (o *Options) retention() driver.Retention {
+	return driver.Retention{Finished: o.Retention, Failed: o.FailedRetention}
+}
+
+func (o *Options) encodePayload(v any) ([]byte, error) {
+	return codec.Encode("the payload", v, codec.Limit{Option: "MaxPayload", Bytes: o.MaxPayload})
+}
+
+func (o *Options) encodeCheckpoint(v any) ([]byte, error) {
+	return codec.Encode("the checkpoint", v, codec.Limit{Option: "MaxCheckpoint", Bytes: o.MaxCheckpoint})
+}
+
+func (o *Options) encodeResult(v any) ([]byte, error) {
+	return codec.Encode("the result", v, o.resultLimit())
+}
+
+func (o *Options) resultLimit() codec.Limit {
+	return codec.Limit{Option: "MaxResult", Bytes: o.MaxResult}
+}
+
+func (o *Options) metadataLimit() codec.Limit {
+	return codec.Limit{Option: "MaxMetadata", Bytes: o.MaxMetadata}
 }
 
 func orDefault[T int | time.Duration](name string, field *T, value T) error {

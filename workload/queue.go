@@ -2,170 +2,181 @@ package workload
 
 import (
 	"cmp"
-	"runtime"
+	"context"
+	"slices"
 	"time"
 
-	"github.com/belfry-go/belfry/internal/lifecycle"
-	"github.com/belfry-go/belfry/internal/safe"
+	"github.com/belfry-go/belfry/workload/driver"
+	"github.com/belfry-go/belfry/workload/internal/queues"
+	"github.com/belfry-go/belfry/workload/internal/telemetry"
 )
 
-// queue shares a limited number of slots between closures and stored tasks. It is guarded by the
-// scheduler's mutex.
+// Queue is a queue as the whole fleet sees it. Its pause and its limits are kept in the store, so they
+// outlive restarts and bind every process. They do not bind closures, which are never stored.
+type Queue struct {
+	s    *Scheduler
+	name string
+}
+
+// Queue returns the named queue, or [DefaultQueue] given "". A queue needs no creating.
+func (s *Scheduler) Queue(name string) *Queue { return &Queue{s, cmp.Or(name, DefaultQueue)} }
+
+func (q *Queue) admit(ctx context.Context, op Op) error {
+	if err := checkName("a queue's name", q.name); err != nil {
+		return err
+	}
+	return q.s.admit(ctx, Request{Op: op, Queue: q.name})
+}
+
+// Pause keeps the queue's tasks from starting: it binds every claim that begins after it returns. Running
+// tasks finish, submissions go on, and deadlines still pass.
+func (q *Queue) Pause(ctx context.Context) error {
+	if err := q.admit(ctx, OpPause); err != nil {
+		return err
+	}
+	return q.s.balancer.SetPaused(ctx, q.name, true)
+}
+
+// Resume undoes Pause.
+func (q *Queue) Resume(ctx context.Context) error {
+	if err := q.admit(ctx, OpResume); err != nil {
+		return err
+	}
+	return q.s.balancer.SetPaused(ctx, q.name, false)
+}
+
+// SetLimits replaces the queue's limits. They bind every claim that begins after it returns, of the tasks
+// that are already waiting too, and of those that are leased by hand. Running tasks finish. With the limits
+// that the queue already has it changes nothing, so it can be called at each start.
 //
-// Workers exist only while there is work. At most one is starting at a time, and each starts the
-// next when it takes a task and sees more. So short tasks share a few goroutines, and tasks that
-// block get one each.
-type queue struct {
-	s     *Scheduler
-	name  string
-	limit int
-
-	busy     int           // slots in use, by attempts and by a claim in flight
-	unsaved  int           // attempts that have given up their slots: see completions
-	parked   int           // waits by its handlers: see deadlock.go
-	starting bool          // a worker is on its way
-	ready    line[closure] // waiting for a slot
-	granted  []*Task       // owned already, and so first in line
-
-	backlog    bool // the store may have tasks for this queue
-	claiming   bool
-	claimsTurn bool // closures and claims take turns, so that neither starves the other
+// A change to the limits on partitions visits each partition that has tasks, and nothing in the queue
+// starts meanwhile. If ctx ends before that is done, any started scheduler finishes it.
+func (q *Queue) SetLimits(ctx context.Context, l Limits) error {
+	if err := l.check(); err != nil {
+		return err
+	}
+	if err := q.admit(ctx, OpSetLimits); err != nil {
+		return err
+	}
+	return q.s.balancer.SetLimits(ctx, q.name, l.stored())
 }
 
-// queue returns the named queue, which lasts until it falls idle.
-func (s *Scheduler) queue(name string) *queue {
-	if name == DefaultQueue && s.main != nil {
-		return s.main
-	}
-	q := s.queues[name]
-	if q == nil {
-		q = &queue{s: s, name: name, limit: cmp.Or(s.opts.Queues[name], s.opts.MaxConcurrent)}
-		s.queues[name] = q
-	}
-	return q
+// QueueStats is the figures of one queue: of its tasks in the store, and of this process's closures.
+type QueueStats struct {
+	Name string
+
+	// How many tasks wait for each [Reason], and how many run. Scheduled includes those that are backing off.
+	Ready, Scheduled, Held, Suspended, Running int
+
+	// OldestWait is the longest that a stored task which is due has waited to start. If it keeps growing,
+	// the queue is not keeping up.
+	OldestWait time.Duration
+
+	Paused bool
+	Limits Limits
 }
 
-func (s *Scheduler) serves(queue string) bool { return s.opts.Queues[queue] >= 0 }
-
-func (q *queue) wantsClaim() bool { return q.backlog && !q.claiming }
-
-// rouse starts a worker if there is something for one to do, and drops the queue if it is idle.
-func (q *queue) rouse() {
-	work := len(q.granted) > 0 || q.ready.len > 0 || q.wantsClaim()
+func (st *QueueStats) add(phase driver.Phase, tasks int) {
 	switch {
-	case q.starting:
-	case work && q.busy < q.limit && q.s.base != nil:
-		q.starting = true
-		q.s.workers++
-		go q.work(nil)
-	case !work && q.busy+q.unsaved == 0 && !q.claiming && q != q.s.main && q.s.queues[q.name] == q:
-		delete(q.s.queues, q.name)
+	case phase.State == Running:
+		st.Running += tasks
+	case phase.Reason == Ready:
+		st.Ready += tasks
+	case phase.Reason == Scheduled, phase.Reason == BackingOff:
+		st.Scheduled += tasks
+	case phase.Reason == Held:
+		st.Held += tasks
+	case phase.Reason == Suspended:
+		st.Suspended += tasks
 	}
 }
 
-// work runs attempts until none is left. last is one that has ended on another goroutine.
-func (q *queue) work(last *Task) {
-	defer func() {
-		if last != nil { // its handler called runtime.Goexit
-			go q.work(last)
-		}
-	}()
-	for {
-		t := last
-		last = nil
-		if last = q.next(t); last == nil {
-			return
-		}
-		safe.Do(last.run, last.ran)
+// Stats returns the queue's figures. Its cost does not grow with the number of stored tasks.
+func (q *Queue) Stats(ctx context.Context) (QueueStats, error) {
+	if err := q.admit(ctx, OpStats); err != nil {
+		return QueueStats{}, err
 	}
+	all, err := q.s.queueStats(ctx, q.name, q.s.closures.Counts())
+	if err != nil {
+		return QueueStats{}, err
+	}
+	return all[0], nil
 }
 
-// next records how the worker's last attempt ended, and returns its next one, or nil if it should
-// leave. For a closure both take one hold of the mutex.
-func (q *queue) next(last *Task) *Task {
-	s := q.s
-	var outcome event
-	if last != nil {
-		last.outcome(&outcome)
+// Queues returns the figures of every queue that has tasks, finished ones too, or is paused or limited, by name.
+func (s *Scheduler) Queues(ctx context.Context) ([]QueueStats, error) {
+	if err := s.admit(ctx, Request{Op: OpStats}); err != nil {
+		return nil, err
 	}
-	now := s.clock.Now()
-	s.lockSoon()
-	if last == nil {
-		q.starting = false
-	} else {
-		now = q.vacate(last, &outcome, now)
-	}
-	t := q.take(now)
-	if t == nil && last != nil && !q.starting && !s.halted {
-		// Whoever awaited that task may be about to submit another. Yielding to them first, as the
-		// worker that is on its way, saves a new goroutine for each task.
-		q.starting = true
-		s.unlock()
-		runtime.Gosched()
-		return q.next(nil)
-	}
-	if t == nil {
-		s.workers--
-	}
-	q.rouse()
-	s.unlock()
-	return t
+	return s.queueStats(ctx, "", s.closures.Counts())
 }
 
-// vacate frees the slot of an attempt that has ended, and returns the time. It releases the mutex
-// while it writes to the store.
-func (q *queue) vacate(t *Task, outcome *event, now time.Time) time.Time {
-	s := q.s
-	switch {
-	case t.stored == nil:
-		t.leave(outcome, now)
-	case s.store.own == nil && outcome.verb == complete && q.handOver(t):
-	default:
-		s.unlock()
-		t.store(outcome)
-		now = s.clock.Now()
-		s.lockSoon()
-		t.leave(outcome, now)
+// queueStats returns the figures of one queue or, given "", of all.
+func (s *Scheduler) queueStats(ctx context.Context, only string, closures map[driver.Group]int) ([]QueueStats, error) {
+	counts, err := s.client.Counts(ctx, only)
+	if err != nil {
+		return nil, err
 	}
-	q.busy--
-	return now
+	names := []string{only}
+	if only == "" {
+		if names, err = s.queueNames(ctx, counts, closures); err != nil {
+			return nil, err
+		}
+	}
+	views, err := queues.Views(ctx, s.client, names, counts)
+	if err != nil {
+		return nil, err
+	}
+	oldest, now, err := s.client.OldestDue(ctx, names)
+	if err != nil {
+		return nil, err
+	}
+
+	all := make([]QueueStats, len(names))
+	byName := make(map[string]*QueueStats, len(names))
+	for i, name := range names {
+		all[i] = QueueStats{Name: name, Paused: views[name].Paused, Limits: limitsOf(views[name].Limits)}
+		if !oldest[i].IsZero() {
+			all[i].OldestWait = max(now.Sub(oldest[i]), 0)
+		}
+		byName[name] = &all[i]
+	}
+	for _, c := range counts {
+		c.Reason, _ = views[c.Queue].Reason(c.Reason)
+		byName[c.Queue].add(c.Phase, c.Tasks)
+	}
+	for group, tasks := range closures {
+		if st := byName[group.Queue]; st != nil {
+			st.add(group.Phase, tasks)
+		}
+	}
+	return all, nil
 }
 
-// take fills a slot, if it can. It releases the mutex while it claims from the store.
-func (q *queue) take(now time.Time) *Task {
-	for q.busy < q.limit {
-		var t *Task
-		switch {
-		case len(q.granted) > 0:
-			t, q.granted[0] = q.granted[0], nil
-			q.granted = q.granted[1:]
-		case q.wantsClaim() && (q.claimsTurn || q.ready.len == 0):
-			q.claimsTurn = false
-			q.claim()
-			now = q.s.clock.Now()
-		case q.ready.len > 0:
-			q.claimsTurn = true
-			t = q.s.closures.start(q.ready.first().item, now)
-		default:
-			return nil
-		}
-		if t != nil {
-			q.busy++
-			return t
-		}
+func (s *Scheduler) queueNames(ctx context.Context, counts []driver.Count, closures map[driver.Group]int) ([]string, error) {
+	names, err := queues.WithSettings(ctx, s.client)
+	for _, c := range counts {
+		names = append(names, c.Queue)
 	}
-	return nil
+	for group := range closures {
+		names = append(names, group.Queue)
+	}
+	slices.Sort(names)
+	return slices.Compact(names), err
 }
 
-// lastCall runs as stopping begins. A task in memory that has a free slot is as good as started, so
-// a drain lets it run: its fate should not hang on how soon a worker got the processor.
-func (q *queue) lastCall(now time.Time) {
-	s := q.s
-	draining := s.base != nil && s.life.Phase() == lifecycle.Draining
-	for draining && q.ready.len > 0 && q.busy+len(q.granted) < q.limit {
-		if t := s.closures.start(q.ready.first().item, now); t != nil {
-			q.granted = append(q.granted, t)
-		}
+// queueGauges returns nothing for a store that is slow or failing.
+func (s *Scheduler) queueGauges(ctx context.Context) []telemetry.QueueGauges {
+	all, err := s.queueStats(ctx, "", nil)
+	if err != nil {
+		return nil
 	}
-	q.backlog = q.backlog && draining && s.store.own != nil && (q.claiming || q.busy+len(q.granted) < q.limit)
+	gauges := []telemetry.QueueGauges{{Name: DefaultQueue}} // so that an idle store has a series
+	for _, st := range all {
+		gauges = append(gauges, telemetry.QueueGauges{
+			Name: st.Name, OldestWait: st.OldestWait, Paused: st.Paused,
+			Waiting: map[Reason]int{Ready: st.Ready, Scheduled: st.Scheduled, Held: st.Held, Suspended: st.Suspended},
+		})
+	}
+	return gauges
 }

@@ -4,44 +4,31 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync/atomic"
 
-	"github.com/belfry-go/belfry"
+	"github.com/belfry-go/belfry/internal/memstore"
+	"github.com/belfry-go/belfry/workload/driver"
+	"github.com/belfry-go/belfry/workload/internal/client"
+	"github.com/belfry-go/belfry/workload/internal/codec"
+	"github.com/belfry-go/belfry/workload/internal/rules"
+	"github.com/belfry-go/belfry/workload/internal/taskid"
 )
 
 // AsyncResult is a handle on a task and its result. Its methods are safe for concurrent use.
 // Dropping it does not affect the task.
 type AsyncResult[R any] struct {
-	s *Scheduler
-
-	// Of a stored task.
-	stored *storedResult
-
-	// Of a closure.
-	ref    ref
-	fn     func(context.Context, *Task) (R, error)
-	value  R
-	first  ending
-	ending atomic.Pointer[ending] // first, until a Retry
+	s       *Scheduler
+	stored  *storedResult // one of these two is set
+	closure *closure[R]
+	existed bool
 }
 
 type storedResult struct {
-	id     TaskID
-	kind   string
-	pruned *Record // see memory.pin
-}
+	id   TaskID
+	kind string
 
-// ending is how a closure ends. Its fields are set before done is closed.
-type ending struct {
-	done   chan struct{}
-	err    error
-	record *Record // only if it was completed through a lease, or Admit will ask about it
-}
-
-func newClosureResult[R any](s *Scheduler, fn func(context.Context, *Task) (R, error)) *AsyncResult[R] {
-	r := &AsyncResult[R]{s: s, fn: fn, first: ending{done: make(chan struct{})}}
-	r.ending.Store(&r.first)
-	return r
+	// pinned keeps the last record of a task in the scheduler's own memory, so that its result does not
+	// depend on how many other tasks finish before it is awaited.
+	pinned *memstore.Pinned
 }
 
 // ID returns the task's ID.
@@ -49,8 +36,12 @@ func (r *AsyncResult[R]) ID() TaskID {
 	if r.stored != nil {
 		return r.stored.id
 	}
-	return r.s.closureID(r.ref)
+	return r.s.ids.Closure(r.closure.ref)
 }
+
+// Existed reports whether the submission found its Key held, and so made no task. The handle is then on
+// the holder.
+func (r *AsyncResult[R]) Existed() bool { return r.existed }
 
 // Await waits for the task to finish, and returns its result or why there is none: [ErrCanceled],
 // [ErrDeadline], [ErrLost], or the handler's last error, of which a database keeps only the text.
@@ -59,47 +50,66 @@ func (r *AsyncResult[R]) ID() TaskID {
 // again. In a handler, pass the handler's context, so that a wait that could never end returns
 // [ErrDeadlock].
 func (r *AsyncResult[R]) Await(ctx context.Context) (R, error) {
-	var value R
+	var none R
 	if r.s.opts.Admit != nil {
 		if err := r.s.admitKept(ctx, OpAwait, r.ID(), "", r.kept); err != nil {
-			return value, err
+			return none, err
 		}
 	}
-	if r.stored != nil {
-		data, err := r.stored.await(ctx, r.s)
-		if err != nil || data == nil {
-			return value, err
-		}
-		return decodeResult[R](data)
+	if r.closure != nil {
+		return r.closure.await(ctx)
 	}
-	end := r.ending.Load()
-	switch err := r.s.awaitClosure(ctx, r.ref, end.done); {
+	data, err := r.stored.await(ctx, r.s)
+	if err != nil || data == nil {
+		return none, err
+	}
+	return decodeResult[R](data)
+}
+
+func (h *storedResult) await(ctx context.Context, s *Scheduler) (result []byte, err error) {
+	var last *driver.Record
+	var readErr error
+	err = s.waits.Follow(ctx, h.id, func(r *driver.Record) (more bool) {
+		last = r
+		if r.Kind != h.kind || r.State != Completed {
+			return r.Kind == h.kind && !r.State.Terminal()
+		}
+		result, readErr = s.client.Result(ctx, r)
+		return client.MayPass(readErr)
+	})
+	if err == nil {
+		err = readErr
+	}
+	if kept := h.pinned.Last(); kept != nil && errors.Is(err, ErrNotFound) {
+		last, result, err = kept, kept.Result, nil
+	}
+	switch {
 	case err != nil:
-		return value, err
-	case end.err != nil:
-		return value, end.err
-	case end.record != nil && end.record.Result != nil:
-		return decodeResult[R](end.record.Result)
+		return nil, err
+	case last.Kind != h.kind || !taskid.IsStored(h.id):
+		return nil, fmt.Errorf("%w: %s is not of kind %q", ErrNotFound, h.id, h.kind)
 	}
-	return r.value, nil
+	return result, rules.ErrorOf(last)
 }
 
 // kept returns the last record of a task that has been dropped, or nil.
-func (r *AsyncResult[R]) kept() *Record {
+func (r *AsyncResult[R]) kept() *driver.Record {
 	if r.stored != nil {
-		return r.stored.pruned
+		return r.stored.pinned.Last()
 	}
-	return r.ending.Load().record
+	if end := r.closure.ending.Load(); isClosed(end.done) {
+		return end.record
+	}
+	return nil
 }
 
 // Cancel is [Scheduler.Cancel] for this task.
 func (r *AsyncResult[R]) Cancel(ctx context.Context) error {
-	err := r.s.admitKept(ctx, OpCancel, r.ID(), "", r.kept)
-	if err != nil {
+	if err := r.s.admitKept(ctx, OpCancel, r.ID(), "", r.kept); err != nil {
 		return err
 	}
-	_, err = r.s.change(ctx, r.ID(), &event{verb: cancel})
-	if errors.Is(err, ErrNotFound) && (r.stored == nil || r.stored.pruned != nil) {
+	_, err := r.s.update(ctx, r.ID(), &rules.Command{Verb: rules.Cancel})
+	if errors.Is(err, ErrNotFound) && (r.closure != nil || r.stored.pinned != nil) {
 		return nil // it finished long ago
 	}
 	return err
@@ -107,86 +117,8 @@ func (r *AsyncResult[R]) Cancel(ctx context.Context) error {
 
 func decodeResult[R any](data []byte) (R, error) {
 	var value, none R
-	if err := decode("the result", data, &value); err != nil {
+	if err := codec.Decode("the result", data, &value); err != nil {
 		return none, err
 	}
 	return value, nil
-}
-
-func (r *AsyncResult[R]) run(ctx context.Context, t *Task) (err error) {
-	if r.value, err = r.fn(ctx, t); err != nil {
-		return err
-	}
-	return r.fits()
-}
-
-func (r *AsyncResult[R]) fits() error {
-	err := checkSize("the result", sizeOf(&r.value), "MaxResult", r.s.opts.MaxResult)
-	if err != nil {
-		r.value = *new(R)
-	}
-	return belfry.Permanent(err)
-}
-
-func (r *AsyncResult[R]) settle(record *Record) {
-	if !record.State.Terminal() {
-		r.ending.Store(&ending{done: make(chan struct{})})
-		return
-	}
-	end := r.ending.Load()
-	if end.err = record.failure(); record.Result != nil || r.s.opts.Admit != nil {
-		kept := record.with(WithResult)
-		end.record = &kept
-	}
-	close(end.done)
-}
-
-// awaitClosure waits for done to close.
-func (s *Scheduler) awaitClosure(ctx context.Context, at ref, done <-chan struct{}) error {
-	if s.taskOf(ctx) != nil && !closed(done) { // the slow way, which sees deadlocks
-		err := s.follow(ctx, s.closureID(at), 0, func(*Record) bool { return !closed(done) })
-		if closed(done) {
-			return nil
-		}
-		return err
-	}
-	if ctx.Done() == nil {
-		<-done
-		return nil
-	}
-	select {
-	case <-done:
-	case <-ctx.Done():
-		if !closed(done) {
-			return ended(ctx)
-		}
-	}
-	return nil
-}
-
-func closed(done <-chan struct{}) bool {
-	select {
-	case <-done:
-		return true
-	default:
-		return false
-	}
-}
-
-func (h *storedResult) await(ctx context.Context, s *Scheduler) ([]byte, error) {
-	var last *Record
-	err := s.follow(ctx, h.id, WithResult, func(r *Record) bool {
-		last = r
-		return r.Kind == h.kind && !r.State.Terminal()
-	})
-	if errors.Is(err, ErrNotFound) && h.pruned != nil {
-		last, err = h.pruned, nil
-	}
-	switch {
-	case err != nil:
-		return nil, err
-	case last.Kind != h.kind || !last.ID.stored():
-		return nil, fmt.Errorf("%w: %s is not of kind %q", ErrNotFound, h.id, h.kind)
-	}
-	return last.Result, last.failure()
 }

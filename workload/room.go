@@ -4,60 +4,82 @@ import (
 	"context"
 	"fmt"
 	"sync"
-	"sync/atomic"
-
-	"golang.org/x/sync/semaphore"
 
 	"github.com/belfry-go/belfry"
+	"github.com/belfry-go/belfry/workload/internal/client"
+	"github.com/belfry-go/belfry/workload/internal/rules"
 )
 
-// room bounds the unfinished tasks in a scheduler's memory: its closures, and its kinds unless it
-// has a Store.
-type room struct {
-	*semaphore.Weighted
-	full  error
-	freed atomic.Uint64 // counts the tasks that have finished
+// submit stores tasks of a kind. A Store takes them also after this scheduler has stopped, since other
+// processes will run them. Its own memory takes only as many as it has room for.
+func (e *engine) submit(ctx context.Context, s client.Submission, backpressure Backpressure) (ids []TaskID, err error) {
+	if err := e.client.CheckTx(s.Tx); err != nil || len(s.Records) == 0 {
+		return nil, err
+	}
+	if e.private == nil {
+		return e.client.Submit(ctx, s)
+	}
+	for len(s.Records) > 0 && err == nil {
+		var accepted []TaskID
+		accepted, err = e.submitWhatFits(ctx, s, backpressure)
+		ids, s = append(ids, accepted...), s.Slice(len(accepted), len(s.Records))
+	}
+	return ids, err
 }
 
-func newRoom(limit int) *room {
-	return &room{
-		Weighted: semaphore.NewWeighted(int64(limit)),
-		full:     fmt.Errorf("%w: no room within Options.MaxTasks (%d unfinished tasks)", ErrOverloaded, limit),
+// submitWhatFits stores all of a submission or, if it had to wait, as much as there is room for. To wait
+// for room for it all would keep what is free from everyone else, and might never end.
+func (e *engine) submitWhatFits(ctx context.Context, s client.Submission, backpressure Backpressure) ([]TaskID, error) {
+	if e.takesNoMore() {
+		return nil, belfry.ErrStopped
 	}
-}
-
-// follow takes or frees a task's room as its state changes.
-func (r *room) follow(from, to State) error {
-	switch {
-	case !from.Terminal() && to.Terminal():
-		r.freed.Add(1)
-		r.Release(1)
-	case from.Terminal() && !to.Terminal() && !r.TryAcquire(1):
-		return r.full
+	taken := len(s.Records)
+	if !e.room.TryTake(taken) {
+		held, err := e.client.KeysHeld(ctx, s) // those need no room
+		if err != nil {
+			return nil, err
+		}
+		taken -= held
+		if !e.room.TryTake(taken) {
+			if err := e.awaitRoom(ctx, s.Records[0].Kind, s.Records[0].Queue, taken, backpressure); err != nil {
+				return nil, err
+			}
+			for taken = 1; taken < len(s.Records) && e.room.TryTake(1); {
+				taken++
+			}
+			s = s.Slice(0, taken)
+		}
 	}
-	return nil
+	ids, err := e.client.Submit(ctx, s)
+	for i, id := range ids {
+		if id == s.Records[i].ID {
+			taken--
+		}
+	}
+	if taken != 0 {
+		e.room.Free(taken)
+	}
+	return ids, err
 }
 
 // awaitRoom takes room for one task after there was none for n, if the submission wants to wait.
-func (s *Scheduler) awaitRoom(ctx context.Context, n int, name string, o *TaskOptions) error {
-	if o.Backpressure != Wait {
-		s.tel.rejected(name, o.Queue, n)
-		return s.room.full
+func (e *engine) awaitRoom(ctx context.Context, kind, queue string, n int, backpressure Backpressure) error {
+	if backpressure != Wait {
+		e.telemetry.Rejected(kind, queue, n)
+		return e.room.Full()
 	}
 	waiting, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	defer context.AfterFunc(s.life.Halted(), func() { cancel(belfry.ErrStopped) })()
-	if t := s.taskOf(ctx); t != nil {
+	defer context.AfterFunc(e.life.Halted(), func() { cancel(belfry.ErrStopped) })()
+	if e.host.Of(ctx) != nil {
 		var checking sync.WaitGroup
 		defer checking.Wait()
 		defer cancel(nil)
-		checking.Go(func() { cancel(s.checkRoomWait(waiting, t)) })
+		checking.Go(func() { cancel(e.waits.CheckRoomWait(waiting)) })
 	}
-	switch {
-	case s.room.Acquire(waiting, 1) == nil:
-		return nil
-	case ctx.Err() != nil:
-		return fmt.Errorf("workload: waiting for room within Options.MaxTasks: %w", ended(ctx))
+	err := e.room.Take(waiting)
+	if err != nil && ctx.Err() != nil {
+		return fmt.Errorf("workload: waiting for room within Options.MaxTasks: %w", rules.ContextError(ctx))
 	}
-	return context.Cause(waiting)
+	return err
 }

@@ -4,6 +4,13 @@ import (
 	"context"
 	"errors"
 	"iter"
+
+	"github.com/belfry-go/belfry/workload/driver"
+	"github.com/belfry-go/belfry/workload/internal/attempt"
+	"github.com/belfry-go/belfry/workload/internal/closures"
+	"github.com/belfry-go/belfry/workload/internal/codec"
+	"github.com/belfry-go/belfry/workload/internal/rules"
+	"github.com/belfry-go/belfry/workload/internal/taskid"
 )
 
 // Stream returns the items that produce emits, in order, and then its error if it fails. produce
@@ -22,6 +29,7 @@ func Stream[T any](ctx context.Context, s *Scheduler, name string, produce func(
 	}
 }
 
+// stream is the [closures.Body] of a producer.
 type stream[T any] struct {
 	s       *Scheduler
 	produce func(context.Context, func(T) error) error
@@ -38,24 +46,24 @@ func (st *stream[T]) consume(ctx context.Context, name string, o TaskOptions, yi
 		return errNilFunc
 	case o.Key != "":
 		return errors.New("workload: a stream cannot have a Key, since each range has a producer of its own")
-	case o.Retry.MaxAttempts > 1 || o.Delivery == AtLeastOnce:
+	case o.retries() || o.Delivery == AtLeastOnce:
 		return errors.New("workload: a stream runs at most once, since a retry would repeat its items")
 	}
-	var at ref
-	if _, err := s.submitClosure(ctx, name, st, &at, streamed, &o); err != nil {
+	var ref taskid.Ref
+	if _, err := s.submitClosure(ctx, name, st, &ref, closures.Consumer, &o); err != nil {
 		return err
 	}
 	leave := func() {
-		if !closed(st.done) {
-			_, _ = s.change(context.Background(), s.closureID(at), &event{verb: cancel}) // it may have just finished
+		if !isClosed(st.done) {
+			_, _ = s.closures.Update(context.Background(), s.ids.Closure(ref), &rules.Command{Verb: rules.Cancel}) // it may have just finished
 		}
 	}
 	defer leave()
 	defer context.AfterFunc(ctx, leave)() // also while the loop's body is busy
 
-	if s.taskOf(ctx) != nil { // the consumer holds a slot, which the producer may need
-		err := s.follow(ctx, s.closureID(at), 0, func(r *Record) bool { return r.State == Queued })
-		if err != nil && !closed(st.done) {
+	if s.host.Of(ctx) != nil { // the consumer holds a slot, which the producer may need
+		err := s.waits.Follow(ctx, s.ids.Closure(ref), func(r *driver.Record) bool { return r.State == Queued })
+		if err != nil && !isClosed(st.done) {
 			return err
 		}
 	}
@@ -79,20 +87,22 @@ func (st *stream[T]) consume(ctx context.Context, name string, o TaskOptions, yi
 			return nil
 		}
 	}
-	return ended(ctx)
+	return rules.ContextError(ctx)
 }
 
-func (st *stream[T]) run(ctx context.Context, t *Task) error {
-	sized := hasSize[T]()
+func (st *stream[T]) Run(ctx context.Context, a *attempt.Attempt) error { return st.s.call(ctx, a, st) }
+
+func (st *stream[T]) handle(ctx context.Context, t *Task) error {
+	sized := codec.HasSize[T]()
 	err := st.produce(ctx, func(item T) error {
 		if sized {
 			if err := st.fits(item); err != nil {
-				t.callOff(err) // nothing may follow the gap
+				t.attempt.Interrupt(err) // nothing may follow the gap
 				return err
 			}
 		}
 		if ctx.Err() != nil {
-			return ended(ctx)
+			return rules.ContextError(ctx)
 		}
 		select {
 		case st.items <- item:
@@ -103,20 +113,23 @@ func (st *stream[T]) run(ctx context.Context, t *Task) error {
 		case st.items <- item:
 			return nil
 		case <-ctx.Done():
-			return ended(ctx)
+			return rules.ContextError(ctx)
 		}
 	})
 	if err == nil && ctx.Err() != nil { // the stream must not end as if it were whole
-		return ended(ctx)
+		return rules.ContextError(ctx)
 	}
 	return err
 }
 
 func (st *stream[T]) fits(item T) error {
-	return checkSize("an item of the stream", sizeOf(&item), "MaxStreamItem", st.s.opts.MaxStreamItem)
+	limit := codec.Limit{Option: "MaxStreamItem", Bytes: st.s.opts.MaxStreamItem}
+	return limit.Check("an item of the stream", codec.SizeOf(&item))
 }
 
-func (st *stream[T]) settle(r *Record) {
-	st.err = r.failure()
+func (st *stream[T]) Settle(r *driver.Record) {
+	st.err = rules.ErrorOf(r)
 	close(st.done)
 }
+
+func (st *stream[T]) Forget() (bytes int) { return 0 }

@@ -4,7 +4,6 @@ package batch
 import (
 	"context"
 	"fmt"
-	"runtime"
 	"sync"
 	"time"
 
@@ -20,13 +19,18 @@ type Batcher[In, Out any] struct {
 	Lanes   int           // the most batches in flight
 	Timeout time.Duration // for one Flush, in real time
 
+	// If Weight is set, a batch ends with the item that brings its weight to MaxWeight.
+	Weight    func(In) int
+	MaxWeight int
+
 	mu      sync.Mutex
-	pending []*batch[In, Out]
-	busy    int // lanes
+	open    *batch[In, Out] // the one that calls may still join
+	batches *Queue[*batch[In, Out]]
 }
 
 type batch[In, Out any] struct {
 	items   []In
+	weight  int
 	callers int             // those still waiting; guarded by the Batcher's mutex
 	ctx     context.Context // ends when the last of them gives up
 	cancel  context.CancelFunc
@@ -60,45 +64,44 @@ func (b *Batcher[In, Out]) Do(ctx context.Context, item In) (Out, error) {
 	}
 }
 
+// join adds item to the batch that is still open, or to a new one, and returns its place there.
 func (b *Batcher[In, Out]) join(item In) (*batch[In, Out], int) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if n := len(b.pending); n == 0 || len(b.pending[n-1].items) == b.Size || b.pending[n-1].callers == 0 {
-		bt := &batch[In, Out]{done: make(chan struct{})}
+	bt := b.open
+	if bt == nil || bt.callers == 0 || len(bt.items) == b.Size || b.Weight != nil && bt.weight >= b.MaxWeight {
+		bt = &batch[In, Out]{done: make(chan struct{})}
 		bt.ctx, bt.cancel = context.WithCancel(context.Background())
-		b.pending = append(b.pending, bt)
-		if b.busy < b.Lanes {
-			b.busy++
-			go b.lane()
+		b.open = bt
+		if b.batches == nil {
+			b.batches = &Queue[*batch[In, Out]]{Run: b.send, Size: 1, Lanes: b.Lanes}
 		}
+		b.batches.Add(bt)
 	}
-	bt := b.pending[len(b.pending)-1]
 	bt.items = append(bt.items, item)
 	bt.callers++
+	if b.Weight != nil {
+		bt.weight += b.Weight(item)
+	}
 	return bt, len(bt.items) - 1
 }
 
-// lane flushes batches until none is left.
-func (b *Batcher[In, Out]) lane() {
-	for {
-		runtime.Gosched() // callers that are ready to run join the batch first
-		b.mu.Lock()
-		if len(b.pending) == 0 {
-			b.busy--
-			b.mu.Unlock()
-			return
-		}
-		bt := b.pending[0]
-		b.pending[0] = nil
-		b.pending = b.pending[1:]
-		b.mu.Unlock()
-
-		if bt.results, bt.err = Call(bt.ctx, b.Timeout, b.Flush, bt.items); bt.err == nil && len(bt.results) != len(bt.items) {
-			bt.err = fmt.Errorf("the store gave %d results for %d items", len(bt.results), len(bt.items))
-		}
-		close(bt.done)
-		bt.cancel()
+// send closes a batch to newcomers, and flushes it.
+func (b *Batcher[In, Out]) send(one []*batch[In, Out]) {
+	bt := one[0]
+	one[0] = nil // the queue's array may outlive the batch
+	b.mu.Lock()
+	if b.open == bt {
+		b.open = nil
 	}
+	b.mu.Unlock()
+
+	bt.results, bt.err = Call(bt.ctx, b.Timeout, b.Flush, bt.items)
+	if bt.err == nil && len(bt.results) != len(bt.items) {
+		bt.err = fmt.Errorf("the store gave %d results for %d items", len(bt.results), len(bt.items))
+	}
+	close(bt.done)
+	bt.cancel()
 }
 
 // Call makes one call to a store that cannot be trusted to return. It comes back by timeout, in

@@ -3,6 +3,7 @@ package meter
 import (
 	"context"
 	"maps"
+	"reflect"
 	"slices"
 	"sync"
 
@@ -49,7 +50,20 @@ func (m *Meter) keep(err error, g *Gauge) *Gauge {
 }
 
 // Readings gathers the gauges' values during one collection.
-type Readings struct{ values map[series]float64 }
+type Readings struct {
+	values  map[series]float64
+	sources []any
+}
+
+// FirstOf reports whether this collection has not yet been asked about a source, such as a store that
+// several schedulers share and whose figures should count once.
+func (r *Readings) FirstOf(source any) bool {
+	if reflect.ValueOf(source).Comparable() && slices.Contains(r.sources, source) {
+		return false
+	}
+	r.sources = append(r.sources, source)
+	return true
+}
 
 type series struct {
 	gauge  string

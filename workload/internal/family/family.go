@@ -1,0 +1,230 @@
+// Package family follows up the marks that name a task. Depending on the state in which it finds the task,
+// it wakes it, cancels its children, or deletes them.
+//
+// Children and signals only leave marks, and never write to the task that waits for them. So ten thousand
+// children do not queue up on one row, and a parent is woken once.
+package family
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/belfry-go/belfry/workload/driver"
+	"github.com/belfry-go/belfry/workload/internal/client"
+	"github.com/belfry-go/belfry/workload/internal/mark"
+	"github.com/belfry-go/belfry/workload/internal/rules"
+	"github.com/belfry-go/belfry/workload/internal/taskid"
+)
+
+// Marks handles the marks of topic [mark.Task].
+type Marks struct{ Client *client.Client }
+
+// subject is a task that marks name.
+type subject struct {
+	id                 driver.TaskID
+	record             client.Reading
+	marks              []int64
+	childMayHaveFailed bool
+
+	wakes bool // it is suspended, and what it waits for has come
+}
+
+// Handle is an upkeep.MarkHandler.
+func (m Marks) Handle(ctx context.Context, marks []mark.Mark) (done int, err error) {
+	subjects, err := m.read(ctx, marks)
+	if err != nil {
+		return 0, err
+	}
+	suspended := slices.DeleteFunc(slices.Clone(subjects), func(s *subject) bool { return s.record.Reason != driver.Suspended })
+	if err := m.findSignals(ctx, suspended); err != nil {
+		return 0, err
+	}
+	if err := m.findFinishedCalls(ctx, suspended); err != nil {
+		return 0, err
+	}
+
+	var changes []driver.Change
+	for _, s := range subjects {
+		change, finished, err := m.decide(ctx, s)
+		if err != nil {
+			return 0, err
+		}
+		if finished {
+			change.DoneMarks = s.marks
+			changes = append(changes, change)
+		}
+	}
+	applied, err := m.Client.ApplyAll(ctx, changes)
+	for i, ok := range applied {
+		if ok {
+			done += len(changes[i].DoneMarks)
+		}
+	}
+	return done, err
+}
+
+func (m Marks) read(ctx context.Context, marks []mark.Mark) ([]*subject, error) {
+	var subjects []*subject
+	var ids []driver.TaskID
+	byID := map[driver.TaskID]*subject{}
+	for _, mk := range marks {
+		id := driver.TaskID(mk.Subject)
+		s := byID[id]
+		if s == nil {
+			s = &subject{id: id}
+			byID[id], subjects, ids = s, append(subjects, s), append(ids, id)
+		}
+		s.marks = append(s.marks, mk.ID)
+		s.childMayHaveFailed = s.childMayHaveFailed || mk.ChildMayHaveFailed()
+	}
+	records, err := m.Client.GetAll(ctx, ids, 0)
+	for i, r := range records {
+		subjects[i].record = r
+	}
+	return subjects, err
+}
+
+// decide returns the change that deals with a task's marks, or false if they must stay for another look.
+// A task that is running or ready needs none: when it is next suspended, that leaves a mark of its own.
+func (m Marks) decide(ctx context.Context, s *subject) (change driver.Change, finished bool, err error) {
+	r := s.record
+	switch {
+	case r.Format > driver.Format:
+		return change, false, nil
+	case r.State == 0:
+		// A signal may have been sent just as the task was deleted.
+		change.Removes = []driver.LogKey{{Task: s.id}}
+		finished, err = m.deleteChildren(ctx, s.id, r.Now)
+		return change, finished, err
+	case r.State.Terminal() && rules.HasChildren(r.Record):
+		finished, err = m.cancelChildren(ctx, r)
+		return change, finished, err
+	case s.wakes:
+		change, err = m.Client.Propose(r.Record, &rules.Command{Verb: rules.Wake}, r.Now)
+		return change, err == nil, err
+	}
+	return change, true, nil
+}
+
+func suspensionOf(s *subject) driver.Suspension {
+	if notes := s.record.Notes; notes != nil && notes.Suspension != nil {
+		return *notes.Suspension
+	}
+	s.wakes = true // its notes are damaged, and only its handler knows what it waits for
+	return driver.Suspension{}
+}
+
+// findSignals wakes the tasks for which a signal that they await has come.
+func (m Marks) findSignals(ctx context.Context, suspended []*subject) error {
+	var queries []driver.LogQuery
+	var askers []*subject
+	for _, s := range suspended {
+		for _, name := range suspensionOf(s).Signals {
+			queries = append(queries, driver.LogQuery{Task: s.id, Log: rules.SignalLog(name), Count: true})
+			askers = append(askers, s)
+		}
+	}
+	if len(queries) == 0 {
+		return nil
+	}
+	pages, err := m.Client.Logs(ctx, queries)
+	for i, page := range pages {
+		askers[i].wakes = askers[i].wakes || page.Count > 0
+	}
+	return err
+}
+
+// findFinishedCalls wakes the tasks for which all the children of a call have finished, or one has failed
+// if that is enough. The last child of a call mostly finishes last, so one read of those settles most.
+func (m Marks) findFinishedCalls(ctx context.Context, suspended []*subject) error {
+	var calls []driver.Children
+	var lastIDs []driver.TaskID
+	var askers []*subject
+	for _, s := range suspended {
+		for _, call := range suspensionOf(s).Calls {
+			calls, askers = append(calls, call), append(askers, s)
+			lastIDs = append(lastIDs, taskid.Offset(call.First, call.Count-1))
+		}
+	}
+	if len(calls) == 0 {
+		return nil
+	}
+	last, err := m.Client.GetAll(ctx, lastIDs, 0)
+	for i := 0; err == nil && i < len(calls); i++ {
+		if s := askers[i]; !s.wakes {
+			s.wakes, err = m.isFinished(ctx, s, calls[i], last[i].State)
+		}
+	}
+	return err
+}
+
+func (m Marks) isFinished(ctx context.Context, parent *subject, call driver.Children, last driver.State) (bool, error) {
+	lastIsOver := last.Terminal() || last == 0
+	if call.Count == 1 {
+		return lastIsOver, nil
+	}
+	anyIn := func(phases []driver.Phase) (bool, error) {
+		found, err := m.Client.List(ctx, driver.Filter{
+			Parent: parent.id, Phases: phases, Limit: 1,
+			After: taskid.Neighbour(call.First, -1), Before: taskid.Neighbour(taskid.Offset(call.First, call.Count-1), +1),
+		})
+		return len(found) > 0, err
+	}
+	if call.FailFast && parent.childMayHaveFailed {
+		if failed, err := anyIn(rules.PhasesOf(driver.Failed, driver.Canceled, driver.Expired)); failed || err != nil {
+			return failed, err
+		}
+	}
+	if !lastIsOver {
+		return false, nil
+	}
+	unfinished, err := anyIn(rules.PhasesOf(driver.Queued, driver.Running))
+	return !unfinished, err
+}
+
+// cancelChildren cancels the unfinished children of a task that has ended, and reports whether it reached
+// them all. Each that ends in turn leaves a mark for its own.
+func (m Marks) cancelChildren(ctx context.Context, parent client.Reading) (bool, error) {
+	filter := driver.Filter{Parent: parent.ID, Phases: rules.PhasesOf(driver.Queued, driver.Running)}
+	return m.changeChildren(ctx, filter, func(child *driver.Record) (driver.Change, error) { return m.cancel(child, parent.Now) })
+}
+
+// deleteChildren deletes the children of a task that has been deleted, and reports whether it reached them
+// all. One that is unfinished is cancelled, and its end leaves another mark.
+func (m Marks) deleteChildren(ctx context.Context, parent driver.TaskID, now time.Time) (bool, error) {
+	return m.changeChildren(ctx, driver.Filter{Parent: parent}, func(child *driver.Record) (driver.Change, error) {
+		if child.State.Terminal() && child.Format <= driver.Format {
+			return rules.Delete(child), nil
+		}
+		return m.cancel(child, now)
+	})
+}
+
+func (m Marks) cancel(child *driver.Record, now time.Time) (driver.Change, error) {
+	return m.Client.Propose(child, &rules.Command{Verb: rules.Cancel}, now)
+}
+
+// changeChildren makes a change to each child for which propose has one, and reports whether all were made.
+func (m Marks) changeChildren(ctx context.Context, filter driver.Filter, propose func(*driver.Record) (driver.Change, error)) (bool, error) {
+	all := true
+	filter.Limit = client.BatchSize
+	for {
+		children, err := m.Client.List(ctx, filter)
+		if err != nil {
+			return false, err
+		}
+		var changes []driver.Change
+		for i := range children {
+			if change, err := propose(&children[i]); err == nil {
+				changes = append(changes, change)
+			}
+		}
+		applied, err := m.Client.ApplyAll(ctx, changes)
+		all = all && !slices.Contains(applied, false)
+		if err != nil || len(children) < filter.Limit {
+			return all, err
+		}
+		filter.Before = children[len(children)-1].ID
+	}
+}

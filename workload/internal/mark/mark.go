@@ -1,0 +1,80 @@
+// Package mark gives meaning to the bytes of a store's marks.
+//
+// A write that should lead to another, on a record that it does not want to lock, leaves a mark in its
+// own commit. Any scheduler later looks at the mark's subject, does what the present state calls for,
+// and deletes the mark in the same change. So no wake-up is lost, and a mark too many does no harm.
+package mark
+
+import (
+	"bytes"
+	"time"
+
+	"github.com/belfry-go/belfry/workload/driver"
+)
+
+// Topic says what sort of thing a mark is about. Stores keep these bytes.
+type Topic byte
+
+// The topics.
+const (
+	Partition Topic = 'p' // the subject is the name of its entry
+	Task      Topic = 't' // the subject is its ID
+)
+
+// Mark is a decoded [driver.Mark].
+type Mark struct {
+	ID      int64
+	Topic   Topic
+	Subject string // without NUL
+	Detail  []byte
+}
+
+// Encode returns the mark as a store takes it.
+func (m Mark) Encode() driver.Mark {
+	data := make([]byte, 0, 2+len(m.Subject)+len(m.Detail))
+	data = append(data, byte(m.Topic))
+	data = append(data, m.Subject...)
+	data = append(data, 0)
+	return driver.Mark{Data: append(data, m.Detail...)}
+}
+
+// Decode is the inverse of Encode. Bytes that are no mark get the zero Topic.
+func Decode(stored driver.Mark) Mark {
+	head, detail, _ := bytes.Cut(stored.Data, []byte{0})
+	if len(head) == 0 {
+		return Mark{ID: stored.ID}
+	}
+	return Mark{ID: stored.ID, Topic: Topic(head[0]), Subject: string(head[1:]), Detail: detail}
+}
+
+// ForPartition returns the mark for a change to one of a partition's tasks. If heldUntil is set, a task
+// has asked for the whole partition to wait until then.
+func ForPartition(r *driver.Record, heldUntil time.Time) driver.Mark {
+	m := Mark{Topic: Partition, Subject: driver.PartitionKey(r.Queue, r.Partition).Name}
+	if !heldUntil.IsZero() {
+		m.Detail, _ = heldUntil.UTC().MarshalBinary() // it fails only for odd zones
+	}
+	return m.Encode()
+}
+
+// HeldUntil returns the time that [ForPartition] was given.
+func (m Mark) HeldUntil() (t time.Time) {
+	if len(m.Detail) > 0 {
+		_ = t.UnmarshalBinary(m.Detail) // damage leaves it zero
+	}
+	return t
+}
+
+// ForTask returns the mark for a task that may have something to wake up for, or children to cancel.
+// Looking for a failure among many children is dear, so it is done only when a mark says that there may
+// be one.
+func ForTask(id driver.TaskID, childMayHaveFailed bool) driver.Mark {
+	m := Mark{Topic: Task, Subject: string(id)}
+	if childMayHaveFailed {
+		m.Detail = []byte("failed")
+	}
+	return m.Encode()
+}
+
+// ChildMayHaveFailed returns what [ForTask] was given.
+func (m Mark) ChildMayHaveFailed() bool { return len(m.Detail) > 0 }

@@ -1,0 +1,202 @@
+package queues
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/belfry-go/belfry/internal/ident"
+	"github.com/belfry-go/belfry/workload/driver"
+	"github.com/belfry-go/belfry/workload/internal/client"
+	"github.com/belfry-go/belfry/workload/internal/rules"
+)
+
+// request is a reason to plan one partition.
+type request struct {
+	name             string // of its entry
+	queue, partition string
+
+	change    driver.Change // to be made with the plan, which sees its writes as made
+	mustWrite bool          // the entry gets a new version even if the plan changes nothing
+	isRefill  bool
+	want      int
+	prefer    *driver.Record
+	heldUntil time.Time
+
+	applied bool
+}
+
+func (r *request) holdUntil(t time.Time) {
+	if t.After(r.heldUntil) {
+		r.heldUntil = t
+	}
+}
+
+// requests has at most one request for each partition, in the order in which they were first asked for.
+type requests struct {
+	list   []*request
+	byName map[string]*request
+}
+
+func (all *requests) get(name string) *request {
+	if r := all.byName[name]; r != nil {
+		return r
+	}
+	r := &request{name: name, want: 1}
+	r.queue, r.partition, _ = strings.Cut(name, driver.PartitionSeparator)
+	if all.byName == nil {
+		all.byName = map[string]*request{}
+	}
+	all.list, all.byName[name] = append(all.list, r), r
+	return r
+}
+
+// rebalance makes one try at each request, and marks those that it applied.
+func (b *Balancer) rebalance(ctx context.Context, all requests) error {
+	if b.turn.Acquire(ctx, 1) != nil {
+		return rules.ContextError(ctx)
+	}
+	defer b.turn.Release(1)
+	b.takeRefills(&all)
+	defer b.keepRefills(all)
+	if len(all.list) == 0 {
+		return nil
+	}
+
+	settings, err := b.settingsOf(ctx, all)
+	if err != nil {
+		return err
+	}
+	queries := make([]driver.PartitionQuery, len(all.list))
+	for i, r := range all.list {
+		queries[i] = r.query(settings[r.queue].Limits)
+	}
+	fronts, now, err := b.client.Partitions(ctx, queries)
+	if err != nil {
+		return err
+	}
+
+	var changes []driver.Change
+	var written []*request
+	for i, r := range all.list {
+		if change, needed := b.plan(r, &fronts[i], settings[r.queue], now); needed {
+			changes, written = append(changes, change), append(written, r)
+		} else {
+			r.applied = true
+		}
+	}
+	applied, err := b.client.ApplyAll(ctx, changes)
+	for i, ok := range applied {
+		written[i].applied = ok
+		if !ok {
+			b.forgetSettings(written[i].queue) // they may be what has changed
+		}
+	}
+	return err
+}
+
+// rebalanceUntilDone tries the requests again until each has been applied.
+func (b *Balancer) rebalanceUntilDone(ctx context.Context, all requests) error {
+	for tries := 0; len(all.list) > 0; tries++ {
+		if err := client.Pause(ctx, tries); err != nil {
+			return err
+		}
+		if err := b.rebalance(ctx, all); err != nil {
+			return err
+		}
+		var left requests
+		for _, r := range all.list {
+			if !r.applied {
+				*left.get(r.name) = *r
+			}
+		}
+		all = left
+	}
+	return nil
+}
+
+func (r *request) query(limits Limits) driver.PartitionQuery {
+	q := driver.PartitionQuery{Queue: r.queue, Partition: r.partition, Ordered: limits.Ordered, Limit: r.want}
+	if limits.Ordered {
+		q.Limit = 1
+	} else if limits.PartitionConcurrency > 0 {
+		q.Limit = min(q.Limit, limits.PartitionConcurrency)
+	}
+	return q
+}
+
+// plan returns the change that does what a request asks and holds its partition to the limits, and whether
+// that needs to be written.
+func (b *Balancer) plan(r *request, front *driver.Partition, settings Settings, now time.Time) (driver.Change, bool) {
+	input := rules.Partition{Limits: settings.Limits.forPartitions(), Tasks: r.tasksOf(front), Want: r.want}
+	_ = json.Unmarshal(front.Entry.Data, &input.State) // most partitions have nothing to remember
+	if r.heldUntil.After(input.State.HeldUntil) {
+		input.State.HeldUntil = r.heldUntil
+	}
+	if r.prefer != nil {
+		input.Prefer = r.prefer.ID
+	}
+	plan := rules.PlanPartition(input, now)
+
+	change := r.change
+	change.Writes, change.Marks = slices.Clone(change.Writes), slices.Clip(change.Marks)
+	for _, task := range plan.Admit {
+		b.addWrite(&change, task, &rules.Command{Verb: rules.Admit, TakeTurn: input.Limits.Ordered}, now)
+	}
+	for _, task := range plan.Hold {
+		b.addWrite(&change, task, &rules.Command{Verb: rules.Hold}, now)
+	}
+
+	entry := driver.Entry{EntryKey: driver.PartitionKey(r.queue, r.partition), WakeAt: plan.WakeAt}
+	if plan.State != (rules.PartitionState{}) {
+		entry.Data, _ = json.Marshal(plan.State) // numbers and times
+	}
+	if !plan.Empty {
+		entry.Version = ident.NewVersion()
+	}
+	if !plan.Empty || front.Entry.Version != 0 {
+		change.Entries = []driver.EntryWrite{{Entry: entry, Expect: front.Entry.Version}}
+	}
+	change.Checks = []driver.EntryCheck{{EntryKey: queueKey(r.queue), Expect: settings.entry.Version}}
+
+	same := len(change.Writes) == 0 && bytes.Equal(entry.Data, front.Entry.Data) && entry.WakeAt.Equal(front.Entry.WakeAt)
+	return change, r.mustWrite || !same
+}
+
+// tasksOf returns the partition's tasks as they will be once the request's own writes have been made.
+func (r *request) tasksOf(front *driver.Partition) []*driver.Record {
+	tasks := make([]*driver.Record, 0, len(front.Active)+len(front.Waiting)+1)
+	seen := map[driver.TaskID]bool{}
+	add := func(task *driver.Record) {
+		if !seen[task.ID] {
+			tasks, seen[task.ID] = append(tasks, task), true
+		}
+	}
+	for _, w := range r.change.Writes {
+		add(w.Record)
+	}
+	for _, records := range [][]driver.Record{front.Active, front.Waiting} {
+		for i := range records {
+			add(&records[i])
+		}
+	}
+	if r.prefer != nil {
+		add(r.prefer)
+	}
+	return tasks
+}
+
+// addWrite adds a command to a change, which may already write the same task.
+func (b *Balancer) addWrite(change *driver.Change, task *driver.Record, command *rules.Command, now time.Time) {
+	next, err := b.client.Propose(task, command, now)
+	if err != nil {
+		return // the task needs a later release, which will admit it
+	}
+	if i := slices.IndexFunc(change.Writes, func(w driver.Write) bool { return w.Record == task }); i >= 0 {
+		change.Writes[i].Record, next.Writes = next.Writes[0].Record, nil
+	}
+	client.Merge(change, next)
+}

@@ -1,0 +1,35 @@
+package rules
+
+import (
+	"fmt"
+
+	"github.com/belfry-go/belfry/workload/driver"
+)
+
+// holdKey makes a task that is being submitted or retried hold its key, as far as its scope goes.
+func holdKey(r *driver.Record) {
+	switch {
+	case r.Key == "":
+	case r.Spec.Unique != driver.UntilStarted:
+		r.KeyHold = driver.KeyHeld
+	case r.Token == 0:
+		r.KeyHold = driver.KeyHeldUntilClaim
+	}
+}
+
+// keepsKey reports whether a task that has finished goes on holding its key.
+func keepsKey(r *driver.Record) bool {
+	switch r.Spec.Unique {
+	case driver.UntilStarted, driver.UntilFinished:
+		return false
+	case driver.UnlessFailed:
+		// A task that may run only once may have done its work, however it ended.
+		return r.State == driver.Completed || r.Spec.AtMostOnce && r.Token > 0
+	}
+	return true
+}
+
+// KeyPassedOn returns the refusal to retry a task whose key another now holds.
+func KeyPassedOn(holder driver.TaskID) error {
+	return fmt.Errorf("%w: its key has passed to task %s", ErrNotRetryable, holder)
+}

@@ -1,0 +1,194 @@
+package worker
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/jonboulle/clockwork"
+
+	"github.com/belfry-go/belfry/workload/driver"
+	"github.com/belfry-go/belfry/workload/internal/alarm"
+)
+
+// backlog knows which queues may have tasks for this process, and whose turn it is to be claimed from.
+// It also counts each queue's leases, since a queue that holds many gets no more.
+type backlog struct {
+	clock   clockwork.Clock
+	hasWork alarm.Signal // to the claimer
+	changed alarm.Signal // to awaitIdle
+
+	mu     sync.Mutex
+	queues map[string]*queueBacklog // those that may have tasks, or that have leases
+	line   []*queueBacklog          // to be claimed from, in turn
+}
+
+type queueBacklog struct {
+	name   string
+	kinds  []string // that may have ready tasks; empty if the queue has none. Replaced, never modified.
+	leases int      // whose outcomes have not been recorded
+
+	inLine bool
+	gated  bool         // the last claim found it paused or at a limit
+	quick  bool         // the tasks of its last claim were done sooner than another claim could be
+	reopen *alarm.Alarm // for when its rate allows more; or nil
+}
+
+// turn is what the claimer needs to know of a queue.
+type turn struct {
+	queue  string
+	kinds  []string
+	leases int
+	quick  bool
+}
+
+func newBacklog(clock clockwork.Clock) *backlog {
+	return &backlog{clock: clock, hasWork: alarm.NewSignal(), changed: alarm.NewSignal(), queues: map[string]*queueBacklog{}}
+}
+
+// add notes that a source has tasks.
+func (b *backlog) add(s driver.Source) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	q := b.queues[s.Queue]
+	if q == nil {
+		q = &queueBacklog{name: s.Queue}
+		b.queues[s.Queue] = q
+	}
+	if !slices.Contains(q.kinds, s.Kind) {
+		q.kinds = append(slices.Clip(q.kinds), s.Kind)
+	}
+	b.enqueueLocked(q)
+}
+
+// reopen puts a queue that has tasks back in line, now that a slot or a place under its limit is free.
+func (b *backlog) reopen(queue string) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if q := b.queues[queue]; q != nil {
+		b.enqueueLocked(q)
+	}
+}
+
+func (b *backlog) enqueueLocked(q *queueBacklog) {
+	if len(q.kinds) > 0 && !q.inLine {
+		q.inLine, q.gated = true, false
+		b.line = append(b.line, q)
+		b.hasWork.Send()
+	}
+}
+
+// take returns up to n queues from the front of the line. One that the claimer then has no slot for stays
+// out of line until it is reopened.
+func (b *backlog) take(n int) []turn {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	turns := make([]turn, min(n, len(b.line)))
+	for i := range turns {
+		q := b.line[i]
+		q.inLine = false
+		turns[i] = turn{q.name, q.kinds, q.leases, q.quick}
+	}
+	b.line = slices.Delete(b.line, 0, len(turns))
+	return turns
+}
+
+// claimResult is how a claim went for one queue.
+type claimResult struct {
+	leases   int
+	hasMore  bool
+	gated    bool
+	reopenAt time.Time // if it is gated by its rate
+}
+
+// settle records how a claim went, before any of its tasks can end.
+func (b *backlog) settle(queue string, r claimResult) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	q := b.queues[queue]
+	q.leases += r.leases
+	q.quick = false
+	switch {
+	case q.inLine: // a notice came during the claim
+	case r.gated:
+		q.gated = true
+	case r.hasMore:
+		b.enqueueLocked(q)
+	default:
+		q.kinds = nil
+	}
+	if !r.reopenAt.IsZero() {
+		if q.reopen == nil {
+			q.reopen = alarm.New(b.clock, func() { b.reopen(queue) })
+		}
+		q.reopen.Set(r.reopenAt)
+	}
+	b.dropIfIdleLocked(q)
+}
+
+// markQuick notes that the tasks of a queue's last claim are already done.
+func (b *backlog) markQuick(queue string) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if q := b.queues[queue]; q != nil {
+		q.quick = true
+	}
+}
+
+// release notes that one of a queue's leases has ended.
+func (b *backlog) release(queue string) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	q := b.queues[queue]
+	q.leases--
+	b.enqueueLocked(q)
+	b.dropIfIdleLocked(q)
+}
+
+func (b *backlog) dropIfIdleLocked(q *queueBacklog) {
+	if q.leases > 0 {
+		return
+	}
+	b.changed.Send()
+	if len(q.kinds) == 0 {
+		delete(b.queues, q.name)
+		if q.reopen != nil {
+			q.reopen.Stop()
+		}
+	}
+}
+
+// awaitIdle waits until no task is leased, and no queue has one that its limits would let start.
+func (b *backlog) awaitIdle(ctx context.Context) error {
+	for !b.isIdle() {
+		select {
+		case <-b.changed:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	return nil
+}
+
+func (b *backlog) isIdle() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, q := range b.queues {
+		if q.leases > 0 || !q.gated {
+			return false
+		}
+	}
+	return true
+}
+
+// stopAlarms is for when no more claims will come.
+func (b *backlog) stopAlarms() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, q := range b.queues {
+		if q.reopen != nil {
+			q.reopen.Stop()
+		}
+	}
+}

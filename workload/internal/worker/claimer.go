@@ -1,0 +1,280 @@
+package worker
+
+import (
+	"math/rand/v2"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/belfry-go/belfry/internal/ident"
+	"github.com/belfry-go/belfry/internal/lifecycle"
+	"github.com/belfry-go/belfry/workload/driver"
+	"github.com/belfry-go/belfry/workload/internal/pool"
+	"github.com/belfry-go/belfry/workload/internal/rules"
+)
+
+// claimer takes tasks from the store for the free slots. It makes one claim at a time, for all the queues
+// that are in line, so neither the calls nor the bytes in flight grow with the number of queues.
+type claimer struct {
+	*Worker
+	total atomic.Int64 // of the tasks claimed
+}
+
+// grant is what the tasks of one claim have in common.
+type grant struct {
+	sentAt time.Time
+	lease  time.Duration
+
+	unfinished atomic.Int32  // attempts
+	finished   chan struct{} // closed when the last has ended
+}
+
+// queueClaim is one queue's part of a claim.
+type queueClaim struct {
+	driver.QueueClaim
+	freeSlots int
+	tasks     []*Leased
+}
+
+func (c *claimer) run() {
+	defer c.Pool.EndReservations()
+	defer c.backlog.stopAlarms()
+	for c.saver.awaitCapacity(c.working, c.pace.next().tasks) {
+		terms := c.pace.next()
+		if turns := c.backlog.take(terms.tasks); len(turns) > 0 {
+			c.claim(c.plan(turns, terms.tasks), terms)
+			continue
+		}
+		select {
+		case <-c.backlog.hasWork:
+		case <-c.working.Done():
+		}
+	}
+}
+
+// plan shares so many tasks among the queues that have free slots.
+func (c *claimer) plan(turns []turn, tasks int) (parts []*queueClaim) {
+	for _, t := range turns {
+		slots := c.Pool.Slots(t.queue)
+		room := maxLeases(slots) - t.leases
+		if room <= 0 {
+			continue // the end of a lease puts the queue back in line
+		}
+		free := c.Pool.Reserve(t.queue)
+		if free == 0 {
+			continue // and so does the pool, when a slot is free
+		}
+		limit := free
+		if t.quick {
+			// Its slots would stand empty for most of each round trip. Claiming for two rounds of them works
+			// off short tasks about half as fast again, at 2 ms from the database.
+			limit *= 2
+		}
+		parts = append(parts, &queueClaim{
+			QueueClaim: driver.QueueClaim{Queue: t.queue, Kinds: t.kinds, Limit: min(limit, room)},
+			freeSlots:  free,
+		})
+	}
+	for _, part := range parts {
+		part.Limit = min(part.Limit, max(tasks/len(parts), 1))
+	}
+	return parts
+}
+
+// maxLeases bounds how far a queue runs ahead of its store. A slot goes to the next task while the last
+// one's outcome is being written, but a queue of one slot is a sequence, and waits for the write.
+func maxLeases(slots int) int {
+	if slots == 1 {
+		return 1
+	}
+	return 3 * slots
+}
+
+func (c *claimer) claim(parts []*queueClaim, terms allowance) {
+	if len(parts) == 0 {
+		return
+	}
+	claim := driver.Claim{Owner: c.Host.Instance, Lease: terms.lease, MaxBytes: terms.bytes, Version: ident.NewVersion()}
+	for _, part := range parts {
+		claim.Queues = append(claim.Queues, part.QueueClaim)
+	}
+	g := &grant{sentAt: c.Host.Clock.Now(), lease: terms.lease, finished: make(chan struct{})}
+	c.leases.beginClaim()
+	claimed, err := c.send(claim)
+	took := c.Host.Clock.Since(g.sentAt)
+	if err == nil {
+		c.pace.observeClaim(took, claimed.Truncated)
+	} else {
+		for _, part := range parts {
+			pool.AddLeased(c.Pool, part.Queue, []*Leased{}) // closures may have the slot meanwhile
+		}
+		claimed, g.sentAt = c.recoverClaim(claim)
+	}
+
+	tasks := c.lease(claimed.Records, parts, g)
+	full := c.settle(parts, claimed)
+	c.start(parts, tasks)
+	if len(full) > 0 && err == nil {
+		c.awaitQuickTasks(g, full, took)
+	}
+}
+
+// send outlasts a drain, and a stop by a moment, so that the tasks of the reply can be handed back.
+func (c *claimer) send(claim driver.Claim) (driver.Claimed, error) {
+	ctx, cancel := lifecycle.Outlast(c.notStopped)
+	defer cancel()
+	claimed, err := c.Client.Claim(ctx, claim)
+	c.Telemetry.StoreCall(ctx, err)
+	return claimed, err
+}
+
+// recoverClaim follows a claim that failed. The store may have granted it and only the reply been lost,
+// so it asks for that claim again until the store answers. It returns when it last asked.
+func (c *claimer) recoverClaim(claim driver.Claim) (claimed driver.Claimed, sentAt time.Time) {
+	claim.Again = true
+	for failures := 1; ; failures++ {
+		sentAt = c.Host.Clock.Now()
+		claimed, err := c.send(claim)
+		claimed.Truncated = true // so that every queue is tried again
+		if len(claimed.Records) > 0 {
+			return claimed, sentAt
+		}
+		// Even if this has an answer, the claim itself failed, and may again.
+		if c.backOff(c.working, failures) != nil || err == nil {
+			return claimed, sentAt
+		}
+	}
+}
+
+// lease makes an attempt for each record that a claim brought.
+func (c *claimer) lease(records []driver.Record, parts []*queueClaim, g *grant) []*Leased {
+	byQueue := make(map[string]*queueClaim, len(parts))
+	for _, part := range parts {
+		byQueue[part.Queue] = part
+	}
+	handlers := *c.handlers.Load()
+	tasks := make([]*Leased, len(records))
+	g.unfinished.Store(int32(len(records)))
+	for i := range records {
+		tasks[i] = newLeased(c.Worker, &records[i], handlers[records[i].Kind], g)
+		part := byQueue[records[i].Queue]
+		part.tasks = append(part.tasks, tasks[i])
+	}
+	c.total.Add(int64(len(tasks)))
+	return tasks
+}
+
+// settle tells the backlog and the partitions how a claim went, and returns the queues that filled their limits.
+func (c *claimer) settle(parts []*queueClaim, claimed driver.Claimed) (full []string) {
+	gated := make(map[string]time.Time, len(claimed.Gated))
+	for _, g := range claimed.Gated {
+		gated[g.Queue] = g.Until
+	}
+	refills := false
+	// The queues that gave nothing go first, so that large payloads in the others cannot starve them.
+	for _, gaveTasks := range []bool{false, true} {
+		for _, part := range parts {
+			if gaveTasks != (len(part.tasks) > 0) {
+				continue
+			}
+			until, isGated := gated[part.Queue]
+			isFull := len(part.tasks) >= part.Limit
+			c.backlog.settle(part.Queue, claimResult{
+				leases: len(part.tasks), hasMore: isFull || claimed.Truncated, gated: isGated, reopenAt: c.Client.LocalTime(until),
+			})
+			if isFull {
+				full = append(full, part.Queue)
+			}
+			refills = c.refillPartitions(part) || refills
+		}
+	}
+	if refills {
+		c.Upkeep.Notice(driver.Notice{})
+	}
+	return full
+}
+
+// refillPartitions asks each partition that a claim drew on to make its next tasks ready, and reports whether
+// there was one. They share the slots that the claim has left empty, so one that is alone gets them all.
+func (c *claimer) refillPartitions(part *queueClaim) bool {
+	var firsts map[string]*driver.Record
+	for _, l := range part.tasks {
+		if r := l.Record(); r.Partition != "" && !rules.HasTurn(r) && firsts[r.Partition] == nil {
+			if firsts == nil {
+				firsts = map[string]*driver.Record{}
+			}
+			firsts[r.Partition] = r
+		}
+	}
+	if len(firsts) == 0 {
+		return false
+	}
+	demand := part.freeSlots - len(part.tasks)
+	if part.Limit > part.freeSlots { // the queue's tasks are quick, so the next claim will want as many again
+		demand = part.Limit
+	}
+	share := max((demand+len(firsts)-1)/len(firsts), 1)
+	for _, l := range part.tasks {
+		l.partitionShare = share
+	}
+	for _, r := range firsts {
+		c.Balancer.Refill(r, share)
+	}
+	return true
+}
+
+// maxWaitForSlot is how long a task that was claimed ahead may wait for a slot. If the tasks before it are
+// slow after all, another process may be able to start it sooner.
+const maxWaitForSlot = 100 * time.Millisecond
+
+// start hands a claim's tasks to the pool, but for those that should not run here and now.
+func (c *claimer) start(parts []*queueClaim, tasks []*Leased) {
+	suspects := c.leases.endClaim(tasks)
+	for _, part := range parts {
+		runnable := slices.DeleteFunc(part.tasks, func(l *Leased) bool {
+			switch {
+			case c.working.Err() != nil:
+				l.Decline(0)
+			// A task that kills its worker takes its neighbours with it. They are claimed together again, and
+			// killed again, until all are out of attempts. So a process runs only one that may be such a
+			// task, and hands the others back for a random while.
+			case l.mayCrashWorker && suspects > 1:
+				l.Decline(time.Millisecond + rand.N(c.Lease/3+1))
+			default:
+				return false
+			}
+			return true
+		})
+		pool.AddLeased(c.Pool, part.Queue, runnable)
+		if len(runnable) > part.freeSlots {
+			ahead := runnable[part.freeSlots:]
+			time.AfterFunc(maxWaitForSlot, func() { handBackWaiting(ahead) })
+		}
+	}
+	if c.working.Err() != nil { // stopping began just now, and may have missed them
+		handBackWaiting(tasks)
+	}
+}
+
+func handBackWaiting(tasks []*Leased) {
+	for _, l := range tasks {
+		l.handBackIfWaiting()
+	}
+}
+
+// awaitQuickTasks waits a little for the tasks of a claim to be done, and marks their queues as quick if
+// they are. Otherwise the next claim would go out for the first slot that fell free.
+func (c *claimer) awaitQuickTasks(g *grant, queues []string, claimTook time.Duration) {
+	if c.PollInterval == 0 || claimTook == 0 {
+		return // a claim on a store in memory is quicker than any wait
+	}
+	timer := time.NewTimer(min(claimTook/2, maxWaitForSlot/4))
+	defer timer.Stop()
+	select {
+	case <-g.finished:
+		for _, queue := range queues {
+			c.backlog.markQuick(queue)
+		}
+	case <-timer.C:
+	}
+}

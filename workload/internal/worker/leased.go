@@ -1,0 +1,247 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+	"time"
+
+	"github.com/belfry-go/belfry/internal/lease"
+	"github.com/belfry-go/belfry/workload/driver"
+	"github.com/belfry-go/belfry/workload/internal/attempt"
+	"github.com/belfry-go/belfry/workload/internal/client"
+	"github.com/belfry-go/belfry/workload/internal/pool"
+	"github.com/belfry-go/belfry/workload/internal/rules"
+)
+
+// Leased is an attempt at a stored task, from its claim until its outcome has been recorded. It is the
+// attempt's [attempt.Owner]. Its methods are safe for concurrent use.
+type Leased struct {
+	attempt.Attempt
+	Payload []byte
+
+	worker *Worker
+	id     driver.TaskID
+	body   attempt.Body
+	grant  *grant
+	ticket pool.Ticket
+	keeper *lease.Keeper                 // nil if the lease does not expire
+	record atomic.Pointer[driver.Record] // as last seen
+
+	deadline       time.Time // the task's, on this process's clock
+	mayCrashWorker bool
+	partitionShare int
+
+	progress      progress
+	result        []byte      // see SetResult
+	completedInTx atomic.Bool // unless that was rolled back
+	saving        saving      // the saver's own
+}
+
+func newLeased(w *Worker, claimed *driver.Record, body attempt.Body, g *grant) *Leased {
+	r := claimed.With(driver.WithCheckpoint) // a copy, lest one long task keep the whole claim alive
+	l := &Leased{
+		Payload: claimed.Payload, worker: w, id: r.ID, body: body, grant: g,
+		deadline: w.Client.LocalTime(r.Deadline), mayCrashWorker: rules.MayCrashWorker(&r),
+	}
+	l.record.Store(&r)
+	l.Init(w.Host, l, &r, l.deadline, attempt.Values{})
+	if g.lease > 0 {
+		l.keeper = lease.Keep(w.Host.Clock, g.lease, g.sentAt, l.renew, l.lose)
+	}
+	return l
+}
+
+// TaskID is that of [attempt.Owner].
+func (l *Leased) TaskID() driver.TaskID { return l.id }
+
+// Ticket is that of [pool.Leased].
+func (l *Leased) Ticket() *pool.Ticket { return &l.ticket }
+
+// Record returns the task's record as it was last seen, which must not be modified.
+func (l *Leased) Record() *driver.Record { return l.record.Load() }
+
+// Run is called by the pool, in a slot.
+func (l *Leased) Run() {
+	// The lease may have aged before the handler could start, as when the process was frozen, and the
+	// keeper's timer may not have had its turn yet.
+	if l.keeper != nil && l.age() > l.grant.lease/2 && l.renew(l.worker.notStopped) != nil {
+		l.lose()
+	}
+	if !l.deadline.IsZero() {
+		l.ExpectReturnBy(l.deadline)
+	}
+	l.Call(l.body)
+}
+
+// SetResult keeps what the handler has returned, for its completion.
+func (l *Leased) SetResult(data []byte) { l.UnlessEnded(func() { l.result = data }) }
+
+var errNotCommitted = errors.New("the handler called CompleteTx, but its transaction did not commit")
+
+// End is that of [attempt.Owner]. It does not wait for the store.
+func (l *Leased) End(outcome rules.Command) {
+	switch {
+	case outcome.Verb == rules.Complete && l.completedInTx.Load():
+		// This is stale, and changes nothing, if the transaction did commit.
+		outcome.Verb, outcome.Failure = rules.Fail, rules.NewFailure(errNotCommitted)
+	case outcome.Verb == rules.Complete:
+		outcome.Data = l.result
+	case outcome.Verb == rules.Release && l.worker.DrainsBacklog:
+		outcome.Length = time.Hour // or the drain, which has just turned it away, would claim it again
+	}
+	if l.grant.unfinished.Add(-1) == 0 {
+		close(l.grant.finished)
+	}
+	l.worker.saver.add(l, outcome)
+}
+
+// release forgets the attempt, whose outcome has been recorded or never will be.
+func (l *Leased) release() {
+	if l.keeper != nil {
+		l.keeper.Stop()
+	}
+	l.worker.backlog.release(l.Queue)
+	l.worker.leases.remove(l)
+}
+
+// interrupt ends the handler's context or, if the handler has not been called, the attempt.
+func (l *Leased) interrupt(cause error) {
+	l.Interrupt(cause)
+	l.handBackIfWaiting()
+}
+
+func (l *Leased) handBackIfWaiting() {
+	if l.worker.Pool.Remove(&l.ticket) {
+		l.Decline(0)
+	}
+}
+
+func (l *Leased) lose() {
+	l.worker.pace.observeLoss()
+	l.interrupt(rules.ErrLost)
+}
+
+// renew reads the record first, so that the new expiry comes from the store's own clock.
+func (l *Leased) renew(ctx context.Context) error {
+	command := l.Command(rules.Renew)
+	command.Length = l.grant.lease
+	began := l.worker.Host.Clock.Now()
+	r, err := l.worker.Client.Update(driver.Renewal(ctx), l.id, &command, nil)
+	switch {
+	case errors.Is(err, rules.ErrStaleLease) && (l.isCompletedIn(r) || l.Ended()):
+		return nil // its outcome has just been recorded, or the saver is about to find that it cannot be
+	case errors.Is(err, rules.ErrStaleLease), errors.Is(err, rules.ErrNotFound):
+		return lease.ErrGone
+	case err == nil:
+		l.worker.pace.observeCall(l.worker.Host.Clock.Since(began))
+		l.observe(r)
+	}
+	return err
+}
+
+// isCompletedIn reports whether a record shows that this very attempt completed the task.
+func (l *Leased) isCompletedIn(r *driver.Record) bool {
+	return r.State == driver.Completed && r.Token == l.Token
+}
+
+// observe acts on a reading of the task's record.
+func (l *Leased) observe(r *driver.Record) {
+	switch {
+	case l.isCompletedIn(r):
+	case r.State != driver.Running || r.Token != l.Token:
+		l.interrupt(rules.ErrLost)
+	default:
+		l.record.Store(r)
+		if r.CancelRequested() {
+			l.interrupt(rules.ErrCanceled)
+		}
+	}
+}
+
+// Write is that of [attempt.Owner].
+func (l *Leased) Write(command *rules.Command) error {
+	if command.Verb == rules.Report && l.worker.PollInterval > 0 {
+		return l.progress.report(l, command)
+	}
+	return l.WriteWith(command, nil)
+}
+
+// WriteWith applies a command that does not end the attempt. extend is as for [client.Client.Update].
+func (l *Leased) WriteWith(command *rules.Command, extend func(*driver.Change) error) error {
+	c := l.worker.Client
+	return l.KeepTrying(func(ctx context.Context) error {
+		// The record has mostly not changed since it was last seen, which saves a read.
+		if change, err := c.Propose(l.Record(), command, c.Now()); err == nil && (extend == nil || extend(&change) == nil) {
+			applied, err := c.Apply(ctx, &change)
+			if applied {
+				l.observe(change.Writes[0].Record)
+			}
+			if applied || err != nil {
+				return err
+			}
+		}
+		r, err := c.Update(ctx, l.id, command, extend)
+		if err == nil || errors.Is(err, rules.ErrStaleLease) {
+			l.observe(r)
+		}
+		return err
+	})
+}
+
+// KeepTrying calls try, which calls the store, until it gets an answer. It outlasts a failing store for as
+// long as the lease does or, once a stop is cancelling handlers, for a short grace.
+func (l *Leased) KeepTrying(try func(context.Context) error) error {
+	w := l.worker
+	ctx, cancel := w.writeContext()
+	defer cancel()
+	for failures := 1; ; failures++ {
+		err := try(ctx)
+		if errors.Is(err, rules.ErrNotFound) {
+			return rules.ErrStaleLease
+		}
+		if !client.MayPass(err) || l.hasExpired() {
+			return err
+		}
+		w.Telemetry.StoreCall(ctx, err)
+		if w.backOff(ctx, failures) != nil {
+			return err
+		}
+	}
+}
+
+func (l *Leased) hasExpired() bool {
+	return driver.Reached(l.Record().ExpiresAt, l.worker.Client.Now())
+}
+
+// WriteIn applies a command in the handler's own transaction. That pays for each statement by itself, so
+// the record is read only if it has changed since it was last seen.
+func (l *Leased) WriteIn(ctx context.Context, tx driver.Tx, command *rules.Command) error {
+	c := l.worker.Client
+	r := client.Reading{Record: l.Record(), Now: c.Now()}
+	for tries := 0; ; tries++ {
+		change, err := c.Propose(r.Record, command, r.Now)
+		if err != nil && tries > 0 {
+			return err
+		}
+		if err == nil {
+			applied, err := c.ApplyIn(ctx, tx, &change)
+			if applied && command.Verb == rules.Complete {
+				l.completedInTx.Store(true)
+			}
+			if applied || err != nil {
+				return err
+			}
+		}
+		if err := client.Pause(ctx, tries); err != nil {
+			return err
+		}
+		r, err = c.GetIn(ctx, tx, l.id)
+		if errors.Is(err, rules.ErrNotFound) {
+			return rules.ErrStaleLease
+		}
+		if err != nil {
+			return err
+		}
+	}
+}

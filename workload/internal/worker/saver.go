@@ -1,0 +1,199 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+
+	"github.com/belfry-go/belfry/internal/batch"
+	"github.com/belfry-go/belfry/workload/driver"
+	"github.com/belfry-go/belfry/workload/internal/alarm"
+	"github.com/belfry-go/belfry/workload/internal/client"
+	"github.com/belfry-go/belfry/workload/internal/rules"
+)
+
+// saver records how attempts have ended. Every outcome goes the same way: it joins a batch, and if the
+// store refuses it or fails, the task's record is read again and the outcome joins a later batch.
+type saver struct {
+	*Worker
+
+	// A task with a partition passes its place on in the same commit, which takes a read first. The others
+	// have a queue of their own, so that they do not wait for that.
+	plain, partitioned batch.Queue[*Leased]
+
+	unsaved atomic.Int64
+	saved   alarm.Signal
+}
+
+// saving is an outcome on its way to the store.
+type saving struct {
+	outcome rules.Command
+	tries   int
+	unsure  bool // a try failed, and may have been applied all the same
+
+	// ctx bounds all tries after the first, so that together they hold up a stop for only a moment.
+	ctx    context.Context
+	cancel context.CancelFunc
+}
+
+func newSaver(w *Worker) *saver {
+	s := &saver{Worker: w, saved: alarm.NewSignal()}
+	for _, q := range []*batch.Queue[*Leased]{&s.plain, &s.partitioned} {
+		q.Run, q.Size, q.Lanes = s.save, client.BatchSize, 1
+		q.Weight, q.MaxWeight = func(l *Leased) int { return len(l.saving.outcome.Data) }, client.BatchBytes
+	}
+	s.plain.Lanes, s.plain.ExtraLaneAt = 2, 32
+	return s
+}
+
+func (s *saver) add(l *Leased, outcome rules.Command) {
+	l.saving.outcome = outcome
+	s.unsaved.Add(1)
+	if l.completedInTx.Load() { // so it has most likely been recorded
+		go s.retry(l, nil)
+	} else {
+		s.enqueue(l)
+	}
+}
+
+func (s *saver) enqueue(l *Leased) {
+	if l.Record().Partition == "" {
+		s.plain.Add(l)
+	} else {
+		s.partitioned.Add(l)
+	}
+}
+
+// awaitCapacity waits while the outcomes of two claims of so many tasks have not been recorded. It reports
+// false if ctx has ended.
+func (s *saver) awaitCapacity(ctx context.Context, tasks int) bool {
+	for s.unsaved.Load() >= 2*int64(tasks) && ctx.Err() == nil {
+		select {
+		case <-s.saved:
+		case <-ctx.Done():
+		}
+	}
+	return ctx.Err() == nil
+}
+
+// save makes one try at a batch of outcomes, which either all have a partition or all have none.
+func (s *saver) save(batch []*Leased) {
+	began, now := s.Host.Clock.Now(), s.Client.Now()
+	tasks := make([]*Leased, 0, len(batch))
+	changes := make([]driver.Change, 0, len(batch))
+	for _, l := range batch {
+		change, err := s.Client.Propose(l.Record(), &l.saving.outcome, now)
+		if err != nil {
+			go s.retry(l, nil) // the record may be out of date, and only the store's clock counts
+			continue
+		}
+		tasks, changes = append(tasks, l), append(changes, change)
+	}
+	if len(tasks) == 0 {
+		return
+	}
+
+	ctx, cancel := s.writeContext()
+	defer cancel()
+	applied, err := s.apply(ctx, tasks, changes)
+	s.Telemetry.StoreCall(ctx, err)
+	if err == nil {
+		s.pace.observeCall(s.Host.Clock.Since(began))
+	}
+	for i, l := range tasks {
+		switch {
+		case err == nil && applied[i]:
+			s.finish(l, nil)
+		case ctx.Err() != nil:
+			s.finish(l, rules.ContextError(ctx))
+		default:
+			go s.retry(l, err)
+		}
+	}
+}
+
+func (s *saver) apply(ctx context.Context, tasks []*Leased, changes []driver.Change) ([]bool, error) {
+	if tasks[0].Record().Partition == "" {
+		return s.Client.ApplyAll(ctx, changes)
+	}
+	shares := make([]int, len(tasks))
+	for i, l := range tasks {
+		shares[i] = l.partitionShare
+	}
+	return s.Balancer.HandOver(ctx, changes, shares)
+}
+
+// retry follows a try that the store refused or, if err is set, that failed. It reads the task's record,
+// and has the outcome join another batch if that can help.
+func (s *saver) retry(l *Leased, err error) {
+	sv := &l.saving
+	if sv.ctx == nil {
+		sv.ctx, sv.cancel = s.writeContext()
+	}
+	sv.unsure = sv.unsure || err != nil
+	r, err := s.reread(l, err)
+	if err != nil {
+		s.finish(l, err)
+		return
+	}
+	if _, err = s.Client.Propose(r.Record, &sv.outcome, r.Now); err == nil {
+		l.record.Store(r.Record)
+		s.enqueue(l)
+		return
+	}
+	// The outcome may have been recorded by the handler's transaction, or by a try whose reply was lost.
+	if l.isCompletedIn(r.Record) || sv.unsure && sv.outcome.Verb != rules.Complete && !l.isRunningIn(r.Record) {
+		s.Telemetry.Transition(driver.Running, r.Record, false)
+		s.Client.Announce(driver.Notice{Changed: []driver.TaskID{l.id}})
+		err = nil
+	}
+	s.finish(l, err)
+}
+
+func (l *Leased) isRunningIn(r *driver.Record) bool {
+	return r.State == driver.Running && r.Token == l.Token
+}
+
+// reread waits for as long as the last try calls for, and reads the task's record. It outlasts a failing
+// store for as long as the lease does.
+func (s *saver) reread(l *Leased, err error) (client.Reading, error) {
+	sv := &l.saving
+	for ; ; sv.tries++ {
+		if err == nil {
+			if err = client.Pause(sv.ctx, sv.tries); err != nil {
+				return client.Reading{}, err
+			}
+		} else if !client.MayPass(err) || l.hasExpired() || s.backOff(sv.ctx, sv.tries+1) != nil {
+			return client.Reading{}, err
+		}
+		var r client.Reading
+		if r, err = s.Client.Get(sv.ctx, l.id); err == nil {
+			sv.tries++
+			return r, nil
+		}
+		s.Telemetry.StoreCall(sv.ctx, ignoreNotFound(err))
+	}
+}
+
+func ignoreNotFound(err error) error {
+	if errors.Is(err, rules.ErrNotFound) {
+		return nil
+	}
+	return err
+}
+
+// finish ends an attempt whose outcome has been recorded or, if err is set, never will be.
+func (s *saver) finish(l *Leased, err error) {
+	if l.saving.cancel != nil {
+		l.saving.cancel()
+	}
+	if errors.Is(err, rules.ErrStaleLease) {
+		s.pace.observeLoss()
+	}
+	if err != nil && l.saving.outcome.Verb != rules.Decline {
+		s.Telemetry.Unrecorded(&l.Attempt, err)
+	}
+	s.unsaved.Add(-1)
+	s.saved.Send()
+	l.release()
+}
