@@ -7,10 +7,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/robfig/cron/v3"
-
+	"github.com/belfry-go/belfry/internal/claim"
 	"github.com/belfry-go/belfry/internal/ident"
 	"github.com/belfry-go/belfry/internal/lease"
+	"github.com/belfry-go/belfry/internal/plan"
 	"github.com/belfry-go/belfry/internal/retry"
 	"github.com/belfry-go/belfry/internal/safe"
 )
@@ -28,7 +28,12 @@ type ScheduleDefinition struct {
 	InitialDelay time.Duration // the least time from when the schedule began to its first run
 	Jitter       time.Duration // start up to this long after DueAt, by an offset that every instance agrees on
 	MaxLateness  time.Duration // a run that would start later than this is Missed; 0 for never too late
-	Retry        RetryPolicy   // retries end when the next occurrence is due
+	Retry        RetryPolicy   // without CatchUp, retries end when the next occurrence is due
+
+	// CatchUp runs every occurrence, oldest first, where by default only the latest does. An outage, a
+	// long run and a pause then only postpone occurrences, and MaxLateness bounds how far back it goes.
+	// Only an exclusive schedule remembers them across a restart. A fixed delay refuses it.
+	CatchUp bool
 
 	// Exclusive grants each occurrence to at most one of the schedulers that share a [Guard].
 	Exclusive bool
@@ -46,11 +51,10 @@ type ScheduleDefinition struct {
 // loop has it.
 type definition struct {
 	ScheduleDefinition
-	text    string        // of the trigger
-	job     Job           // inside the middleware
-	slots   chan struct{} // the group's limit, or nil
-	series  *series       // nil without metrics
-	foreign bool          // the trigger is not built in, so it is code to be wary of
+	rules  plan.Rules
+	job    Job           // inside the middleware
+	slots  chan struct{} // the group's limit, or nil
+	series *series       // nil without metrics
 }
 
 // define checks d. It calls the user's trigger and middleware, so no lock may be held.
@@ -61,7 +65,7 @@ func (s *Scheduler) define(d ScheduleDefinition) (*definition, error) {
 	if d.Group != "" {
 		f.add("Group", ident.CheckName(d.Group))
 	}
-	f.add("Trigger", safe.Call(func() error { return def.checkTrigger(s.opts.Clock.Now()) }))
+	f.add("Trigger", safe.Call(func() error { return def.makeRules(s.opts.Clock.Now()) }))
 	f.add("Job", safe.Call(func() error { return def.wrapJob(s.opts.Middleware) }))
 	f.add("Timeout", checkNotNegative(d.Timeout))
 	f.add("InitialDelay", checkNotNegative(d.InitialDelay))
@@ -70,6 +74,9 @@ func (s *Scheduler) define(d ScheduleDefinition) (*definition, error) {
 	f.add("Retry", retry.Policy(d.Retry).Validate())
 	if d.Retry.MaxAttempts == 0 && d.Retry != (RetryPolicy{}) {
 		f.add("Retry", errors.New("a backoff needs MaxAttempts"))
+	}
+	if d.CatchUp && def.rules.Trigger.FixedDelay {
+		f.add("CatchUp", errors.New("a fixed delay has no occurrences to catch up on: use FixedRate"))
 	}
 	if d.Exclusive {
 		def.Lease = cmp.Or(d.Lease, s.opts.DefaultLease)
@@ -90,21 +97,37 @@ func (s *Scheduler) define(d ScheduleDefinition) (*definition, error) {
 	return def, nil
 }
 
-func (d *definition) checkTrigger(now time.Time) error {
-	if d.Trigger = unwrapTrigger(d.Trigger); d.Trigger == nil {
+// makeRules checks the trigger, and fills in the planning rules.
+func (d *definition) makeRules(now time.Time) error {
+	d.Trigger = unwrapTrigger(d.Trigger)
+	if d.Trigger == nil {
 		return ident.ErrMissing
 	}
-	d.text = d.Trigger.String()
-	switch t := d.Trigger.(type) {
-	case builtin:
-		return t.check(now)
-	case robfigTrigger:
-		if _, ok := t.schedule.(*cron.SpecSchedule); ok {
-			return checkFires(t, now)
-		}
+	d.rules = d.ScheduleDefinition.rules()
+	return validateTrigger(d.Trigger, now)
+}
+
+func (d *ScheduleDefinition) rules() plan.Rules {
+	return plan.Rules{
+		Name: d.Name, Trigger: plan.NewTrigger(d.Trigger), Parse: parseForRules,
+		InitialDelay: d.InitialDelay, Jitter: d.Jitter, MaxLateness: d.MaxLateness, CatchUp: d.CatchUp,
 	}
-	d.foreign = true
-	return nil
+}
+
+func parseForRules(text string) (plan.Trigger, bool) {
+	t, err := ParseTrigger(text)
+	if err != nil {
+		return plan.Trigger{}, false
+	}
+	return plan.NewTrigger(t), true
+}
+
+// terms returns what the claim protocol needs of an exclusive schedule.
+func (d *definition) terms() *claim.Terms {
+	return &claim.Terms{
+		Rules: &d.rules, Group: d.Group, Lease: d.Lease, Recover: d.Recover,
+		Persist: d.CatchUp && d.Retry.MaxAttempts < 0,
+	}
 }
 
 func (d *definition) wrapJob(middleware []func(Job) Job) error {
@@ -115,37 +138,12 @@ func (d *definition) wrapJob(middleware []func(Job) Job) error {
 		if wrap == nil {
 			continue // New reports it
 		}
-		if d.job = wrap(d.job); d.job == nil {
+		d.job = wrap(d.job)
+		if d.job == nil {
 			return fmt.Errorf("Middleware[%d] returned nil", i)
 		}
 	}
 	return nil
-}
-
-// countsElapsed reports whether the trigger goes on when the clock steps back, where cron waits.
-func (d *definition) countsElapsed() bool {
-	_, ok := d.Trigger.(interval)
-	return ok
-}
-
-// zone returns the one in which a job sees due times, given the trigger's next. A record keeps no
-// zones, and the date of an occurrence must not change when it is recovered.
-func (d *definition) zone(next time.Time) *time.Location {
-	switch t := d.Trigger.(type) {
-	case cronTrigger:
-		return t.expr.Location()
-	case robfigTrigger:
-		if spec, ok := t.schedule.(*cron.SpecSchedule); ok {
-			return spec.Location
-		}
-	case once:
-		return t.at.Location()
-	case interval:
-		if d.Exclusive {
-			return time.UTC
-		}
-	}
-	return next.Location()
 }
 
 // label is the name under which the schedule's metrics are counted.
@@ -170,9 +168,12 @@ type settings struct {
 	trigger, group                                    string
 	timeout, initialDelay, jitter, maxLateness, lease time.Duration
 	retry                                             RetryPolicy
-	exclusive, recover                                bool
+	catchUp, exclusive, recover                       bool
 }
 
 func (d *definition) settings() settings {
-	return settings{d.text, d.Group, d.Timeout, d.InitialDelay, d.Jitter, d.MaxLateness, d.Lease, d.Retry, d.Exclusive, d.Recover}
+	return settings{
+		d.rules.Trigger.Text, d.Group, d.Timeout, d.InitialDelay, d.Jitter, d.MaxLateness, d.Lease,
+		d.Retry, d.CatchUp, d.Exclusive, d.Recover,
+	}
 }

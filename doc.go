@@ -17,13 +17,15 @@
 //
 // A schedule is a loop, not a queue: it sleeps until its [Trigger] says that a run is due, calls
 // its [Job], records the [Outcome], and asks again. Its runs never overlap. When several
-// occurrences have passed, the latest runs once and the others are not replayed.
+// occurrences have passed, the latest runs once and the others are reported as passed over. With
+// CatchUp every one runs, and [Scheduler.Backfill] runs those of a past range.
 //
 // # Fleets
 //
 // An Exclusive schedule keeps its history in a [Guard], which packages sqlite, postgres and
 // redisguard provide. Each occurrence is then granted to at most one instance, whatever their
-// clocks say, and one that passes while all are down is granted late.
+// clocks say, and one that passes while all are down is granted late. [Scheduler.Runs] gives the
+// fleet's last 100 runs.
 //
 // That is not exactly once. A process that dies mid-run loses the run or, with Recover, repeats
 // it; and a frozen process can wake after its claim has passed on. Where either matters, fence the

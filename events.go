@@ -41,6 +41,10 @@ const (
 	EventRecordVanished    // the guard lost a record, which is made again
 	EventTakenOver         // another instance crashed in Run
 	EventRecoveryAbandoned // Run has crashed too often to be granted again
+
+	EventPassedOver        // Run is late, and stands in for earlier occurrences
+	EventBackfillRequested // by Backfill
+	EventBackfillCanceled  // by CancelBackfill
 )
 
 var eventKinds = [...]struct {
@@ -77,6 +81,10 @@ var eventKinds = [...]struct {
 	EventRecordVanished:    {"guard.record_vanished", slog.LevelWarn},
 	EventTakenOver:         {"guard.taken_over", slog.LevelWarn},
 	EventRecoveryAbandoned: {"guard.recovery_abandoned", slog.LevelError},
+
+	EventPassedOver:        {"run.passed_over", slog.LevelWarn},
+	EventBackfillRequested: {"schedule.backfill_requested", slog.LevelDebug},
+	EventBackfillCanceled:  {"schedule.backfill_canceled", slog.LevelDebug},
 }
 
 // String returns the kind's name, such as "run.failed", which is also its log message.
@@ -107,14 +115,14 @@ type Event struct {
 	Duration time.Duration // of the run, unless the kind says otherwise
 }
 
-// hears reports whether an event would reach anyone, so that a run need not build it otherwise.
-func (s *Scheduler) hears(kind EventKind) bool {
+// hasListener reports whether an event would reach anyone, so that a run need not build it otherwise.
+func (s *Scheduler) hasListener(kind EventKind) bool {
 	return s.opts.OnEvent != nil || s.opts.Logger.Enabled(context.Background(), kind.Level())
 }
 
 // emit calls user code, so no lock may be held.
 func (s *Scheduler) emit(e Event) {
-	if !s.hears(e.Kind) {
+	if !s.hasListener(e.Kind) {
 		return
 	}
 	e.Time, e.Instance = s.opts.Clock.Now().Round(0), s.opts.Instance
@@ -143,6 +151,12 @@ func (s *Scheduler) log(level slog.Level, message string, e *Event) {
 	}
 	if e.Run.Manual {
 		attrs = append(attrs, slog.Bool("manual", true))
+	}
+	if e.Run.Backfill != "" {
+		attrs = append(attrs, slog.String("backfill", e.Run.Backfill))
+	}
+	if e.Run.PassedOver > 0 {
+		attrs = append(attrs, slog.Int("passed_over", e.Run.PassedOver), slog.Time("first_passed_over", e.Run.FirstPassedOver))
 	}
 	if e.Duration != 0 {
 		attrs = append(attrs, slog.Duration("duration", e.Duration))

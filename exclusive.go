@@ -1,259 +1,201 @@
 package belfry
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"time"
 
-	"github.com/belfry-go/belfry/internal/ident"
+	"github.com/belfry-go/belfry/internal/claim"
 	"github.com/belfry-go/belfry/internal/lease"
-	"github.com/belfry-go/belfry/internal/retry"
+	"github.com/belfry-go/belfry/internal/plan"
+	"github.com/belfry-go/belfry/internal/runlog"
 )
 
-// sharedLedger is the ledger of an exclusive schedule. This file reads and maintains the record;
-// holder.go claims runs from it.
-type sharedLedger struct {
-	replica
-	l *loop
-
-	// Guarded by the replica's mutex.
-	nonce    uint64    // of this loop's next claim, or the one that it holds
-	openedAt time.Time // on the scheduler's clock
-	edit     *edit     // what is still to be registered, or nil
-	hangBack bool      // see fleet.lostAmongMany
-	fresh    bool      // the view has changed since the loop last acted on it
-	trouble  error     // the latest of the failures
-	failures int       // in a row
-
-	// For the loop's goroutine alone.
-	accounted time.Time // the latest occurrence that ran here or was recorded as Skipped
-	refused   error     // of a claim, for refresh to back off from
-	unsure    bool      // a claim got no reply, so it may have been granted
-	unsureOf  int64     // the version that it expected
-	heldSince time.Time // on the scheduler's clock
-	takeover  *takeover // sent, and not yet reported
-	keeper    *lease.Keeper
+// guardStore has the cursor of an exclusive schedule. Package claim speaks the protocol; this type
+// gives it contexts and pauses between tries, and turns its notices into events.
+type guardStore struct {
+	l         *loop
+	shared    *claim.Schedule
+	inherited *plan.Cursor // guarded by the loop's mutex
 }
 
-func newSharedLedger(l *loop, carried *agenda) *sharedLedger {
-	b := &sharedLedger{l: l, nonce: uint64(ident.NewVersion())}
-	b.s, b.name = l.s, l.name
-	if carried != nil {
-		b.edit, b.accounted = &edit{carried: carried}, carried.DueAt
-		b.view.began, b.view.Since, b.view.trigger = carried.began, carried.Since, l.def.text
-	}
-	return b
+func newGuardStore(l *loop, def *definition) *guardStore {
+	g := &guardStore{l: l}
+	g.shared = l.s.fleet.client.Host(l.name, def.terms(), g)
+	return g
 }
 
-func (b *sharedLedger) open(def *definition, now instant) {
-	b.retrigger(def, now)
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.openedAt = now.wall
-	if v := &b.view; v.replies == 0 && v.began.IsZero() {
-		v.restart(now.wall) // stored if the guard has no record yet
-	}
+func (g *guardStore) open(instant)              { g.shared.Open(g.inherited) }
+func (g *guardStore) nextRenewal() time.Time    { return g.shared.NextRenewal() }
+func (g *guardStore) polledAs() *claim.Schedule { return g.shared }
+
+func (g *guardStore) redefine(def *definition, edited bool, _ instant) {
+	g.shared.Redefine(def.terms(), edited)
 }
 
-func (b *sharedLedger) read(instant) standing {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	v, local := &b.view, b.s.opts.Clock.Now()
-	if b.edit != nil { // a snapshot shows it at once
-		edited := *v
-		b.edit.apply(&edited, v.now(local))
-		v = &edited
-	}
-	st := standing{agenda: v.agenda, now: v.now(local), revision: v.version, hangBack: b.hangBack}
-	st.skew = st.now.Sub(local.Round(0))
-	switch run := &v.run; {
-	case run.nonce != 0 && run.nonce != b.nonce:
-		st.heldUntil = v.takeoverAt(st.now, local)
-	case run.due.IsZero():
-	case run.nonce == b.nonce || !v.paused || !v.requestedAt.IsZero():
-		st.unfinished = run.occurrence
-		st.unfinished.again = true
-	}
-	return st
+func (g *guardStore) read(instant) (at position) {
+	at.Input, at.Status = g.shared.Read()
+	return at
 }
 
-func (b *sharedLedger) amend(ctx context.Context, how amendment) (bool, error) {
-	early := b.amendCarried(how)
-	changed, err := b.steer(ctx, false, func(v *view, now time.Time) bool { return how(&v.agenda, now) })
-	return changed || early, err
+// handOver leaves the requests in the record, where another instance may yet take them. withdrawTo
+// moves them safely.
+func (g *guardStore) handOver(now instant) plan.Cursor {
+	c := g.read(now).Cursor
+	c.RequestedAt, c.Backfill = time.Time{}, nil
+	return c
 }
 
-func (b *sharedLedger) forget(ctx context.Context) error {
-	_, err := b.steer(ctx, true, func(v *view, now time.Time) bool {
-		v.forget(now)
-		return true
-	})
-	return err
+func (g *guardStore) inherit(c plan.Cursor, now instant) {
+	if c.Began.IsZero() {
+		c.Began, c.Since = now.wall, now.wall
+	}
+	g.inherited = &c
 }
 
-// steer reads first, since an old view may show nothing to change.
-func (b *sharedLedger) steer(ctx context.Context, repair bool, change func(*view, time.Time) bool) (bool, error) {
-	if err := b.load(ctx); err != nil {
-		return false, err
-	}
-	return b.update(ctx, repair, func(v *view, now time.Time) bool {
-		if v.began.IsZero() {
-			v.restart(now)
-		}
-		return change(v, now)
-	})
-}
-
-// heard takes in the scheduler's periodic read.
-func (b *sharedLedger) heard(req request, reply GuardRecord) {
-	if b.accept(req, reply, nil) {
-		b.mu.Lock()
-		b.fresh = true
-		b.mu.Unlock()
-		b.l.alarm.Ring()
-	}
-}
-
-func (b *sharedLedger) refresh(def *definition) (retryAt time.Time, ok bool) {
-	err := b.refused
-	if b.refused = nil; err == nil {
-		err = b.maintain(def)
-	}
-	if err == nil {
-		b.noteSkip()
-		return retryAt, true
-	}
-	if b.l.over() {
-		return retryAt, false
-	}
-	b.l.pass(GuardFailed, time.Time{}, err)
-	return b.failed(err), false
-}
-
-// maintain does the writes that are not claims: it creates the record, registers the trigger,
-// follows a step of the store's clock, and takes over from a holder that has crashed.
-func (b *sharedLedger) maintain(def *definition) error {
-	ctx := b.s.life.Halted()
-	b.mu.Lock()
-	v := &b.view
-	// A view that allows a claim needs no read, as the claim is conditional. One that forbids it does.
-	// A guard that is failing is tried with a read too, which holds no slot of a group.
-	doubtful := b.hangBack || v.run.nonce != 0 && v.run.nonce != b.nonce
-	stale := v.replies == 0 || v.err != nil || b.edit != nil || b.failures > 0 || doubtful && !b.fresh
-	edit, nonce := b.edit, b.nonce
-	b.fresh = false
-	b.mu.Unlock()
-	if stale {
-		if err := b.load(ctx); err != nil {
-			return err
-		}
-	}
-
-	var taking *takeover
-	wrote, err := b.update(ctx, false, func(v *view, now time.Time) bool {
-		local := b.s.opts.Clock.Now()
-		changed := v.rewind(v.readAt, def.countsElapsed()) || v.version == 0
-		changed = edit != nil && edit.apply(v, now) || changed
-		if taking = nil; v.run.nonce != 0 && v.run.nonce != nonce && !now.Before(v.takeoverAt(now, local)) {
-			gaveUp := v.takeOver(now)
-			taking, changed = &takeover{v.last, gaveUp}, true
-		}
-		return changed
-	})
-	b.takeover = cmp.Or(taking, b.takeover)
+func (g *guardStore) withdrawTo(successor cursorStore) {
+	ctx, cancel := g.l.s.life.Grace()
+	defer cancel()
+	taken, err := g.shared.Withdraw(ctx)
 	if err != nil {
-		return err
+		return // they stay in the record
 	}
-
-	b.mu.Lock()
-	if b.edit == edit {
-		b.edit = nil
-	}
-	b.resolve()
-	b.mu.Unlock()
-	if wrote || !b.unsure {
-		b.mended()
-	}
-	b.reportTakeover()
-	return nil
-}
-
-// resolve ends the doubt about a claim, once the record has moved on without it. The caller holds
-// the mutex.
-func (b *sharedLedger) resolve() {
-	b.unsure = b.view.run.nonce == b.nonce || b.unsure && b.view.version == b.unsureOf
-}
-
-// takeover is a write that ends a crashed run.
-type takeover struct {
-	run    RunRecord
-	gaveUp bool
-}
-
-// reportTakeover reports a crash if the record shows that this instance's write ended the run. It
-// goes by the record, since the reply to that write may have been lost.
-func (b *sharedLedger) reportTakeover() {
-	t := b.takeover
-	if b.takeover = nil; t == nil || !b.snapshot().last.CompletedAt.Equal(t.run.CompletedAt) {
-		return
-	}
-	if b.reportLoss(EventTakenOver, t.run); t.gaveUp {
-		b.reportLoss(EventRecoveryAbandoned, t.run)
-	}
-}
-
-func (b *sharedLedger) reportLoss(kind EventKind, r RunRecord) {
-	b.s.emit(Event{
-		Kind: kind, Schedule: b.name, Outcome: r.Outcome,
-		Run: ScheduledRun{Name: b.name, DueAt: r.DueAt, StartedAt: r.StartedAt, Manual: r.Manual, Attempt: r.Attempt},
-		Err: fmt.Errorf("the run on %q: %w", r.Instance, r.Err),
+	_, _ = successor.amend(ctx, func(c *plan.Cursor, _ time.Time) (bool, error) { // which is in memory
+		c.Request(taken.RequestedAt)
+		if c.Backfill == nil {
+			c.Backfill = taken.Backfill
+		}
+		return true, nil
 	})
 }
 
-// noteSkip records an occurrence that another instance has taken while this one hosted the schedule.
-func (b *sharedLedger) noteSkip() {
-	b.mu.Lock()
-	v := &b.view
-	due, ours := v.DueAt, v.run.nonce == b.nonce
-	held := v.run.nonce != 0 && !v.run.manual
-	before := b.accounted.IsZero() && !held && v.last.CompletedAt.Before(b.openedAt.Add(v.skew()))
-	b.mu.Unlock()
-	if ours {
-		return
+func (g *guardStore) amend(ctx context.Context, how amendment) (bool, error) {
+	return g.shared.Amend(ctx, how)
+}
+
+func (g *guardStore) forget(ctx context.Context, _ bool) error { return g.shared.Forget(ctx) }
+
+func (g *guardStore) refresh() (retryAt time.Time, ok bool) {
+	err := g.shared.Maintain(g.l.s.life.Halted())
+	if err == nil || g.l.isOver() {
+		return time.Time{}, err == nil
 	}
-	skipped := due.After(b.accounted) && !before
-	if b.accounted = due; skipped {
-		many := b.s.fleet.lostAmongMany(due)
-		b.mu.Lock()
-		b.hangBack = many
-		b.mu.Unlock()
-		b.l.pass(Skipped, due, nil)
-		b.s.emit(Event{Kind: EventSkipped, Schedule: b.name, Run: ScheduledRun{Name: b.name, DueAt: due}, Outcome: Skipped})
+	g.l.noteSkip(GuardFailed, time.Time{}, err)
+	return g.failed(err), false
+}
+
+func (g *guardStore) failed(err error) (retryAt time.Time) {
+	wait := g.shared.Failed(err)
+	return g.l.s.now().wall.Add(wait)
+}
+
+func (g *guardStore) tidy(version int64, c plan.Cursor) {
+	g.shared.Tidy(g.l.s.life.Halted(), version, &c)
+}
+
+func (g *guardStore) claim(r *run, _ instant) bool {
+	if _, current := g.l.current(); current != g {
+		return false
+	}
+	// A stop lets the claim finish: were it granted unseen, nobody would run the occurrence.
+	ctx, cancel := g.l.s.life.Grace()
+	defer cancel()
+	grant, ok := g.shared.Claim(ctx, &r.step, r.version)
+	if ok {
+		r.granted(grant, g.l.s.now())
+		g.shared.Hold(r)
+	}
+	return ok
+}
+
+// noteProgress stores the attempt's number and whether it is stuck, without waiting for the next
+// renewal. If it cannot, that renewal does it.
+func (g *guardStore) noteProgress(r *run) {
+	ctx, cancel := g.l.s.life.Grace()
+	defer cancel()
+	if err := g.shared.Renew(ctx, r); errors.Is(err, lease.ErrGone) {
+		r.ClaimLost()
 	}
 }
 
-// failed notes a call that failed, and returns when to try again. Only the first in a row is an
-// event.
-func (b *sharedLedger) failed(err error) (retryAt time.Time) {
-	b.mu.Lock()
-	b.failures++
-	failures := b.failures
-	b.trouble = err
-	b.mu.Unlock()
-	if failures == 1 && !errors.Is(err, ErrStopped) {
-		b.s.emit(Event{Kind: EventGuardFailed, Schedule: b.name, Outcome: GuardFailed, Err: err})
-	}
-	return b.s.now().wall.Add(max(retry.Store.Delay(failures), retry.Store.Backoff))
+func (g *guardStore) giveBack() { g.letGo(g.shared.GiveBack) }
+
+func (g *guardStore) release(r *run) {
+	g.shared.Archive(g.l.s.life.Halted())
+	end := claim.Ending{Outcome: runlog.Outcome(r.outcome), Err: r.err, Attempt: r.info.Attempt, CutShort: r.cutShort}
+	g.letGo(func(ctx context.Context) error { return g.shared.Release(ctx, end, g.since(r.ended)) })
 }
 
-func (b *sharedLedger) mended() {
-	b.mu.Lock()
-	failures := b.failures
-	b.failures, b.trouble = 0, nil
-	b.mu.Unlock()
-	if failures > 0 {
-		b.s.emit(Event{Kind: EventGuardRecovered, Schedule: b.name})
+func (g *guardStore) since(then instant) time.Duration {
+	return g.l.s.now().steady().Sub(then.steady())
+}
+
+// letGo makes the write that ends a claim. If a stop comes first, the claim expires as after a crash.
+func (g *guardStore) letGo(write func(context.Context) error) {
+	if !g.persist(write) {
+		g.shared.Abandon()
+	}
+}
+
+// persist tries a call until it succeeds or the grace of a stop is over, and reports which.
+func (g *guardStore) persist(call func(context.Context) error) bool {
+	ctx, cancel := g.l.s.life.Grace()
+	defer cancel()
+	for ctx.Err() == nil {
+		err := call(ctx)
+		if err == nil {
+			return true
+		}
+		g.l.s.alarms.Set(&g.l.alarm, g.failed(err))
+		g.l.alarm.Wait(ctx.Done())
+	}
+	return false
+}
+
+func (g *guardStore) close() {
+	ctx, cancel := g.l.s.life.Grace()
+	defer cancel()
+	g.shared.Close(ctx)
+}
+
+func (g *guardStore) markRemoved(at instant) {
+	g.persist(func(ctx context.Context) error {
+		if g.l.s.hosts(g.l.name) {
+			return nil // it has been added again
+		}
+		return g.shared.Leave(ctx, g.since(at))
+	})
+}
+
+// Wake implements [claim.Listener].
+func (g *guardStore) Wake() { g.l.alarm.Ring() }
+
+// Notify implements [claim.Listener].
+func (g *guardStore) Notify(n claim.Notice) {
+	e := Event{Schedule: g.l.name}
+	switch n.Kind {
+	case claim.Skipped:
+		g.l.noteSkip(Skipped, n.Run.DueAt, nil)
+		e.Kind, e.Outcome, e.Run = EventSkipped, Skipped, ScheduledRun{Name: g.l.name, DueAt: n.Run.DueAt}
+	case claim.GuardFailed:
+		e.Kind, e.Outcome, e.Err = EventGuardFailed, GuardFailed, n.Err
+	case claim.GuardRecovered:
+		e.Kind = EventGuardRecovered
+	case claim.RecordVanished:
+		e.Kind = EventRecordVanished
+	case claim.TakenOver:
+		e = lossEvent(EventTakenOver, g.l.name, &n.Run)
+	case claim.RecoveryAbandoned:
+		e = lossEvent(EventRecoveryAbandoned, g.l.name, &n.Run)
+	}
+	g.l.s.emit(e)
+}
+
+func lossEvent(kind EventKind, name string, r *runlog.Run) Event {
+	return Event{
+		Kind: kind, Schedule: name, Outcome: Outcome(r.Outcome),
+		Run: ScheduledRun{Name: name, DueAt: r.DueAt, StartedAt: r.StartedAt, Manual: r.Manual, Backfill: r.Backfill, Attempt: r.Attempt},
+		Err: fmt.Errorf("the run on %q: %w", r.Instance, r.Err),
 	}
 }

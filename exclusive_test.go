@@ -255,19 +255,6 @@ func TestAnUnreadableRecordStopsOnlyItsSchedule(t *testing.T) {
 	}
 }
 
-func TestForgetDeletesTheRecordOfARemovedSchedule(t *testing.T) {
-	inFakeTime(t, func(t *testing.T, h *harness) {
-		store := belfry.NewMemoryGuard(nil)
-		s := h.Start(options{Guard: store}, shared("@rate 1h", takes(minute)))
-		h.Advance(second)
-		must(t, errors.Join(s.Remove("a"), s.Forget(bg, "a")))
-		equal(t, "kept while its run goes on", stored(t, store, "a").Version != 0, true)
-		equal(t, "outcome", h.NextRun("a").Outcome, belfry.Succeeded)
-		must(t, errors.Join(s.Forget(bg, "a"), s.Forget(bg, "a")))
-		equal(t, "version", stored(t, store, "a").Version, 0)
-	})
-}
-
 func TestInACrowdLosersHangBackButMissNothing(t *testing.T) {
 	inFakeTime(t, func(t *testing.T, h *harness) {
 		defs := make([]def, 200)

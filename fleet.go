@@ -2,131 +2,159 @@ package belfry
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"sync"
 	"time"
 
-	"github.com/belfry-go/belfry/internal/batch"
+	"github.com/belfry-go/belfry/internal/claim"
 	"github.com/belfry-go/belfry/internal/clocks"
 )
 
+// ListExclusive reads every exclusive schedule in the guard, whether or not this scheduler hosts it,
+// and returns them by name. It leaves out those that have been removed. The scheduler need not have
+// been started. If the guard is not a [GuardLister], the error wraps [errors.ErrUnsupported].
+//
+// The reports are made from the guard's records alone. A definition has no Job, Timeout, Retry, Lease
+// or Recover, and a state says nothing of this instance's own runs. A record that cannot be read
+// shows as a problem of its schedule.
+func (s *Scheduler) ListExclusive(ctx context.Context) ([]ScheduleReport, error) {
+	if s.fleet == nil {
+		return nil, nil
+	}
+	entries, err := s.fleet.client.List(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("belfry: list exclusive schedules: %w", err)
+	}
+	reports := make([]ScheduleReport, len(entries))
+	for i := range entries {
+		reports[i] = reportOf(&entries[i])
+	}
+	return reports, nil
+}
+
+// ReadExclusive is [Scheduler.ListExclusive] for one name, and works on any guard.
+func (s *Scheduler) ReadExclusive(ctx context.Context, name string) (ScheduleReport, error) {
+	if !s.mayBeInGuard(name) {
+		return ScheduleReport{}, scheduleError(name, ErrNotFound)
+	}
+	entry, err := s.fleet.client.Read(ctx, name)
+	if err == nil && entry.Record.Dropped() {
+		err = ErrNotFound
+	}
+	if err != nil {
+		return ScheduleReport{}, scheduleError(name, err)
+	}
+	return reportOf(&entry), nil
+}
+
+// Refresh reads the records of the named exclusive schedules now, or of all if none is named, so that
+// snapshots show what other instances have just done. Otherwise that takes up to 30 seconds. It
+// passes over names that are not those of exclusive schedules on this scheduler.
+func (s *Scheduler) Refresh(ctx context.Context, names ...string) error {
+	if s.fleet == nil || s.opts.Disabled {
+		return nil
+	}
+	var loops []*loop
+	if len(names) == 0 {
+		loops = s.sortedLoops()
+	}
+	for _, name := range names {
+		if l, err := s.find(name); err == nil {
+			loops = append(loops, l)
+		}
+	}
+	if err := s.fleet.poll(ctx, loops); err != nil {
+		return fmt.Errorf("belfry: refresh: %w", err)
+	}
+	if len(names) == 0 {
+		s.fleet.notePoll(nil)
+	}
+	return nil
+}
+
+func reportOf(e *claim.Entry) ScheduleReport {
+	var at position
+	at.Input, at.Status = e.Input()
+	status := status{def: unhostedDefinition(e.Name, e.Record.Settings)}
+	if owedSince := status.addPosition(&at, nil, e.Err == nil); !owedSince.IsZero() {
+		status.noteOwedFor(at.Now.Sub(owedSince))
+	}
+	return status.report()
+}
+
+// unhostedDefinition returns as much of a definition as its record holds.
+func unhostedDefinition(name string, stored claim.Settings) *definition {
+	trigger, err := ParseTrigger(stored.Trigger)
+	if err != nil {
+		trigger = unknownTrigger(stored.Trigger)
+	}
+	d := ScheduleDefinition{
+		Name: name, Trigger: trigger, Group: stored.Group, Exclusive: true,
+		InitialDelay: stored.InitialDelay, Jitter: stored.Jitter, MaxLateness: stored.MaxLateness, CatchUp: stored.CatchUp,
+	}
+	return &definition{ScheduleDefinition: d, rules: d.rules()}
+}
+
+// unknownTrigger is the text of a trigger that only its hosts have.
+type unknownTrigger string
+
+func (unknownTrigger) Next(History, time.Time) time.Time { return time.Time{} }
+func (t unknownTrigger) String() string                  { return string(t) }
+
 const (
-	guardTimeout = 5 * time.Second // for one call, in real time
-	pollEvery    = 30 * time.Second
-	batchSize    = 1000
-	batchLanes   = 3 // so that a call that hangs does not hold up renewals
+	pollEvery  = 30 * time.Second
+	sweepEvery = time.Hour
 )
 
-// fleet stands between a scheduler and its guard. It batches calls, bounds them, and reads every
-// record now and then to learn what other instances have changed.
+// fleet is a scheduler's link to the others that share its guard. Now and then it reads every record
+// that the scheduler hosts, to learn what they have changed, and deletes those that have expired.
 type fleet struct {
-	s     *Scheduler
-	loads batch.Batcher[string, GuardRecord]
-	swaps batch.Batcher[GuardWrite, GuardRecord]
-	alarm clocks.Alarm
+	s      *Scheduler
+	client *claim.Client
+	alarm  clocks.Alarm
+
+	nextSweep time.Time // a steady time, for watch alone
 
 	mu      sync.Mutex
-	trouble error     // of the latest periodic read
-	lostDue time.Time // the latest occurrence that went to another instance
-	lost    int       // how many schedules were due then
-	crowded bool      // and whether many were at the one before
+	pollErr error
 }
 
 func newFleet(s *Scheduler) *fleet {
-	f := &fleet{s: s, alarm: clocks.NewAlarm()}
-	f.loads.Flush = distinct(s.opts.Guard.Load, func(name string) string { return name })
-	f.swaps.Flush = distinct(s.opts.Guard.Swap, func(w GuardWrite) string { return w.Name })
-	f.loads.Size, f.loads.Lanes, f.loads.Timeout = 10*batchSize, batchLanes, guardTimeout
-	f.swaps.Size, f.swaps.Lanes, f.swaps.Timeout = batchSize, batchLanes, guardTimeout
-	return f
+	guard := adaptGuard(s.opts.Guard)
+	if s.opts.Disabled {
+		guard.Load = func(context.Context, []string) ([]claim.Reply, error) { return nil, errDisabled } // every write follows a read
+		guard.List = func(context.Context) ([]string, error) { return nil, errDisabled }
+	}
+	return &fleet{s: s, client: claim.NewClient(guard, s.opts.Clock, s.opts.Instance), alarm: clocks.NewAlarm()}
 }
 
-type guardCall[T any] func(context.Context, []T) ([]GuardRecord, error)
-
-// distinct keeps a name from appearing twice in one call, by splitting the batch where it would.
-func distinct[T any](call guardCall[T], name func(T) string) guardCall[T] {
-	return func(ctx context.Context, items []T) (all []GuardRecord, _ error) {
-		seen := make(map[string]bool, len(items))
-		for len(items) > 0 {
-			n := 0
-			for clear(seen); n < len(items) && !seen[name(items[n])]; n++ {
-				seen[name(items[n])] = true
-			}
-			records, err := call(ctx, items[:n:n])
-			if err != nil {
-				return nil, err
-			}
-			if len(records) != n {
-				return nil, fmt.Errorf("%d records came back for %d names", len(records), n)
-			}
-			all, items = append(all, records...), items[n:]
+// adaptGuard converts between the public types and those of package claim, which cannot import them.
+func adaptGuard(g Guard) claim.Guard {
+	replies := func(records []GuardRecord, err error) ([]claim.Reply, error) {
+		converted := make([]claim.Reply, len(records))
+		for i, r := range records {
+			converted[i] = claim.Reply(r)
 		}
-		return all, nil
+		return converted, err
 	}
+	adapted := claim.Guard{
+		Load: func(ctx context.Context, names []string) ([]claim.Reply, error) { return replies(g.Load(ctx, names)) },
+		Swap: func(ctx context.Context, writes []claim.Write) ([]claim.Reply, error) {
+			converted := make([]GuardWrite, len(writes))
+			for i, w := range writes {
+				converted[i] = GuardWrite(w)
+			}
+			return replies(g.Swap(ctx, converted))
+		},
+	}
+	if lister, ok := g.(GuardLister); ok {
+		adapted.List = lister.List
+	}
+	return adapted
 }
 
-func (f *fleet) load(ctx context.Context, name string) (GuardRecord, error) {
-	if f.s.opts.Disabled {
-		return GuardRecord{}, errDisabled
-	}
-	return checkReply(f.loads.Do(ctx, name))
-}
-
-func (f *fleet) swap(ctx context.Context, w GuardWrite) (GuardRecord, error) {
-	return checkReply(f.swaps.Do(ctx, w))
-}
-
-func checkReply(r GuardRecord, err error) (GuardRecord, error) {
-	switch {
-	case err != nil:
-	case r.Err != nil:
-		err = r.Err
-	case r.Now.IsZero():
-		err = errors.New("the reply lacks the store's time")
-	default:
-		return r, nil
-	}
-	return r, fmt.Errorf("guard: %w", err)
-}
-
-// lostAmongMany notes a schedule whose occurrence went to another instance, and reports whether
-// this one has lost more, at that instant or the one before, than are worth contesting. Next time,
-// those hang back and read before they claim: even a few refused writes hold up the winners in
-// their batch.
-func (f *fleet) lostAmongMany(due time.Time) bool {
-	const contested = 64
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if !due.Equal(f.lostDue) {
-		f.lostDue, f.lost, f.crowded = due, 0, f.lost > contested
-	}
-	f.lost++
-	return f.lost > contested || f.crowded
-}
-
-// erase deletes the record of a schedule that this scheduler does not host. If that is not safe
-// yet, it only drops the history.
-func (f *fleet) erase(ctx context.Context, name string) error {
-	p := &replica{s: f.s, name: name}
-	if err := p.load(ctx); err != nil {
-		return err
-	}
-	if v := p.snapshot(); v.version != 0 && (v.err == nil && v.erasable(v.readAt) || errors.Is(v.err, errCorrupt)) {
-		if reply, err := f.swap(ctx, GuardWrite{Name: name, Expect: v.version}); err != nil || reply.Version == 0 {
-			return err
-		}
-	}
-	_, err := p.update(ctx, true, func(v *view, now time.Time) bool {
-		v.forget(now)
-		v.trigger, v.rival = "", "" // so that whoever hosts it next owes nothing from before
-		return v.version != 0
-	})
-	return err
-}
-
-// launch starts the periodic read.
-func (f *fleet) launch() {
+// start begins the periodic work.
+func (f *fleet) start() {
 	if f == nil || !f.s.life.Enter() {
 		return
 	}
@@ -144,47 +172,51 @@ func (f *fleet) watch() {
 		f.s.alarms.Set(&f.alarm, time.Time{})
 		f.s.life.Leave()
 	}()
-	for f.alarm.Wait(ctx.Done()); ctx.Err() == nil; f.alarm.Wait(ctx.Done()) {
+	for {
+		f.alarm.Wait(ctx.Done())
+		if ctx.Err() != nil {
+			return
+		}
 		f.s.alarms.Set(&f.alarm, f.s.now().wall.Add(pollEvery))
-		if err := f.poll(ctx); ctx.Err() == nil {
-			f.report(err)
+		err := f.poll(ctx, f.s.sortedLoops())
+		if ctx.Err() == nil {
+			f.notePoll(err)
+		}
+		if now := f.s.now().steady(); err == nil && !now.Before(f.nextSweep) {
+			f.nextSweep = now.Add(sweepEvery)
+			_ = f.client.Sweep(ctx, f.s.hosts) // the records can wait for the next time
 		}
 	}
 }
 
-// poll reads all exclusive schedules in one call, and wakes those with news.
-func (f *fleet) poll(ctx context.Context) error {
-	var books []*sharedLedger
-	var requests []request
-	var names []string
-	for _, l := range f.s.sortedLoops() {
-		if def, book := l.current(); def.Exclusive {
-			b := book.(*sharedLedger)
-			books, requests, names = append(books, b), append(requests, b.request()), append(names, b.name)
+// poll reads the records of those loops that are exclusive, in one call.
+func (f *fleet) poll(ctx context.Context, loops []*loop) error {
+	var schedules []*claim.Schedule
+	for _, l := range loops {
+		_, store := l.current()
+		if shared := store.polledAs(); shared != nil {
+			schedules = append(schedules, shared)
 		}
 	}
-	if len(names) == 0 {
-		return nil
-	}
-	replies, err := batch.Call(ctx, guardTimeout, f.loads.Flush, names)
-	for i, reply := range replies {
-		if _, bad := checkReply(reply, nil); bad == nil {
-			books[i].heard(requests[i], reply)
-		} else {
-			err = fmt.Errorf("%q: %w", names[i], bad)
-		}
-	}
-	return err
+	return f.client.Poll(ctx, schedules)
 }
 
-func (f *fleet) report(err error) {
+// notePoll reports the first failure of a poll, and the first success after it.
+func (f *fleet) notePoll(err error) {
 	f.mu.Lock()
-	was := f.trouble
-	f.trouble = err
+	before := f.pollErr
+	f.pollErr = err
 	f.mu.Unlock()
-	if err != nil && was == nil {
+	if err != nil && before == nil {
 		f.s.emit(Event{Kind: EventGuardFailed, Err: err})
-	} else if err == nil && was != nil {
+	} else if err == nil && before != nil {
 		f.s.emit(Event{Kind: EventGuardRecovered})
 	}
+}
+
+// trouble returns the error of the latest poll.
+func (f *fleet) trouble() error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.pollErr
 }

@@ -23,6 +23,17 @@ type Guard interface {
 	Swap(ctx context.Context, writes []GuardWrite) ([]GuardRecord, error)
 }
 
+// GuardLister is a [Guard] that can name its records, as all the built-in ones can. With it,
+// [Scheduler.ListExclusive] works, and the record of a removed schedule is deleted in time even if
+// the process that removed it has gone.
+type GuardLister interface {
+	Guard
+
+	// List returns the name of every record, in any order. It may repeat one, and may leave out those
+	// that begin with a control character, which hold history.
+	List(ctx context.Context) ([]string, error)
+}
+
 // GuardRecord is what a [Guard] holds under one name.
 type GuardRecord struct {
 	Version int64  // positive, or 0 if there is no record

@@ -28,30 +28,17 @@ func (s *Scheduler) rest() (rest inspect.Rest) {
 		rest.Turns += uint64(turn)
 		note(name, until, asleep)
 	}
-	polling := false
+	polling := s.fleet != nil && s.fleet.client.HasDropped()
 	for _, l := range s.everyLoop() {
 		sleeper(l.name, &l.alarm)
-		_, book := l.current()
-		if b, ok := book.(*sharedLedger); ok {
-			polling = true
-			if at := b.nextRenewal(); !at.IsZero() { // the lease is kept between attempts too
-				note(l.name, at, at.After(s.opts.Clock.Now()))
-			}
+		def, store := l.current()
+		polling = polling || def.Exclusive
+		if at := store.nextRenewal(); !at.IsZero() { // the lease is kept between attempts too
+			note(l.name, at, at.After(s.opts.Clock.Now()))
 		}
 	}
 	if polling {
 		sleeper("the periodic read of the guard", &s.fleet.alarm)
 	}
 	return rest
-}
-
-// nextRenewal is on the scheduler's clock, and zero unless a lease is being renewed with success.
-func (b *sharedLedger) nextRenewal() time.Time {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	v := &b.view
-	if v.run.nonce != b.nonce || b.trouble != nil {
-		return time.Time{}
-	}
-	return v.run.renewedAt.Add(v.run.lease/3 - v.skew())
 }

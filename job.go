@@ -20,11 +20,17 @@ type ScheduledRun struct {
 	DueAt     time.Time // the occurrence, in a cron trigger's zone; by the guard's clock if the schedule is exclusive
 	StartedAt time.Time // when this attempt started, on the scheduler's clock
 
-	// PreviousDueAt is the DueAt of the run before, so that a late run can cover the whole gap. That
-	// run may have failed or been Missed. It is zero at first.
+	// PreviousDueAt is the DueAt of the run before, which may have failed or been Missed. It is zero
+	// at first. A job that must cover every occurrence needs ScheduleDefinition.CatchUp.
 	PreviousDueAt time.Time
 
-	Manual   bool   // from RunNow; DueAt is when it was asked for
+	// PassedOver counts, up to 1,000, the earlier occurrences that had no run because this late one
+	// stands in for them. FirstPassedOver is the due time of the first.
+	PassedOver      int
+	FirstPassedOver time.Time
+
+	Manual   bool   // from RunNow, when DueAt is the time of the request, or from Backfill
+	Backfill string // the ID of the backfill that the run belongs to, or ""
 	Sequence uint64 // counts this process's runs of the schedule, from 1; retries keep it
 	Attempt  int    // from 1; retries and recovery keep DueAt
 	Token    uint64 // the fencing token of an exclusive run, else 0

@@ -26,6 +26,7 @@ func (r ScheduleReport) MarshalJSON() ([]byte, error) {
 		Jitter       jsonDuration  `json:"jitter,omitzero"`
 		MaxLateness  jsonDuration  `json:"maxLateness,omitzero"`
 		Retry        retry         `json:"retry,omitzero"`
+		CatchUp      bool          `json:"catchUp,omitzero"`
 		Exclusive    bool          `json:"exclusive"`
 		Lease        jsonDuration  `json:"lease,omitzero"`
 		Recover      bool          `json:"recover,omitzero"`
@@ -34,7 +35,7 @@ func (r ScheduleReport) MarshalJSON() ([]byte, error) {
 		d.Name, r.trigger, d.Group,
 		jsonDuration(d.Timeout), jsonDuration(d.InitialDelay), jsonDuration(d.Jitter), jsonDuration(d.MaxLateness),
 		retry{d.Retry.MaxAttempts, jsonDuration(d.Retry.Backoff), jsonDuration(d.Retry.MaxBackoff)},
-		d.Exclusive, jsonDuration(d.Lease), d.Recover, r.State,
+		d.CatchUp, d.Exclusive, jsonDuration(d.Lease), d.Recover, r.State,
 	})
 }
 
@@ -51,6 +52,9 @@ func (s ScheduleState) MarshalJSON() ([]byte, error) {
 		Running         bool               `json:"running"`
 		Paused          bool               `json:"paused"`
 		NextDue         time.Time          `json:"nextDue,omitzero"`
+		NextStart       time.Time          `json:"nextStart,omitzero"`
+		Ended           bool               `json:"ended,omitzero"`
+		Backfill        *BackfillState     `json:"backfill,omitzero"`
 		LastStartedAt   time.Time          `json:"lastStartedAt,omitzero"`
 		LastCompletedAt time.Time          `json:"lastCompletedAt,omitzero"`
 		LastSucceededAt time.Time          `json:"lastSucceededAt,omitzero"`
@@ -61,7 +65,7 @@ func (s ScheduleState) MarshalJSON() ([]byte, error) {
 		Fleet           *FleetState        `json:"fleet,omitzero"`
 		Problems        []Problem          `json:"problems,omitempty"`
 	}{
-		s.Name, s.Running, s.Paused, s.NextDue, s.LastStartedAt, s.LastCompletedAt, s.LastSucceededAt,
+		s.Name, s.Running, s.Paused, s.NextDue, s.NextStart, s.Ended, s.Backfill, s.LastStartedAt, s.LastCompletedAt, s.LastSucceededAt,
 		s.LastOutcome, errorText(s.LastError), counts, s.Recent(), s.Fleet, s.Problems,
 	})
 }

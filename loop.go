@@ -1,167 +1,193 @@
 package belfry
 
 import (
+	"runtime/pprof"
 	"time"
 
 	"github.com/belfry-go/belfry/internal/lifecycle"
+	"github.com/belfry-go/belfry/internal/plan"
+	"github.com/belfry-go/belfry/internal/safe"
 )
 
-// A sleeping loop should be small and a waking one quick, and it cannot be both. So it gives up its
-// goroutine for a long sleep, and gets a new one a little early. In the short sleep that follows, the
-// run is ready to go.
-const (
-	longSleep = 10 * time.Second
-	warmUp    = 3 * time.Second
-)
+// serve is the schedule's goroutine, from its launch until it is removed or the scheduler stops.
+//
+// Whatever changes the schedule only rings its alarm. The wait then ends early, the claim is refused
+// because its time has not come or its plan is out of date, and the loop plans again.
+func (l *loop) serve() {
+	defer l.restartAfterGoexit()
+	pprof.SetGoroutineLabels(l.ctx)
 
-// launch plans the first run on the caller's goroutine, and starts the loop's own.
-func (l *loop) launch(now instant) {
-	if !l.s.life.Enter() {
-		return
+	for !l.isOver() {
+		r := l.planNext() // nil if there is only waiting to do
+		l.wait(r)
+		if r != nil && l.claim(r) {
+			l.execute(r)
+			l.record(r)
+		}
 	}
-	defer l.rest()
-	def, book := l.current()
-	book.open(def, now)
-	if def.Exclusive || !l.think() {
-		l.alarm.Ring()
-	}
+	l.exit()
 }
 
-// rest leaves the loop to a new goroutine, now or when the alarm rings.
-func (l *loop) rest() {
-	if l.dozing {
-		l.alarm.Doze()
-	} else {
-		go l.Resume()
+// planNext returns the next run, and sets the alarm unless that run can start now.
+func (l *loop) planNext() *run {
+	if l.hasFirstPlan {
+		l.hasFirstPlan = false
+		return l.planned
 	}
+	var wake time.Time
+	l.planned, wake = l.choose()
+	if l.planned == nil || !l.planned.step.Ready {
+		l.freeSlot()
+		l.offerToBurst(l.planned)
+		l.s.alarms.Set(&l.alarm, wake)
+	}
+	return l.planned
 }
 
-// Resume is the schedule's goroutine.
-func (l *loop) Resume() {
-	over, working := false, false
-	defer func() {
-		if over {
-			l.s.life.Leave()
-			return
-		}
-		if working { // user code called runtime.Goexit
-			l.alarm.Ring()
-		}
-		l.rest()
-	}()
-	for {
+// wait sleeps until the alarm rings, unless the run can start now.
+func (l *loop) wait(r *run) {
+	if r == nil || !r.step.Ready {
 		l.alarm.Wait(nil)
-		working = true
-		over = l.work()
-		if working = false; over || l.dozing {
-			return
-		}
+		l.withdrawFromBurst()
 	}
 }
 
-// work does what is due, until the loop can sleep or is over. It can be called at any time: a loop
-// that wakes for no reason comes to the same plan.
-func (l *loop) work() (over bool) {
-	l.withdraw()
-	for {
-		switch {
-		case l.inFlight != nil:
-			l.conclude(l.inFlight)
-		case l.over():
-			l.freeSlot()
-			_, book := l.current()
-			book.close()
-			l.s.alarms.Set(&l.alarm, time.Time{})
-			return true
-		case l.next != nil:
-			r := l.next
-			l.next = nil
-			l.start(r)
-		case l.think():
-			return false
-		}
+// claim takes a place under the group's limit, and then takes the run's occurrence from the cursor:
+// in memory or, if the schedule is exclusive, in the guard, where another instance may have won it.
+// It reports whether the run is now in flight.
+func (l *loop) claim(r *run) bool {
+	if l.inFlight == r { // a burst has started it
+		return true
 	}
-}
-
-// think plans the next run, and prepares it if it is near. It sets the alarm, unless the run is
-// due now.
-func (l *loop) think() (asleep bool) {
-	def, book := l.current()
-	l.dozing = false
-	wake, ok := book.refresh(def)
-	if ok {
-		now := l.s.now()
-		st := book.read(now)
-		p := l.plan(def, &st)
-		wake = st.local(p.wake)
-		l.dozing = !p.now && (wake.IsZero() || wake.Sub(now.wall) >= longSleep)
-		if planned := !p.run.due.IsZero(); planned && l.dozing {
-			wake = wake.Add(-warmUp)
-		} else if planned {
-			l.next = l.prepare(def, book, &st, &p)
-		}
-		if p.now {
-			return false
-		}
+	now := l.s.now()
+	if now.wall.Before(r.wake) || !l.takeSlot(r.def) || !r.store.claim(r, now) {
+		return false
 	}
-	l.freeSlot()
-	l.offer()
-	l.s.alarms.Set(&l.alarm, wake)
+	if !l.begin(r) {
+		r.store.giveBack()
+		return false
+	}
 	return true
 }
 
-// start claims r and makes its first attempt, if its time has come and its plan still holds.
-func (l *loop) start(r *run) {
-	now := l.s.now()
-	if now.wall.Before(r.wake) || !l.takeSlot(r.def) || !r.book.claim(r, now) {
-		return
-	}
-	if !l.begin(r) {
-		r.book.giveBack(r)
-	} else if r.outcome != Missed {
-		l.attempt(r)
-	}
-}
-
-// conclude takes a run from the end of its first attempt to its release. After a runtime.Goexit
-// it is called again, and skips what is done.
-func (l *loop) conclude(r *run) {
-	for l.awaitRetry(r) {
+// execute calls the job, and again for as long as it is to be retried. It does not call it for a
+// run that is too late.
+func (l *loop) execute(r *run) {
+	r.reportPassedOver()
+	for r.attemptIsDue || l.awaitRetry(r) {
 		l.attempt(r)
 	}
 	r.cancel(nil) // whatever the job left running ends before the claim does
+}
+
+// record reports the run's outcome, stores it with the cursor, and so ends the claim.
+func (l *loop) record(r *run) {
+	l.freeSlot()
 	l.report(r)
-	r.book.release(r)
-	l.end(r)
+	r.store.release(r)
+	l.finishRun(r)
 }
 
-// over reports whether the loop may start nothing more.
-func (l *loop) over() bool { return l.removed.Load() || l.s.life.Phase() > lifecycle.Running }
+// isOver reports whether the loop may start nothing more.
+func (l *loop) isOver() bool { return l.removed.Load() || l.s.life.Phase() > lifecycle.Running }
 
-// takeSlot takes a place under the group's limit, and reports whether it could at once. If not,
-// it waits for one or for the alarm, after which any plan is out of date.
-func (l *loop) takeSlot(def *definition) bool {
-	if l.slot == def.slots {
-		return true
+// exit takes leave of the store and the scheduler.
+func (l *loop) exit() {
+	l.freeSlot()
+	l.closeFormerStores()
+	l.mu.Lock()
+	store, leaving, removedAt := l.store, l.leaving, l.removedAt
+	l.mu.Unlock()
+
+	store.close()
+	if leaving {
+		store.markRemoved(removedAt)
+		l.s.left(l.name)
 	}
-	if l.freeSlot(); def.slots == nil {
-		return true
-	}
-	select {
-	case def.slots <- struct{}{}:
-		l.slot = def.slots
-		return true
-	default:
-	}
-	if l.alarm.Acquire(def.slots) {
-		l.slot = def.slots
-	}
-	return false
+	l.s.alarms.Set(&l.alarm, time.Time{})
+	l.exited = true
+	l.s.life.Leave()
 }
 
-func (l *loop) freeSlot() {
-	if l.slot != nil {
-		<-l.slot
-		l.slot = nil
+// restartAfterGoexit carries on with a new goroutine if a job, a trigger or a callback has ended
+// this one with runtime.Goexit, as t.Fatal does. The steps of a run skip what they have done.
+func (l *loop) restartAfterGoexit() {
+	if !l.exited {
+		go l.resume()
 	}
+}
+
+func (l *loop) resume() {
+	r := l.inFlight
+	if r == nil {
+		l.serve()
+		return
+	}
+	defer l.restartAfterGoexit() // which goes on to serve, or back here if it happens again
+	l.execute(r)
+	l.record(r)
+}
+
+// choose applies the planning rules to the cursor. It returns the next run, if one can be named, and
+// when to wake on the scheduler's clock.
+func (l *loop) choose() (r *run, wake time.Time) {
+	l.closeFormerStores()
+	l.mu.Lock()
+	def, store, held := l.def, l.store, l.awaitsPredecessor
+	l.mu.Unlock()
+	if held {
+		return nil, time.Time{}
+	}
+	if retryAt, ok := store.refresh(); !ok {
+		return nil, retryAt
+	}
+
+	at := store.read(l.s.now())
+	step, tidied := l.applyRules(def, &at)
+	if tidied {
+		store.tidy(at.Version, at.Cursor)
+		l.alarm.Ring() // to plan again at once
+		return nil, time.Time{}
+	}
+	wake = at.local(step.Wake)
+	if step.Run.IsZero() {
+		return nil, wake
+	}
+	return l.newRun(def, store, &step, at.Version, wake), wake
+}
+
+// applyRules plans a step, unless the cursor needed tidying first. A trigger of the user's that
+// fails is parked: it is not asked again, and only requests run.
+func (l *loop) applyRules(def *definition, at *position) (step plan.Step, tidied bool) {
+	if !def.rules.RunsUserCode() {
+		step, tidied, _ = tidyOrPlan(&def.rules, at, nil) // only a user's trigger can fail
+		return step, tidied
+	}
+
+	l.mu.Lock()
+	shared, parked := l.memo, l.parked != nil
+	l.mu.Unlock()
+	memo := *shared // snapshots may be reading it
+	if !parked {
+		safe.Do(func() (err error) {
+			step, tidied, err = tidyOrPlan(&def.rules, at, &memo)
+			return err
+		}, func(err error) {
+			parked = err != nil
+			l.keepAnswer(shared, memo, err)
+		})
+	}
+	if parked {
+		step, _ = def.rules.Parked().Plan(&at.Input, new(plan.Memo))
+		return step, false
+	}
+	return step, tidied
+}
+
+func tidyOrPlan(rules *plan.Rules, at *position, memo *plan.Memo) (step plan.Step, tidied bool, err error) {
+	if at.Unfinished == nil && at.HeldUntil.IsZero() && rules.Tidy(&at.Cursor) {
+		return step, true, nil
+	}
+	step, err = rules.Plan(&at.Input, memo)
+	return step, false, err
 }

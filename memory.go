@@ -2,6 +2,7 @@ package belfry
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -60,6 +61,16 @@ func (g *MemoryGuard) Swap(ctx context.Context, writes []GuardWrite) ([]GuardRec
 		records[i] = g.read(w.Name, now)
 	}
 	return records, nil
+}
+
+// List implements [GuardLister].
+func (g *MemoryGuard) List(ctx context.Context) ([]string, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return slices.Collect(maps.Keys(g.records)), nil
 }
 
 // String returns "memory".

@@ -16,14 +16,14 @@ var secondsBuckets = []float64{0.001, 0.005, 0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5,
 // gauges each count the schedules of which something is true.
 var gauges = [...]struct {
 	name, about string
-	counts      func(*glance) bool
+	counts      func(*status) bool
 }{
-	{"running", "Schedules with a run in flight.", func(g *glance) bool { return g.runningHere }},
-	{"paused", "Schedules that are paused.", func(g *glance) bool { return g.Paused }},
-	{"failing", "Schedules whose last occurrence failed, timed out, lost its claim or was missed.", func(g *glance) bool { return g.LastOutcome.IsFailure() }},
-	{"stuck", "Schedules whose job goes on after its context ended.", func(g *glance) bool { return g.stuck }},
-	{"overdue", "Schedules that have owed a run for over a minute.", func(g *glance) bool { return g.overdue }},
-	{"parked", "Schedules whose trigger has failed.", func(g *glance) bool { return g.parked }},
+	{"running", "Schedules with a run in flight.", func(s *status) bool { return s.running }},
+	{"paused", "Schedules that are paused.", func(s *status) bool { return s.paused }},
+	{"failing", "Schedules whose last occurrence failed, timed out, lost its claim or was missed.", func(s *status) bool { return s.lastOutcome().IsFailure() }},
+	{"stuck", "Schedules whose job goes on after its context ended.", func(s *status) bool { return s.stuck }},
+	{"overdue", "Schedules that have owed a run for over a minute.", func(s *status) bool { return s.overdueBy > 0 }},
+	{"parked", "Schedules whose trigger has failed.", func(s *status) bool { return s.parked != nil }},
 }
 
 // meters holds the instruments. A nil one records nothing.
@@ -75,20 +75,22 @@ func (m *meters) collect(s *Scheduler, r *meter.Readings) {
 		lastSuccess int64 // in Unix milliseconds
 	}
 	byLabels := map[*meter.Labels]*totals{}
-	s.survey(s.everyLoop(), func(g *glance) bool {
-		t := byLabels[g.series.labels]
+	now := s.now()
+	var status status
+	for _, l := range s.everyLoop() {
+		status = l.status(now)
+		t := byLabels[status.def.series.labels]
 		if t == nil {
 			t = new(totals)
-			byLabels[g.series.labels] = t
+			byLabels[status.def.series.labels] = t
 		}
 		for i := range gauges {
-			if gauges[i].counts(g) {
+			if gauges[i].counts(&status) {
 				t.counts[i]++
 			}
 		}
-		t.lastSuccess = max(t.lastSuccess, g.succeededAt.UnixMilli())
-		return true
-	})
+		t.lastSuccess = max(t.lastSuccess, status.lastSuccess().UnixMilli())
+	}
 	for labels, t := range byLabels {
 		for i, gauge := range m.gauges {
 			r.Add(gauge, labels, float64(t.counts[i]))
@@ -119,8 +121,8 @@ func (s *series) ran(r *run) {
 	}
 }
 
-func (s *series) skipped(reason Outcome) {
+func (s *series) skipped(reason string, occurrences int) {
 	if s != nil {
-		s.skips.Add(context.Background(), 1, s.labels.With("reason", reason.String()).Add...)
+		s.skips.Add(context.Background(), int64(occurrences), s.labels.With("reason", reason).Add...)
 	}
 }

@@ -1,6 +1,10 @@
 package belfry
 
-import "strconv"
+import (
+	"strconv"
+
+	"github.com/belfry-go/belfry/internal/runlog"
+)
 
 // Outcome is how an occurrence ended on one instance. The zero value means that none has yet.
 type Outcome uint8
@@ -50,6 +54,4 @@ func (o Outcome) ran() bool { return o < Skipped }
 
 // IsFailure reports whether an occurrence that ended in o needs attention: it failed, timed out,
 // lost its claim or was missed. A run that a stop cancelled does not.
-func (o Outcome) IsFailure() bool {
-	return o == Failed || o == TimedOut || o == ClaimLost || o == Missed
-}
+func (o Outcome) IsFailure() bool { return runlog.Outcome(o).IsFailure() }

@@ -56,10 +56,9 @@ func Describe(s *Scheduler) Probe {
 	p, loops, now := Overview(s), s.sortedLoops(), s.now()
 	p.Schedules = make([]ScheduleReport, len(loops))
 	for i, l := range loops {
-		report := &p.Schedules[i]
-		def := l.snapshot(&report.State, now)
-		report.Definition, report.trigger = def.ScheduleDefinition, def.text
-		p.Problems = append(p.Problems, report.State.Problems...)
+		status := l.status(now)
+		p.Schedules[i] = status.report()
+		p.Problems = append(p.Problems, p.Schedules[i].State.Problems...)
 	}
 	return p
 }
@@ -80,10 +79,8 @@ func Overview(s *Scheduler) Probe {
 		}
 		_, inProcess := s.opts.Guard.(interface{ inProcess() })
 		p.Coordinated = !inProcess
-		f.mu.Lock()
-		defer f.mu.Unlock()
-		if f.trouble != nil {
-			p.Problems = append(p.Problems, Problem{Kind: ProblemGuardFailing, Detail: f.trouble.Error()})
+		if err := f.trouble(); err != nil {
+			p.Problems = append(p.Problems, Problem{Kind: ProblemGuardFailing, Detail: err.Error()})
 		}
 	}
 	return p
@@ -141,6 +138,8 @@ func (s ScheduleState) activity() string {
 		return "held by " + s.Fleet.Current.Instance
 	case s.Paused:
 		return "paused"
+	case s.Ended:
+		return "ended"
 	}
 	return "waiting"
 }

@@ -4,12 +4,13 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/belfry-go/belfry/internal/claim"
 	"github.com/belfry-go/belfry/internal/ident"
 	"github.com/belfry-go/belfry/internal/lifecycle"
 )
 
 // ErrNotFound is returned, wrapped, for a name that the scheduler does not have.
-var ErrNotFound = errors.New("no such schedule")
+var ErrNotFound = claim.ErrNotFound
 
 // Add adds all of the schedules or, if any is invalid or its name is taken, none. On a running
 // scheduler they begin at once.
@@ -20,8 +21,8 @@ func (s *Scheduler) Add(defs ...ScheduleDefinition) error {
 }
 
 // Update replaces the definition that has d's name, and keeps its history: with the same trigger
-// no occurrence is lost or repeated, and a new trigger owes nothing from before now. A run in
-// flight ends under the old definition.
+// no occurrence is lost or repeated. A new trigger owes from before now only what the old one owed
+// too or, with CatchUp, all that the old one owed. A run in flight ends under the old definition.
 func (s *Scheduler) Update(d ScheduleDefinition) error {
 	def, err := s.define(d)
 	if err != nil {
@@ -32,7 +33,7 @@ func (s *Scheduler) Update(d ScheduleDefinition) error {
 		if l == nil {
 			return scheduleError(d.Name, ErrNotFound)
 		}
-		s.update(c, l, def, true)
+		s.updateLocked(c, l, def, true)
 		return nil
 	})
 	s.announce(c)
@@ -40,14 +41,15 @@ func (s *Scheduler) Update(d ScheduleDefinition) error {
 }
 
 // Remove takes a schedule away from this scheduler. A run in flight goes on to its end, and a
-// schedule added under the same name waits for it. The guard keeps an exclusive schedule's record,
-// since other instances may host it; [Scheduler.Forget] drops that.
+// schedule added under the same name waits for it. An exclusive schedule is marked as removed in
+// the guard, soon after the call. Unless another instance still hosts it, nothing is owed from then
+// on, and its record goes after 30 days.
 func (s *Scheduler) Remove(name string) error {
-	var c changes
+	c := changes{now: s.now()}
 	s.mu.Lock()
 	l := s.loops[name]
 	if l != nil {
-		s.remove(&c, l)
+		s.removeLocked(&c, l)
 	}
 	s.mu.Unlock()
 	if l == nil {
@@ -81,7 +83,8 @@ func (s *Scheduler) Sync(group string, defs ...ScheduleDefinition) error {
 			d.Group = group
 			def, err = s.define(d)
 		}
-		if listed[d.Name] = true; err != nil {
+		listed[d.Name] = true
+		if err != nil {
 			errs = append(errs, err)
 		} else {
 			valid = append(valid, def)
@@ -91,15 +94,15 @@ func (s *Scheduler) Sync(group string, defs ...ScheduleDefinition) error {
 	c, err := s.edit(func(c *changes) error {
 		for l := range s.groups[group] {
 			if !listed[l.name] {
-				s.remove(c, l)
+				s.removeLocked(c, l)
 			}
 		}
 		for _, def := range valid {
 			switch l := s.loops[def.Name]; {
 			case l == nil:
-				s.add(c, def)
+				s.addLocked(c, def)
 			case s.groups[group][l]:
-				s.update(c, l, def, false)
+				s.updateLocked(c, l, def, false)
 			default:
 				errs = append(errs, scheduleError(def.Name, fmt.Errorf("%w, outside group %q", errDuplicate, group)))
 			}
@@ -159,7 +162,7 @@ func (s *Scheduler) announce(c changes) {
 		defer launch(c.added, c.now) // last, so that no run is reported before its schedule
 	}
 	for _, l := range c.removed {
-		l.dismiss()
+		l.alarm.Ring()
 	}
 	for _, l := range c.removed {
 		s.emit(Event{Kind: EventRemoved, Schedule: l.name})
@@ -177,7 +180,8 @@ func (s *Scheduler) insert(defs []ScheduleDefinition) (changes, error) {
 	valid := make([]*definition, len(defs))
 	for i, d := range defs {
 		var err error
-		if valid[i], err = s.define(d); err != nil {
+		valid[i], err = s.define(d)
+		if err != nil {
 			errs = append(errs, err)
 		}
 	}
@@ -193,49 +197,48 @@ func (s *Scheduler) insert(defs []ScheduleDefinition) (changes, error) {
 			return errors.Join(errs...)
 		}
 		for _, def := range valid {
-			s.add(c, def)
+			s.addLocked(c, def)
 		}
 		return nil
 	})
 }
 
-// The methods below are called with s.mu held.
-
-func (s *Scheduler) add(c *changes, def *definition) {
+func (s *Scheduler) addLocked(c *changes, def *definition) {
 	def.series = s.meters.seriesOf(def)
 	l := newLoop(s, def)
-	l.behind = s.leaving[l.name] != nil
+	l.awaitsPredecessor = s.leaving[l.name] != nil
 	s.loops[l.name], s.sorted = l, nil
-	s.regroup(l, "", def.Group)
+	s.regroupLocked(l, "", def.Group)
 	c.added = append(c.added, l)
 }
 
-// update treats the schedule as edited if it is told to, or if any setting differs.
-func (s *Scheduler) update(c *changes, l *loop, def *definition, edited bool) {
+// updateLocked treats the schedule as edited if it is told to, or if any setting differs.
+func (s *Scheduler) updateLocked(c *changes, l *loop, def *definition, edited bool) {
 	def.series = s.meters.seriesOf(def)
 	old, _ := l.current()
 	edited = edited || def.settings() != old.settings()
 	l.redefine(def, edited, c.now)
 	if edited {
-		s.regroup(l, old.Group, def.Group)
+		s.regroupLocked(l, old.Group, def.Group)
 		c.updated = append(c.updated, l)
 	}
 }
 
-func (s *Scheduler) remove(c *changes, l *loop) {
+func (s *Scheduler) removeLocked(c *changes, l *loop) {
 	def, _ := l.current()
 	delete(s.loops, l.name)
 	s.sorted = nil
-	s.regroup(l, def.Group, "")
-	if l.retire() {
+	s.regroupLocked(l, def.Group, "")
+	if l.remove(c.now) {
 		s.leaving[l.name] = l
 	}
 	c.removed = append(c.removed, l)
 }
 
-func (s *Scheduler) regroup(l *loop, from, to string) {
+func (s *Scheduler) regroupLocked(l *loop, from, to string) {
 	if members := s.groups[from]; members != nil {
-		if delete(members, l); len(members) == 0 {
+		delete(members, l)
+		if len(members) == 0 {
 			delete(s.groups, from)
 		}
 	}
@@ -247,15 +250,21 @@ func (s *Scheduler) regroup(l *loop, from, to string) {
 	}
 }
 
-// left lets the successor of a removed schedule run, now that its last run is over.
+// left lets the successor of a removed schedule begin, now that its loop has ended.
 func (s *Scheduler) left(name string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.leaving, name)
 	if next := s.loops[name]; next != nil {
 		next.mu.Lock()
-		next.behind = false
+		next.awaitsPredecessor = false
 		next.mu.Unlock()
 		next.alarm.Ring()
 	}
+}
+
+// hosts reports whether the scheduler has a schedule of that name.
+func (s *Scheduler) hosts(name string) bool {
+	_, err := s.find(name)
+	return err == nil
 }

@@ -9,30 +9,38 @@ import (
 
 // awaitRetry waits until another attempt may start, and reports whether one is to.
 func (l *loop) awaitRetry(r *run) bool {
-	if r.final {
-		return false
-	}
-	if r.retryAt.IsZero() && !l.decideRetry(r) {
+	if r.final || r.retryAt.IsZero() && !l.decideRetry(r) {
 		return false
 	}
 	for {
 		now := l.s.now()
-		wait := r.retryAt.Sub(now.wall.Add(now.back))
-		if r.cutShort = l.over() || r.ctx.Err() != nil; r.cutShort || r.superseded(now, 0) {
+		r.cutShort = l.isOver() || r.ctx.Err() != nil
+		if r.cutShort || r.isSuperseded(now, 0) {
 			r.final = true
 			return false
 		}
-		if wait > 0 {
-			l.s.alarms.Set(&l.alarm, now.wall.Add(wait))
-			l.alarm.Wait(nil)
-		} else if l.takeSlot(r.def) {
+		wait := r.retryAt.Sub(now.steady())
+		switch {
+		case !r.info.Manual && r.store.read(now).Paused: // which only postpones a schedule that catches up
+			l.sleepUntil(time.Time{})
+		case wait > 0:
+			l.sleepUntil(now.wall.Add(wait))
+		case l.takeSlot(r.def):
 			l.mu.Lock()
-			defer l.mu.Unlock()
 			r.info.Attempt++
-			r.info.StartedAt, r.attempting, r.retryAt = now.wall, true, time.Time{}
+			r.info.StartedAt, r.attempting, r.attemptIsDue, r.retryAt = now.wall, true, true, time.Time{}
+			l.mu.Unlock()
+			r.store.noteProgress(r)
 			return true
 		}
 	}
+}
+
+// sleepUntil waits, without the group's slot, for the given time or for a change to the schedule.
+func (l *loop) sleepUntil(wake time.Time) {
+	l.freeSlot()
+	l.s.alarms.Set(&l.alarm, wake)
+	l.alarm.Wait(nil)
 }
 
 // decideRetry sets the time of the next attempt, if the policy and the schedule allow one.
@@ -43,29 +51,35 @@ func (l *loop) decideRetry(r *run) bool {
 		return false
 	}
 	wait := policy.DelayAfter(r.info.Attempt, r.err)
-	if r.final = r.superseded(r.ended, wait); r.final {
+	r.final = r.isSuperseded(r.ended, wait)
+	if r.final {
 		return false
 	}
-	r.retryAt = r.ended.wall.Add(r.ended.back).Add(wait)
-	if !l.over() {
+	r.retryAt = r.ended.steady().Add(wait)
+	if !l.isOver() {
 		l.s.emit(Event{Kind: EventRetrying, Schedule: l.name, Run: r.info, Outcome: r.outcome, Err: r.err, Duration: wait})
 	}
 	return true
 }
 
-// superseded reports whether the schedule has been paused, or its next occurrence comes within wait.
-func (r *run) superseded(now instant, wait time.Duration) bool {
-	def, _ := r.l.current()
-	st := r.book.read(now)
-	if st.paused {
+// isSuperseded reports whether the run's retries should end, if the next would come after wait.
+func (r *run) isSuperseded(now instant, wait time.Duration) bool {
+	def, store := r.l.current()
+	at := store.read(now)
+	inBackfill := r.info.Backfill != ""
+	switch {
+	case inBackfill && store == r.store && !at.Backfilling(&r.step.Run): // it has been cancelled
+		return true
+	case def.CatchUp || inBackfill && r.def.Retry.MaxAttempts > 0: // no later run stands in for this one
+		return false
+	case at.Paused:
 		return !r.info.Manual
 	}
-	st.now = st.now.Add(wait)
-	st.complete(st.now)
-	var next occurrence
+
+	var nextIsDue bool
 	safe.Do(func() (err error) {
-		next, err = def.next(&st, time.Time{})
+		nextIsDue, err = def.rules.DueBy(at.Cursor, at.Now.Add(wait))
 		return err
 	}, func(err error) { r.final = err != nil }) // the next plan parks the schedule
-	return r.final || !next.due.IsZero() && !next.due.After(st.now)
+	return r.final || nextIsDue
 }

@@ -4,103 +4,118 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"time"
 
-	"github.com/jonboulle/clockwork"
-
+	"github.com/belfry-go/belfry/internal/claim"
 	"github.com/belfry-go/belfry/internal/clocks"
 	"github.com/belfry-go/belfry/internal/lifecycle"
+	"github.com/belfry-go/belfry/internal/plan"
 	"github.com/belfry-go/belfry/internal/safe"
 )
-
-// stuckAfter is how long a job may go on after its context has ended.
-const stuckAfter = 5 * time.Second
 
 // run is one occurrence in this process, with all its attempts.
 type run struct {
 	l      *loop
 	def    *definition
-	book   ledger
+	store  cursorStore
 	ctx    context.Context
 	cancel context.CancelCauseFunc
 	traced context.Context // ctx with the span; nil without one
 
-	// The plan, on the ledger's clock.
-	occurrence
-	revision int64
-	expires  time.Time
-	wake     time.Time // on the scheduler's clock; zero if the run was due when planned
+	step    plan.Step // on the store's clock
+	version int64     // of the cursor that it was planned from
+	wake    time.Time // on the scheduler's clock; zero if the run was ready when planned
 
 	began, ended instant
 	lag          time.Duration // from when it could first start
 	err          error         // of the latest attempt, as is outcome
 	outcome      Outcome
-	final        bool // no attempt follows
-	cutShort     bool // but one would have, had a stop or a lost claim allowed it
+	retryAt      time.Time // a steady time; zero unless a retry has been decided
 
-	// Written under the loop's mutex once the run has begun.
+	attemptIsDue   bool // the first attempt has yet to be made
+	passedOverSeen bool // it has been reported, or was by an earlier holder
+	final          bool // no attempt follows
+	cutShort       bool // but one would have, had a stop or a lost claim allowed it
+
+	// Written under the loop's mutex once the run is claimed.
 	attempting bool
-	stuck      bool
 	reported   bool
 	info       ScheduledRun
-	watchdog   clockwork.Timer
-
-	errand  sync.WaitGroup // for a first attempt on another goroutine
-	retryAt time.Time      // on a clock that never steps back; zero unless a retry is decided
+	watchdog   *lifecycle.Watchdog // nil until the attempt's context ends
 }
 
-// prepare does all that can be done for a run before its time.
-func (l *loop) prepare(def *definition, book ledger, st *standing, p *plan) *run {
-	zone := def.zone(p.next.due)
+// newRun does all that can be done for a run before its time.
+func (l *loop) newRun(def *definition, store cursorStore, step *plan.Step, version int64, wake time.Time) *run {
+	o, zone := &step.Run, l.zone(def)
 	r := &run{
-		l: l, def: def, book: book, occurrence: p.run, revision: st.revision, expires: p.expires, wake: st.local(p.wake),
-		info: ScheduledRun{Name: l.name, DueAt: p.run.due.In(zone), Manual: p.run.manual, Attempt: 1},
+		l: l, def: def, store: store, step: *step, version: version, wake: wake,
+		info: ScheduledRun{
+			Name: l.name, DueAt: inZone(o.DueAt, zone), PreviousDueAt: inZone(o.Previous, zone),
+			PassedOver: o.Passed.Count, FirstPassedOver: inZone(o.Passed.First, zone),
+			Manual: o.Manual, Backfill: o.Backfill,
+		},
 	}
-	if !p.run.previous.IsZero() {
-		r.info.PreviousDueAt = p.run.previous.In(zone)
-	}
-	r.ctx, r.cancel = context.WithCancelCause(l.s.base)
+	r.ctx, r.cancel = context.WithCancelCause(l.ctx)
 	return r
 }
 
-// holds reports whether a ledger that is at the given revision and time would plan r again.
-func (r *run) holds(revision int64, now time.Time) bool {
-	return revision == r.revision && (r.wake.IsZero() || !now.Before(r.start)) && (r.expires.IsZero() || now.Before(r.expires))
+// zone returns the one in which a job sees due times, or nil to leave them as they are. A record
+// keeps no zones, and the date of an occurrence must not change when it is recovered.
+func (l *loop) zone(def *definition) *time.Location {
+	if t := &def.rules.Trigger; t.Zone != nil || !t.Custom {
+		return t.Zone
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.memo.Zone()
 }
 
-// begin makes a claimed run the loop's own, unless that is no longer allowed.
+func inZone(t time.Time, zone *time.Location) time.Time {
+	if t.IsZero() || zone == nil {
+		return t
+	}
+	return t.In(zone)
+}
+
+// granted notes that the store has given the run to this instance. One that is too late is missed,
+// unless it has been begun before and must be finished.
+func (r *run) granted(g claim.Grant, now instant) {
+	r.info.Attempt, r.info.Token, r.info.StartedAt = g.Attempt, g.Token, now.wall
+	r.began, r.lag = now, g.At.Sub(r.step.Run.StartAt)
+	r.passedOverSeen = g.Attempt > 1
+	if g.Attempt == 1 && r.def.rules.TooLate(&r.step.Run, g.At) {
+		r.outcome, r.ended, r.final = Missed, now, true
+		r.err = fmt.Errorf("%v late, which is over MaxLateness (%v)", r.lag, r.def.MaxLateness)
+	}
+}
+
+// begin puts a claimed run in flight, unless the loop is over.
 func (l *loop) begin(r *run) bool {
 	l.mu.Lock()
-	if l.over() || l.book != r.book {
-		l.mu.Unlock()
+	defer l.mu.Unlock()
+	if l.isOver() {
 		return false
 	}
-	l.inFlight, r.def, r.info.StartedAt = r, l.def, r.began.wall
-	if !r.manual {
-		l.owedAt = time.Time{}
+	l.inFlight, r.def = r, l.def // Sync replaces a job without a new plan
+	if r.outcome != Missed {
+		l.sequence++
+		r.info.Sequence, r.attempting, r.attemptIsDue = l.sequence, true, true
 	}
-	// What was asked for by hand is never too late, nor is what was begun and must be finished.
-	if r.def.MaxLateness > 0 && r.lag > r.def.MaxLateness && !r.manual && r.info.Attempt == 1 {
-		r.outcome, r.ended, r.final, r.reported = Missed, r.began, true, true
-		l.mu.Unlock()
-		l.miss(r)
-		return true
-	}
-	l.sequence++
-	r.info.Sequence, r.attempting = l.sequence, true
-	l.mu.Unlock()
 	return true
 }
 
-func (l *loop) miss(r *run) {
-	r.err = fmt.Errorf("%v late, which is over MaxLateness (%v)", r.lag, r.def.MaxLateness)
-	l.pass(Missed, r.due, r.err)
-	r.emit(EventMissed)
+func (r *run) reportPassedOver() {
+	if r.info.PassedOver == 0 || r.passedOverSeen {
+		return
+	}
+	r.passedOverSeen = true
+	r.def.series.skipped("passed_over", r.info.PassedOver)
+	r.l.s.emit(Event{Kind: EventPassedOver, Schedule: r.info.Name, Run: r.info})
 }
 
 // attempt calls the job once, and leaves the outcome in r.
 func (l *loop) attempt(r *run) {
+	r.attemptIsDue = false
 	safe.Do(r.call, func(panicked error) {
 		if panicked != nil {
 			r.outcome, r.err = Failed, panicked
@@ -110,7 +125,8 @@ func (l *loop) attempt(r *run) {
 		l.s.tracer.attempted(r)
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		if r.attempting, r.stuck = false, false; r.watchdog != nil {
+		r.attempting = false
+		if r.watchdog != nil {
 			r.watchdog.Stop()
 			r.watchdog = nil
 		}
@@ -120,11 +136,10 @@ func (l *loop) attempt(r *run) {
 // call is the part of an attempt that user code can cut short.
 func (r *run) call() error {
 	s := r.l.s
-	r.book.hold(r)
 	if s.tracer != nil {
 		s.tracer.begin(r)
 	}
-	if s.hears(EventRunStarted) {
+	if s.hasListener(EventRunStarted) {
 		r.emit(EventRunStarted)
 	}
 	ctx := r.spanned()
@@ -132,7 +147,9 @@ func (r *run) call() error {
 		var cancel context.CancelFunc
 		ctx, cancel = clocks.WithTimeout(ctx, s.opts.Clock, r.def.Timeout, ErrTimedOut)
 		defer cancel()
-		defer context.AfterFunc(ctx, r.watcher(r.info.Attempt))()
+		attempt := r.info.Attempt
+		stopWatching := context.AfterFunc(ctx, func() { r.watchForStuck(attempt) })
+		defer stopWatching()
 	}
 	r.outcome, r.err = judge(ctx, r.def.job(ctx, r.info))
 	if r.outcome == Failed && s.life.CutShort(r.err) {
@@ -164,75 +181,88 @@ func judge(ctx context.Context, err error) (Outcome, error) {
 // interrupt ends the run's context, from any goroutine.
 func (r *run) interrupt(cause error) {
 	r.cancel(cause)
-	r.l.mu.Lock()
-	attempt := r.info.Attempt
-	r.l.mu.Unlock()
-	r.watcher(attempt)()
+	attempt, _ := r.Progress()
+	r.watchForStuck(attempt)
 	r.l.alarm.Ring() // it may be between attempts
 }
 
-// watcher returns what to call when an attempt's context ends: it reports the job if it goes on.
-func (r *run) watcher(attempt int) func() {
-	l := r.l
-	going := func() bool { return r.attempting && r.info.Attempt == attempt }
-	return func() {
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		if !going() || r.watchdog != nil {
-			return
-		}
-		r.watchdog = l.s.opts.Clock.AfterFunc(stuckAfter, func() {
-			l.mu.Lock()
-			stuck, info := going(), r.info
-			r.stuck = r.stuck || stuck
-			l.mu.Unlock()
-			if stuck {
-				l.s.emit(Event{Kind: EventStuck, Schedule: l.name, Run: info})
-			}
-		})
-	}
+// ClaimLost implements [claim.Job].
+func (r *run) ClaimLost() { r.interrupt(ErrClaimLost) }
+
+// Progress implements [claim.Job].
+func (r *run) Progress() (attempt int, stuck bool) {
+	r.l.mu.Lock()
+	defer r.l.mu.Unlock()
+	return r.info.Attempt, r.isStuckLocked()
 }
 
-// report records the run's outcome, once.
+func (r *run) isStuckLocked() bool { return r.watchdog != nil && r.watchdog.Stuck() }
+
+// watchForStuck is called when an attempt's context ends, and reports the job if it goes on.
+func (r *run) watchForStuck(attempt int) {
+	l, clock := r.l, r.l.s.opts.Clock
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if !r.attempting || r.info.Attempt != attempt || r.watchdog != nil {
+		return
+	}
+	info := r.info
+	r.watchdog = new(lifecycle.Watchdog)
+	r.watchdog.Arm(clock, clock.Now().Add(lifecycle.StuckAfter), func() {
+		defer r.store.noteProgress(r)
+		l.s.emit(Event{Kind: EventStuck, Schedule: l.name, Run: info})
+	})
+}
+
+// report tells the statistics, the metrics, the span and the listeners of the run's outcome, once.
 func (l *loop) report(r *run) {
 	if r.reported {
 		return
 	}
-	l.freeSlot()
 	l.mu.Lock()
 	r.reported = true
-	l.tally.add(r.record())
+	l.stats.add(&RunRecord{
+		DueAt: r.info.DueAt, StartedAt: r.began.wall, CompletedAt: r.ended.wall,
+		Attempt: r.info.Attempt, Manual: r.info.Manual, Outcome: r.outcome, Err: r.err,
+		Backfill: r.info.Backfill, PassedOver: r.info.PassedOver, FirstPassedOver: r.info.FirstPassedOver,
+	})
 	l.mu.Unlock()
-	r.def.series.ran(r)
+
+	if r.outcome == Missed {
+		r.def.series.skipped(Missed.String(), 1)
+	} else {
+		r.def.series.ran(r)
+	}
 	l.s.tracer.end(r)
-	if kind := r.outcome.event(); l.s.hears(kind) {
+	if kind := r.outcome.event(); l.s.hasListener(kind) {
 		r.emit(kind)
 	}
 }
 
-// end frees the loop for the next run.
-func (l *loop) end(r *run) {
+// finishRun frees the loop for the next run.
+func (l *loop) finishRun(r *run) {
 	l.mu.Lock()
 	l.inFlight = nil
-	removed, book := l.removed.Load(), l.book
+	store := l.store
 	l.mu.Unlock()
-	if removed {
-		l.s.left(l.name)
-	} else if book != r.book { // Exclusive was changed meanwhile
-		_, _ = book.amend(l.s.life.Halted(), (*agenda).complete) // at worst, one fixed delay is short
+	if store != r.store {
+		l.finishInNewStore(store, r.step.Run)
 	}
 }
 
-func (r *run) record() RunRecord {
-	return RunRecord{
-		DueAt: r.info.DueAt, StartedAt: r.began.wall, CompletedAt: r.ended.wall,
-		Attempt: r.info.Attempt, Manual: r.info.Manual, Outcome: r.outcome, Err: r.err,
-	}
+// finishInNewStore notes the end of a run during which Exclusive was changed. Should that fail, at
+// worst one fixed delay is short.
+func (l *loop) finishInNewStore(store cursorStore, o plan.Occurrence) {
+	_, _ = store.amend(l.s.life.Halted(), func(c *plan.Cursor, now time.Time) (bool, error) {
+		if !o.Manual {
+			c.DueAt = later(c.DueAt, o.DueAt) // the cursor may have been handed over before the grant came
+		}
+		c.Finish(&o, now)
+		return true, nil
+	})
 }
 
-func (r *run) duration() time.Duration {
-	return max(r.ended.wall.Sub(r.began.wall)+r.ended.back-r.began.back, 0)
-}
+func (r *run) duration() time.Duration { return max(r.ended.steady().Sub(r.began.steady()), 0) }
 
 func (r *run) emit(kind EventKind) {
 	e := Event{Kind: kind, Schedule: r.info.Name, Run: r.info}

@@ -29,7 +29,7 @@ type Scheduler struct {
 	base    context.Context // of every run; nil until the schedules start
 	loops   map[string]*loop
 	groups  map[string]map[*loop]bool
-	leaving map[string]*loop // removed, with a run still in flight
+	leaving map[string]*loop // removed, and not yet done with a run or with the guard
 	sorted  []*loop          // of loops, by name; nil when that has changed
 }
 
@@ -64,7 +64,7 @@ func New(o Options, defs ...ScheduleDefinition) (*Scheduler, error) {
 	return s, nil
 }
 
-// Start begins the schedules, and returns with their timers armed. It does not wait for the guard.
+// Start begins the schedules. It does not wait for the guard.
 // Jobs inherit the values of ctx, but not its cancellation. After a stop it returns [ErrStopped].
 func (s *Scheduler) Start(ctx context.Context) error {
 	return s.life.Start(ctx, func(base context.Context) {
@@ -80,7 +80,7 @@ func (s *Scheduler) Start(ctx context.Context) error {
 		loops := slices.Collect(maps.Values(s.loops))
 		s.mu.Unlock()
 		launch(loops, s.now())
-		s.fleet.launch()
+		s.fleet.start()
 	})
 }
 
@@ -123,9 +123,12 @@ type instant struct {
 	back time.Duration // the sum of that clock's steps back
 }
 
+// steady returns the time on a clock that has never stepped back.
+func (i instant) steady() time.Time { return i.wall.Add(i.back) }
+
 func (s *Scheduler) halt() {
 	for _, l := range s.everyLoop() {
-		l.dismiss()
+		l.alarm.Ring()
 	}
 }
 
@@ -156,7 +159,7 @@ func (s *Scheduler) done() {
 	}
 }
 
-// everyLoop returns the loops, those of removed schedules that are still running included.
+// everyLoop returns the loops, those of removed schedules that are still at work included.
 func (s *Scheduler) everyLoop() []*loop {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/belfry-go/belfry"
+	"github.com/belfry-go/belfry/internal/claim"
+	"github.com/belfry-go/belfry/internal/runlog"
 )
 
 var seeds = flag.Int("seeds", 10, "how many fleets TestSimulation runs")
@@ -227,7 +229,9 @@ func (sim *simulation) Swap(ctx context.Context, writes []belfry.GuardWrite) ([]
 	sim.mu.Lock()
 	defer sim.mu.Unlock()
 	for i, r := range records {
-		if last, owed := belfry.LastRun(r.Data); last.Outcome == belfry.ClaimLost && !owed {
+		record, notARecord := claim.Decode(r.Data)
+		if notARecord == nil && record.Last.Outcome == runlog.ClaimLost && record.Run.IsZero() {
+			last := record.Last
 			sim.schedules[writes[i].Name].lost[occurrenceOf(belfry.ScheduledRun{DueAt: last.DueAt, Manual: last.Manual})] = true
 		}
 	}

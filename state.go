@@ -1,51 +1,56 @@
 package belfry
 
 import (
-	"fmt"
+	"iter"
+	"maps"
+	"slices"
 	"time"
-
-	"github.com/belfry-go/belfry/internal/lifecycle"
 )
 
 // ScheduleState is a snapshot of one schedule, as this instance sees it.
 type ScheduleState struct {
 	Name            string
 	Running, Paused bool // Running includes the waits between attempts
+	Ended           bool // its trigger has had its last occurrence, and that run is over
 
-	// NextDue is zero if the schedule is paused or finished, or if the answer depends on when the
-	// run in flight ends.
-	NextDue time.Time
+	// NextDue is zero if the schedule is paused or has ended, or if the answer depends on when the
+	// run in flight ends. NextStart is NextDue, put off by InitialDelay and Jitter.
+	NextDue, NextStart time.Time
 
 	LastStartedAt, LastCompletedAt, LastSucceededAt time.Time // of runs on this instance
 	LastOutcome                                     Outcome
 	LastError                                       error // that goes with LastOutcome
 
-	Fleet    *FleetState // nil unless the schedule is exclusive
+	Backfill *BackfillState // nil unless one is pending
+	Fleet    *FleetState    // nil unless the schedule is exclusive
 	Problems []Problem
 
 	counts [Missed]uint64
-	recent []entry
+	recent []compactRun
+}
+
+// BackfillState is the progress of a call to [Scheduler.Backfill].
+type BackfillState struct {
+	ID    string    `json:"id"` // as in its runs' [ScheduledRun].Backfill
+	From  time.Time `json:"from"`
+	Until time.Time `json:"until"`
+	Done  int       `json:"done"`           // how many of its runs have ended, with any outcome
+	Total int       `json:"total,omitzero"` // 0 for a trigger of your own, which is not asked in advance
 }
 
 // FleetState is an exclusive schedule's record in the guard. Other instances' changes show within
-// 30 seconds. Its times are on the guard's clock.
+// 30 seconds, or after [Scheduler.Refresh]. Its times are on the guard's clock.
 type FleetState struct {
 	SeenAt     time.Time `json:"seenAt,omitzero"`     // when the record was last read, if it has been
 	Current    RunRecord `json:"current,omitzero"`    // the run in progress, if any; its Instance holds the claim
 	LeaseUntil time.Time `json:"leaseUntil,omitzero"` // of that claim
-	Last       RunRecord `json:"last,omitzero"`       // the last run that ended, on any instance
-}
+	Stuck      bool      `json:"stuck,omitzero"`      // that run's job goes on although its context has ended
 
-// RunRecord describes an occurrence. Fields that do not apply are zero.
-type RunRecord struct {
-	DueAt       time.Time `json:"dueAt,omitzero"`
-	StartedAt   time.Time `json:"startedAt,omitzero"`
-	CompletedAt time.Time `json:"completedAt,omitzero"`
-	Attempt     int       `json:"attempt,omitzero"`
-	Manual      bool      `json:"manual,omitzero"`
-	Outcome     Outcome   `json:"outcome,omitzero"`
-	Err         error     `json:"-"`
-	Instance    string    `json:"instance,omitzero"` // set in a FleetState
+	// These are of runs that have ended on any instance, however long ago. A failure is an outcome for
+	// which [Outcome.IsFailure] holds.
+	Last        RunRecord `json:"last,omitzero"`
+	LastSuccess RunRecord `json:"lastSuccess,omitzero"`
+	LastFailure RunRecord `json:"lastFailure,omitzero"`
 }
 
 // Count returns how many occurrences have ended in o on this instance. For GuardFailed it counts
@@ -58,21 +63,16 @@ func (s ScheduleState) Count(o Outcome) uint64 {
 }
 
 // Recent returns this instance's last ten outcomes, oldest first.
-func (s ScheduleState) Recent() []RunRecord {
-	records := make([]RunRecord, 0, keptRuns)
-	for _, e := range s.recent[max(len(s.recent)-keptRuns, 0):] {
-		records = append(records, e.expand())
-	}
-	return records
-}
+func (s ScheduleState) Recent() []RunRecord { return expandRecent(s.recent) }
 
 // State returns a snapshot of one schedule, and whether there is one of that name. It does no I/O.
-func (s *Scheduler) State(name string) (state ScheduleState, ok bool) {
+func (s *Scheduler) State(name string) (ScheduleState, bool) {
 	l, err := s.find(name)
-	if err == nil {
-		l.snapshot(&state, s.now())
+	if err != nil {
+		return ScheduleState{}, false
 	}
-	return state, err == nil
+	status := l.status(s.now())
+	return status.state(), true
 }
 
 // States returns a snapshot of every schedule, by name.
@@ -80,93 +80,53 @@ func (s *Scheduler) States() []ScheduleState {
 	loops, now := s.sortedLoops(), s.now()
 	states := make([]ScheduleState, len(loops))
 	for i, l := range loops {
-		l.snapshot(&states[i], now)
+		status := l.status(now)
+		states[i] = status.state()
 	}
 	return states
 }
 
-// overdueAfter is how long a run may be owed before that is a problem.
-const overdueAfter = time.Minute
+// Summary is as much of a schedule as it takes to search, sort or count very many.
+type Summary struct {
+	Name, Group string
+	Running     bool // here or, if the schedule is exclusive, on any instance
+	Paused      bool
+	Troubled    bool    // its state has Problems
+	LastOutcome Outcome // the fleet's, if the schedule is exclusive
 
-func overdue(owedAt time.Time, now instant) bool {
-	return !owedAt.IsZero() && now.wall.Sub(owedAt) > overdueAfter
+	// NextStart is when the schedule plans its next run, jitter included. It is zero if the schedule
+	// is paused or has ended, or the scheduler is not running, and may be during a run.
+	NextStart time.Time
 }
 
-// snapshot fills in state, and returns the definition that goes with it. It calls no user code.
-func (l *loop) snapshot(state *ScheduleState, now instant) *definition {
-	l.mu.Lock()
-	def, book, r, t := l.def, l.book, l.inFlight, &l.tally
-	state.Name, state.Running = l.name, r != nil && !r.reported
-	state.LastStartedAt, state.LastCompletedAt, state.LastSucceededAt = t.startedAt, t.completedAt, t.succeededAt
-	if state.Running {
-		state.LastStartedAt = r.began.wall
-	}
-	state.LastOutcome, state.LastError, state.counts, state.recent = t.outcome, t.err, t.counts, t.recent
-	stuck, parked, promise, owedAt := r != nil && r.stuck, l.parked, l.promise, l.owedAt
-	st := book.read(now)
-	l.mu.Unlock()
-
-	problem := func(kind ProblemKind, format string, args ...any) {
-		state.Problems = append(state.Problems, Problem{kind, l.name, fmt.Sprintf(format, args...)})
-	}
-	if stuck {
-		problem(ProblemStuck, "the job goes on although its context has ended")
-	}
-	if parked != nil {
-		problem(ProblemParked, "%v", parked)
-	}
-	if shared, ok := book.(*sharedLedger); ok {
-		var trouble error
-		if state.Fleet, trouble = shared.describe(); trouble != nil {
-			problem(ProblemGuardFailing, "%v", trouble)
+// Summaries yields a summary of each schedule, in no particular order. Unlike [Scheduler.States] it
+// allocates nothing for each. It holds no lock while it yields.
+func (s *Scheduler) Summaries() iter.Seq[Summary] {
+	return func(yield func(Summary) bool) {
+		s.mu.Lock()
+		loops := slices.AppendSeq(make([]*loop, 0, len(s.loops)), maps.Values(s.loops))
+		s.mu.Unlock()
+		now := s.now()
+		for _, l := range loops {
+			status := l.status(now)
+			if !yield(status.summary()) {
+				return
+			}
 		}
 	}
-	if st.DueAt.Sub(st.now) > time.Second {
-		problem(ProblemHistoryInFuture, "its last run was due at %v, so it waits for the clock to pass that; Forget resets it", st.DueAt)
-	}
-
-	state.Paused = st.paused
-	phase := l.s.life.Phase()
-	if st.paused || l.s.opts.Disabled || phase > lifecycle.Running {
-		return def
-	}
-	if r != nil && !state.Running {
-		st.complete(r.ended.wall.Add(st.skew)) // as its release is about to
-	}
-	if !def.foreign {
-		state.NextDue = def.expected(&st, state.Running)
-	} else if promise != nil && promise.history == st.History {
-		state.NextDue = promise.due
-	}
-	if r != nil && owedAt.IsZero() && !state.NextDue.IsZero() && !def.foreign { // the loop is too busy to plan
-		due := def.following(st.Since, st.DueAt, st.DueAt)
-		owedAt = st.local(due).Add(def.offset(st.Since, due))
-	}
-	if overdue(owedAt, now) {
-		problem(ProblemOverdue, "a run has been owed for %v", now.wall.Sub(owedAt).Truncate(time.Second))
-	}
-	return def
 }
 
-// expected returns the next due time of a built-in trigger, as the loop will plan it.
-func (d *definition) expected(st *standing, running bool) time.Time {
-	if t, ok := d.Trigger.(interval); ok && t.kind == afterRun && (running || !st.heldUntil.IsZero()) && !st.lastManual {
-		return time.Time{}
+// Upcoming yields the times at which a schedule will be due if its runs take no time. Unlike
+// [Occurrences] it goes on from the schedule's history, and yields nothing while that is paused.
+//
+// It passes over the times that come less than gap after the one before, at no cost. For a trigger
+// of your own, which only the schedule may call, it yields the next time alone.
+func (s *Scheduler) Upcoming(name string, gap time.Duration) iter.Seq[time.Time] {
+	return func(yield func(time.Time) bool) {
+		if l, err := s.find(name); err == nil {
+			now := s.now()
+			status := l.status(now)
+			status.def.rules.Upcoming(status.nextDue, now.wall, gap)(yield)
+		}
 	}
-	if st.began.IsZero() {
-		st.restart(st.now)
-	}
-	next, _ := d.next(st, time.Time{})
-	return next.due
-}
-
-func (b *sharedLedger) describe() (*FleetState, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	v := &b.view
-	f := &FleetState{SeenAt: v.readAt, Last: v.last}
-	if v.run.nonce != 0 {
-		f.Current, f.LeaseUntil = v.run.describe(), v.run.expiry()
-	}
-	return f, b.trouble
 }

@@ -36,6 +36,7 @@ func TestGuard(t *testing.T, open func(t *testing.T) belfry.Guard) {
 		{"WritesInABatchAreIndependent", guardCheck.mixedBatch},
 		{"LargeBatchKeepsItsOrder", guardCheck.largeBatch},
 		{"EndedContextIsAnError", guardCheck.canceled},
+		{"ListNamesEveryRecord", guardCheck.list},
 		{"RacingWritesHaveOneWinner", guardCheck.race},
 	} {
 		t.Run(c.name, func(t *testing.T) {
@@ -239,6 +240,9 @@ func (c guardCheck) names() {
 		steps = append(steps, applied(name, 0, int64(i+1), name))
 	}
 	c.swap(steps...)
+
+	c.prefix = "\x01" + c.prefix // as the pages of a schedule's history have
+	c.swap(applied("a", 0, 1, "history"))
 }
 
 func (c guardCheck) mixedBatch() {

@@ -21,7 +21,7 @@ var ErrStaleToken = errors.New("belfry/postgres: stale fencing token")
 // MarkRun records an exclusive run's occurrence in the job's own transaction, and reports whether
 // it is the first to do so. A job that writes only when it is first, in the same transaction, writes
 // at most once for each occurrence; with Recover, exactly once. The schedule's guard need not be
-// this database.
+// this database. An occurrence counts anew in each backfill that runs it.
 //
 // It returns [ErrStaleToken] if it has seen a higher token. Until tx ends, other calls for the
 // same schedule wait, so the server is told to end tx if this host goes silent for 30 seconds.
@@ -40,7 +40,7 @@ const markRun = `WITH fence AS (
 		ON CONFLICT (name) DO UPDATE SET token = greatest(f.token, excluded.token) RETURNING name, token
 	), mark AS (
 		INSERT INTO {schema}.belfry_marks (name, token, manual, due_seconds, due_nanos)
-		SELECT name, token, $3::bool, $4::int8, $5::int4 FROM fence WHERE token = $2::int8
+		SELECT $6::text, token, $3::bool, $4::int8, $5::int4 FROM fence WHERE token = $2::int8
 		ON CONFLICT (name, manual, due_seconds, due_nanos)
 		DO UPDATE SET token = excluded.token, marked_at = excluded.marked_at, repeated = true RETURNING repeated)
 	SELECT token, EXISTS (SELECT FROM mark WHERE NOT repeated) FROM fence WHERE (` + probeClient + `) >= 0`
@@ -55,8 +55,13 @@ func (db *DB) mark(ctx context.Context, run belfry.ScheduledRun, queryRow func(s
 	if run.Token == 0 || run.Token > math.MaxInt64 {
 		return false, fmt.Errorf("belfry/postgres: MarkRun needs a run of an Exclusive schedule, but that of %q has the token %d", run.Name, run.Token)
 	}
+	// Each backfill has marks of its own, under a name that no schedule can have.
+	markName := run.Name
+	if run.Backfill != "" {
+		markName += "\x01" + run.Backfill
+	}
 	var highest int64
-	row := queryRow(db.expand(markRun), run.Name, int64(run.Token), run.Manual, run.DueAt.Unix(), run.DueAt.Nanosecond())
+	row := queryRow(db.expand(markRun), run.Name, int64(run.Token), run.Manual, run.DueAt.Unix(), run.DueAt.Nanosecond(), markName)
 	if err := row.Scan(&highest, &first); err != nil {
 		return false, fmt.Errorf("belfry/postgres: mark a run of %q: %w", run.Name, err)
 	}

@@ -44,6 +44,10 @@ func TestMarkRun(t *testing.T) {
 		{"stale and unmarked", belfry.ScheduledRun{Name: "a", DueAt: noon.Add(1), Token: 11}, false, postgres.ErrStaleToken},
 		{"a nanosecond later", belfry.ScheduledRun{Name: "a", DueAt: noon.Add(1), Token: 13}, true, nil},
 		{"granted again by a guard that lost data", belfry.ScheduledRun{Name: "a", DueAt: noon, Token: 14}, false, nil},
+		{"a backfill", belfry.ScheduledRun{Name: "a", DueAt: noon, Manual: true, Backfill: "x", Token: 15}, true, nil},
+		{"its recovery", belfry.ScheduledRun{Name: "a", DueAt: noon, Manual: true, Backfill: "x", Token: 16}, false, nil},
+		{"another backfill", belfry.ScheduledRun{Name: "a", DueAt: noon, Manual: true, Backfill: "y", Token: 17}, true, nil},
+		{"a stale backfill", belfry.ScheduledRun{Name: "a", DueAt: noon, Manual: true, Backfill: "z", Token: 16}, false, postgres.ErrStaleToken},
 		{"another schedule", belfry.ScheduledRun{Name: `it's {"é"}?`, DueAt: noon, Token: 1}, true, nil},
 	} {
 		if first, err := mark(t, db, pool, c.run); first != c.first || !errors.Is(err, c.err) {

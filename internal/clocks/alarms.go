@@ -84,7 +84,7 @@ func (q *Alarms) Set(a *Alarm, at time.Time) {
 	q.mu.Unlock()
 }
 
-// Asleep reports whether a's sleeper waits or dozes with no cause to wake, and until when. The turn
+// Asleep reports whether a's sleeper waits with no cause to wake, and until when. The turn
 // changes each time that it wakes.
 func (q *Alarms) Asleep(a *Alarm) (until time.Time, turn uint32, ok bool) {
 	rung := a.rung.Load()

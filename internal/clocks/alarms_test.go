@@ -1,7 +1,6 @@
 package clocks
 
 import (
-	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -65,66 +64,5 @@ func TestAtSurvivesAnAdvanceWhileItSetsItsTimer(t *testing.T) {
 		At(c, c.Now().Add(time.Minute), func() { close(fired) })
 		c.Advance(59 * time.Second)
 		<-fired // a late timer deadlocks the bubble
-	})
-}
-
-// dozer sees each number that is written before a ring.
-type dozer struct {
-	alarm   Alarm
-	written atomic.Int64
-	seen    chan int64
-}
-
-func (d *dozer) RunErrand() {}
-
-func (d *dozer) Resume() {
-	d.alarm.Wait(nil)
-	d.seen <- d.written.Load()
-	d.alarm.Doze()
-}
-
-func TestNoRingIsLostAsTheSleeperDozesOff(t *testing.T) {
-	synctest.Test(t, func(*testing.T) { // which reports a lost ring as a deadlock
-		d := &dozer{alarm: NewAlarm(), seen: make(chan int64)}
-		d.alarm.Sleeper = d
-		d.alarm.Doze()
-		for range 20_000 {
-			n := d.written.Add(1)
-			d.alarm.Ring()
-			if got := <-d.seen; got != n {
-				t.Errorf("saw %d after ring %d", got, n)
-			}
-		}
-	})
-}
-
-// leaver notes that it has resumed, and returns.
-type leaver struct {
-	alarm   Alarm
-	resumed int
-}
-
-func (l *leaver) RunErrand() {}
-
-func (l *leaver) Resume() {
-	l.alarm.Wait(nil)
-	l.resumed++
-}
-
-func TestRingHereResumesOnlyASleeperThatDozes(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		l := &leaver{alarm: NewAlarm()}
-		l.alarm.Sleeper = l
-		l.alarm.Doze()
-		if l.alarm.RingHere(); l.resumed != 1 {
-			t.Fatalf("a sleeper that dozed had resumed %d times on return", l.resumed)
-		}
-
-		go l.Resume()
-		synctest.Wait()
-		l.alarm.RingHere()
-		if synctest.Wait(); l.resumed != 2 {
-			t.Fatalf("a sleeper that waited resumed %d times", l.resumed-1)
-		}
 	})
 }

@@ -25,6 +25,16 @@ func (r *Rules) Resume(c *Cursor, now time.Time) bool {
 	return true
 }
 
+// Forget restarts the cursor. If the last occurrence is still current, as it is while its job runs,
+// a trigger that has no other does not owe it again.
+func (r *Rules) Forget(c *Cursor, now time.Time, lastIsCurrent bool) {
+	last := c.DueAt
+	c.Restart(now)
+	if r.Trigger.Once && lastIsCurrent {
+		c.DueAt = last
+	}
+}
+
 // skipTo drops what is due up to now, and keeps an interval on its grid.
 func (r *Rules) skipTo(c *Cursor, now time.Time) {
 	if r.Trigger.WaitsFirst && c.DueAt.IsZero() && !c.Began.IsZero() {

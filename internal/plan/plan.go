@@ -87,6 +87,12 @@ type Step struct {
 	Expires time.Time
 }
 
+// HoldsAt reports whether planning from the same cursor at the given time would find Run ready.
+func (s *Step) HoldsAt(now time.Time) bool {
+	// The time is checked even of a run that was ready, since the clock may have been corrected.
+	return (s.Again || s.Run.Manual || s.Run.readyAt(now)) && (s.Expires.IsZero() || now.Before(s.Expires))
+}
+
 const (
 	leastWatch = 100 * time.Millisecond // between the reads of an instance that waits for another's run
 	headStart  = 100 * time.Millisecond // see Input.ReadBeforeClaim

@@ -1,0 +1,277 @@
+package belfry_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
+
+	"github.com/belfry-go/belfry"
+)
+
+// hours lists a schedule's runs by their due hour, with "m" for a manual one and any outcome but success.
+func hours(h *harness) string {
+	var list []string
+	for _, run := range h.Runs("a") {
+		text := fmt.Sprintf("%.4g", run.DueAt.Sub(epoch).Hours())
+		if run.Manual {
+			text = "m" + text
+		}
+		if run.Outcome != belfry.Succeeded {
+			text += ":" + run.Outcome.String()
+		}
+		list = append(list, text)
+	}
+	return strings.Join(list, " ")
+}
+
+func catchingUp(trigger string, job belfry.Job) def {
+	d := shared(trigger, job)
+	d.CatchUp, d.Recover = true, true
+	return d
+}
+
+func TestALateRunReportsWhatItPassesOver(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, h *harness) {
+		d := shared("*/5 * * * *", takes(minute))
+		d.Recover = true
+		must(t, h.Start(options{}, d).Close())
+		h.Advance(30 * day)
+		reader := sdkmetric.NewManualReader()
+		s := h.Start(options{Logger: quiet, MeterProvider: sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader))}, d)
+		wantText(t, scrape(t, reader), "belfry.schedule.skips{reason=passed_over,schedule=a} 1000\n")
+		must(t, s.Stop(bg))
+		s = h.StartFleet(2, options{}, d)[1]
+		h.Advance(7 * minute)
+
+		equal(t, "events", count(h, belfry.EventPassedOver), 1)
+		passed := func(n int, first time.Time) string { return fmt.Sprint(n, " from ", first.Sub(epoch)) }
+		runs := h.Runs("a")
+		for _, run := range runs[:2] { // cut short, and recovered
+			equal(t, "told to the job", passed(run.PassedOver, run.FirstPassedOver), "1000 from 5m0s")
+		}
+		equal(t, "by the next run", runs[2].PassedOver, 0)
+		late := runsOf(t, s, 0)[1]
+		equal(t, "in the history", passed(late.PassedOver, late.FirstPassedOver), "1000 from 5m0s")
+	})
+}
+
+func TestATriggerOfYourOwnIsCountedToo(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, h *harness) {
+		h.Start(options{Logger: quiet}, def{Name: "a", Trigger: triggerFunc(belfry.Cron("@hourly").Next), Job: firstThen(takes(3*hour+minute), succeed)})
+		h.NextRun("a")
+		run := h.NextRun("a")
+		equal(t, "passed over", fmt.Sprint(run.PassedOver, run.FirstPassedOver.Sub(epoch)), "2 2h0m0s")
+	})
+}
+
+func TestCatchUpAfterALongRunAndAPause(t *testing.T) {
+	for _, trigger := range []belfry.Trigger{belfry.Cron("@hourly"), belfry.Cron("@every 1h"), triggerFunc(belfry.Cron("@hourly").Next)} {
+		bothScopes(t, func(t *testing.T, h *harness, exclusive bool) {
+			s := h.Start(options{}, def{Name: "a", Trigger: trigger, Job: firstThen(takes(150*minute), succeed), CatchUp: true, Exclusive: exclusive})
+			h.Advance(4 * hour)
+			must(t, s.Pause(bg, "a"))
+			h.Advance(150 * minute)
+			equal(t, "before the pause", hours(h), "1 2 3 4")
+			must(t, s.Resume(bg, "a"))
+			h.Advance(30 * minute)
+			equal(t, "runs", hours(h), "1 2 3 4 5 6 7")
+			equal(t, "passed over", count(h, belfry.EventPassedOver), 0)
+			wantProblems(t, s)
+		})
+	}
+}
+
+func TestCatchUpAfterAnOutageAndAnEdit(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, h *harness) {
+		must(t, h.Start(options{}, catchingUp("0 2 * * *", succeed)).Close())
+		h.Advance(3 * day)
+		s := h.Start(options{}, catchingUp("0 3 * * *", takes(minute)))
+		h.Advance(90 * second)
+		must(t, s.Stop(bg))
+		h.Advance(2 * day)
+		h.StartFleet(3, options{}, catchingUp("0 4 * * *", succeed))
+		h.Advance(day)
+		equal(t, "runs", hours(h), "2 26:canceled 26 50 75 99 124")
+	})
+}
+
+func TestAnEditKeepsTheBacklogOfATriggerOfYourOwn(t *testing.T) {
+	bothScopes(t, func(t *testing.T, h *harness, exclusive bool) {
+		d := def{Name: "a", Trigger: triggerFunc(belfry.Cron("@hourly").Next), Job: succeed, CatchUp: true, Exclusive: exclusive}
+		s := h.Start(options{}, d)
+		must(t, s.Pause(bg, "a"))
+		for _, trigger := range []string{"30 * * * *", "15 * * * *"} {
+			h.Advance(2 * hour)
+			d.Trigger = belfry.Cron(trigger)
+			must(t, s.Update(d))
+		}
+		must(t, s.Resume(bg, "a"))
+		h.Advance(hour)
+		equal(t, "runs", hours(h), "1 2 2.5 3.5 4.25")
+	})
+}
+
+func TestMaxLatenessBoundsACatchUp(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, h *harness) {
+		d := catchingUp("@hourly", succeed)
+		d.MaxLateness = 150 * minute
+		must(t, h.Start(options{}, d).Close())
+		h.Advance(10 * hour)
+		h.Start(options{Logger: quiet}, d)
+		equal(t, "runs", hours(h), "8 9 10")
+		missed := h.Events(belfry.EventMissed)
+		equal(t, "missed", fmt.Sprint(len(missed), missed[0].Run.DueAt.Sub(epoch), missed[0].Run.PassedOver), "1 7h0m0s 6")
+	})
+}
+
+func TestRetriesOfACatchUpAreNotCutShort(t *testing.T) {
+	firstFails := func(attempts int) belfry.Job {
+		return func(_ context.Context, run belfry.ScheduledRun) error {
+			if run.PreviousDueAt.IsZero() && run.Attempt <= attempts {
+				return belfry.RetryAfter(errBoom, hour)
+			}
+			return nil
+		}
+	}
+	for attempts, want := range map[int]string{3: "1:failed 2 3 4 5 6 7 8", -1: "1 2 3 4 5 6 7 8"} {
+		bothScopes(t, func(t *testing.T, h *harness, exclusive bool) {
+			fleet := h.StartFleet(map[bool]int{false: 1, true: 2}[exclusive], options{Logger: quiet}, def{
+				Name: "a", Trigger: belfry.Cron("@hourly"), Job: firstFails(4), Retry: belfry.RetryPolicy{MaxAttempts: attempts},
+				CatchUp: true, Exclusive: exclusive,
+			})
+			h.Advance(90 * minute)
+			must(t, fleet[len(fleet)-1].Pause(bg, "a"))
+			h.Advance(2 * hour)
+			equal(t, "attempts up to the pause", count(h, belfry.EventRunStarted), 1)
+			must(t, fleet[0].Resume(bg, "a"))
+			h.Advance(270 * minute)
+			equal(t, "runs", hours(h), want)
+		})
+	}
+}
+
+func TestARunThatMustSucceedIsRecoveredWithoutLimit(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, h *harness) {
+		store := belfry.NewMemoryGuard(nil)
+		for range 8 {
+			l := linkTo(store)
+			d := catchingUp("@rate 24h", func(ctx context.Context, run belfry.ScheduledRun) error {
+				if run.Attempt == 8 {
+					return nil
+				}
+				l.set(down)
+				return takes(hour)(ctx, run)
+			})
+			d.Retry.MaxAttempts = -1
+			h.Start(options{Guard: l, Logger: quiet}, d)
+		}
+		h.Advance(20 * minute)
+		equal(t, "successes", count(h, belfry.EventSucceeded), 1)
+		equal(t, "abandoned", count(h, belfry.EventRecoveryAbandoned), 0)
+	})
+}
+
+func TestAFixedDelayRefusesCatchUpAndBackfill(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, h *harness) {
+		d := def{Name: "a", Trigger: belfry.FixedDelay(hour), Job: succeed}
+		s := h.Start(options{}, d)
+		wantText(t, s.Backfill(bg, "a", epoch.Add(-day), epoch), "fixed delay")
+		d.CatchUp = true
+		wantText(t, s.Update(d), "CatchUp: a fixed delay")
+	})
+}
+
+func TestMemoryIsFlatOverACatchUpOfAHundredThousand(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		o, next := options{Logger: quiet, Guard: belfry.NewMemoryGuard(nil)}, epoch
+		tenths := make(chan struct{})
+		d := catchingUp("@rate 1s", func(ctx context.Context, run belfry.ScheduledRun) error {
+			if !run.DueAt.Equal(next) {
+				t.Errorf("got %v, want %v", run.DueAt, next)
+			}
+			next = next.Add(second)
+			if run.Sequence%10_000 == 0 {
+				tenths <- struct{}{}
+				time.Sleep(ms) // while memory is measured
+			}
+			return nil
+		})
+		s, err := belfry.New(o, d)
+		must(t, err)
+		must(t, errors.Join(s.Start(bg), s.Pause(bg, "a")))
+		defer s.Close()
+		time.Sleep(100_000 * second)
+		go func() { must(t, s.Resume(bg, "a")) }()
+		wantFlat(t, func() { <-tenths })
+	})
+}
+
+func TestBackfill(t *testing.T) {
+	bothScopes(t, func(t *testing.T, h *harness, exclusive bool) {
+		s := h.Start(options{}, def{Name: "a", Trigger: belfry.Cron("@hourly"), Job: takes(25 * minute), Exclusive: exclusive, MaxLateness: hour})
+		from, until := epoch.Add(-5*hour), epoch.Add(-hour)
+		must(t, s.Backfill(bg, "a", from, until))
+		h.Advance(55 * minute)
+		must(t, s.Backfill(bg, "a", from.In(time.FixedZone("east", 3600)), until))
+		wantIs(t, s.Backfill(bg, "a", from, epoch), belfry.ErrBackfillPending)
+		progress := *stateOf(t, s, "a").Backfill
+		equal(t, "progress", progress, belfry.BackfillState{ID: h.Runs("a")[0].Backfill, From: from, Until: until, Done: 2, Total: 4})
+		h.Advance(2 * hour)
+		equal(t, "runs", hours(h), "m-5 m-4 m-3 1 m-2 2")
+		equal(t, "a regular run's backfill", h.Runs("a")[3].Backfill, "")
+		equal(t, "afterwards", stateOf(t, s, "a").Backfill, nil)
+		equal(t, "events", count(h, belfry.EventBackfillRequested), 1)
+
+		must(t, errors.Join(s.Pause(bg, "a"), s.Backfill(bg, "a", from, until)))
+		h.Advance(30 * minute)
+		must(t, s.CancelBackfill(bg, "a"))
+		h.Advance(day)
+		equal(t, "again, and cancelled", hours(h), "m-5 m-4 m-3 1 m-2 2 m-5 m-4")
+		equal(t, "it has a new ID", h.Runs("a")[6].Backfill != progress.ID, true)
+
+		wantText(t, s.Backfill(bg, "a", epoch, h.Now().Add(minute)), `"a"`, "in the future")
+		wantText(t, s.Backfill(bg, "a", time.Time{}, epoch), "unset")
+		wantText(t, s.Backfill(bg, "a", epoch, from), "not after")
+		wantText(t, s.Backfill(bg, "a", epoch.AddDate(-20, 0, 0), epoch), "over 100000 occurrences")
+		wantIs(t, s.Backfill(bg, "b", from, until), belfry.ErrNotFound)
+	})
+}
+
+func TestABackfillOutlivesRestarts(t *testing.T) {
+	for _, trigger := range []belfry.Trigger{belfry.Cron("@daily"), triggerFunc(belfry.Cron("@daily").Next)} {
+		inFakeTime(t, func(t *testing.T, h *harness) {
+			d := def{Name: "a", Trigger: trigger, Job: takes(minute), Exclusive: true, Recover: true}
+			s := h.Start(options{}, d)
+			must(t, s.Backfill(bg, "a", epoch.Add(-3*day), epoch))
+			for range 3 {
+				h.Advance(90 * second)
+				must(t, s.Stop(bg))
+				s = h.Start(options{}, d)
+			}
+			equal(t, "runs", hours(h), "m-72 m-48:canceled m-48 m-24:canceled m-24")
+			for _, run := range runsOf(t, s, 0) {
+				equal(t, "ID", run.Backfill, h.Runs("a")[0].Backfill)
+			}
+			equal(t, "afterwards", stateOf(t, s, "a").Backfill, nil)
+		})
+	}
+}
+
+func TestCancellingABackfillEndsItsRetries(t *testing.T) {
+	bothScopes(t, func(t *testing.T, h *harness, exclusive bool) {
+		s := h.Start(options{Logger: quiet}, def{
+			Name: "a", Trigger: belfry.Cron("@daily"), Job: fail, Retry: belfry.RetryPolicy{MaxAttempts: -1}, CatchUp: true, Exclusive: exclusive,
+		})
+		must(t, s.Backfill(bg, "a", epoch.Add(-3*day), epoch))
+		h.Advance(hour)
+		must(t, s.CancelBackfill(bg, "a"))
+		h.Advance(second)
+		equal(t, "runs", hours(h), "m-72:failed")
+	})
+}
