@@ -213,22 +213,61 @@ func TestATriggerThatHasEndedIsNoMistake(t *testing.T) {
 	}
 }
 
-func TestCalendarsRunOnAScheduler(t *testing.T) {
-	bothScopes(t, func(t *testing.T, h *harness, exclusive bool) {
-		tokyo := belfry.Recurrence("DTSTART;TZID=Asia/Tokyo:20000101T100000 RRULE:FREQ=DAILY;INTERVAL=2;COUNT=5")
-		h.Start(options{},
-			def{Name: "rule", Trigger: tokyo, Job: succeed, Exclusive: exclusive},
-			def{Name: "window", Trigger: belfry.Between(tokyo, january(2, 0), january(6, 0)), Job: succeed, Exclusive: exclusive},
-			def{Name: "workdays", Trigger: belfry.OnWorkdays(tokyo, mondayToFriday, belfry.Later), Job: succeed, Exclusive: exclusive},
-		)
-		time.Sleep(12 * day)
-		for name, want := range map[string]string{"rule": "1 3 5 7 9", "window": "3 5", "workdays": "3 5 7 10"} {
-			var days []string
-			for _, run := range h.Runs(name) {
-				days = append(days, run.DueAt.Format("2"))
-				equal(t, "the time in the trigger's zone", run.DueAt.Hour(), 10)
+func TestCalendarsOnAScheduler(t *testing.T) {
+	rule := belfry.Recurrence("DTSTART;TZID=Asia/Tokyo:20000101T100000 RRULE:FREQ=DAILY;COUNT=3")
+	triggers := map[string]belfry.Trigger{ // by the days on which they run
+		"1 2 3": rule,
+		"2":     belfry.Between(rule, january(2, 0), january(3, 0)),
+		"3":     belfry.OnWorkdays(rule, mondayToFriday, belfry.Later),
+	}
+	for _, catchUp := range []bool{false, true} {
+		bothScopes(t, func(t *testing.T, h *harness, exclusive bool) {
+			s := h.Start(options{})
+			for days, trigger := range triggers {
+				must(t, s.Add(def{Name: days, Trigger: trigger, Job: succeed, Exclusive: exclusive, CatchUp: catchUp}))
+				if catchUp {
+					must(t, s.Pause(bg, days))
+				}
 			}
-			equal(t, name, strings.Join(days, " "), want)
-		}
-	})
+			time.Sleep(3 * day)
+			for days := range triggers {
+				must(t, s.Resume(bg, days))
+				time.Sleep(minute)
+				equal(t, "days", runDays(h, days), days)
+				equal(t, "ended", stateOf(t, s, days).Ended, true)
+				for _, run := range h.Runs(days) {
+					equal(t, "the time in the trigger's zone", run.DueAt.Hour(), 10)
+				}
+			}
+		})
+	}
+}
+
+// The trigger's text stays the same, since it does not hold the calendar.
+func TestAnEditTakesInANewHoliday(t *testing.T) {
+	update := func(s *belfry.Scheduler, d def) error { return s.Update(d) }
+	sync := func(s *belfry.Scheduler, d def) error { return s.Sync(d.Group, d) }
+	for _, edit := range []func(*belfry.Scheduler, def) error{update, sync} {
+		bothScopes(t, func(t *testing.T, h *harness, exclusive bool) {
+			closedOn := func(date int) def {
+				calendar := calendarFunc(func(t time.Time) bool { return t.Day() != date })
+				trigger := belfry.OnWorkdays(belfry.Cron("0 9 * * *"), calendar, belfry.Skip)
+				return def{Name: "a", Group: "g", Trigger: trigger, Job: succeed, Exclusive: exclusive}
+			}
+			s := h.Start(options{}, closedOn(2))
+			time.Sleep(hour)
+			must(t, edit(s, closedOn(1)))
+			time.Sleep(2 * day)
+			equal(t, "days", runDays(h, "a"), "2")
+		})
+	}
+}
+
+// runDays lists the days of the month on which a schedule's runs were due.
+func runDays(h *harness, name string) string {
+	var days []string
+	for _, run := range h.Runs(name) {
+		days = append(days, run.DueAt.Format("2"))
+	}
+	return strings.Join(days, " ")
 }
