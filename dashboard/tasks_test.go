@@ -17,6 +17,7 @@ import (
 	"github.com/belfry-go/belfry/belfrytest"
 	"github.com/belfry-go/belfry/dashboard"
 	"github.com/belfry-go/belfry/workload"
+	"github.com/belfry-go/belfry/workload/driver"
 )
 
 type task struct {
@@ -156,7 +157,7 @@ type hungStore struct {
 	listings *atomic.Int32
 }
 
-func (s hungStore) List(ctx context.Context, _ workload.Filter) ([]workload.Record, error) {
+func (s hungStore) List(ctx context.Context, _ driver.Filter) ([]driver.Record, error) {
 	s.listings.Add(1)
 	<-ctx.Done()
 	return nil, ctx.Err()

@@ -9,6 +9,7 @@ import (
 
 	"github.com/belfry-go/belfry"
 	"github.com/belfry-go/belfry/workload"
+	"github.com/belfry-go/belfry/workload/driver"
 )
 
 func TestTaskThatKillsItsWorkerFailsAlone(t *testing.T) {
@@ -94,14 +95,14 @@ type slow struct {
 	delay time.Duration
 }
 
-func (s slow) Claim(_ context.Context, c workload.Claim) ([]workload.Record, error) {
+func (s slow) Claim(_ context.Context, c driver.Claim) (driver.Claimed, error) {
 	time.Sleep(s.delay)
 	return s.Store.Claim(bg, c)
 }
 
-func (s slow) Update(_ context.Context, writes []workload.Write) ([]bool, error) {
+func (s slow) Apply(_ context.Context, changes []driver.Change) ([]bool, error) {
 	time.Sleep(s.delay)
-	return s.Store.Update(bg, writes)
+	return s.Store.Apply(bg, changes)
 }
 
 func TestLeaseTakenAsTheContextEndsIsReturned(t *testing.T) {
@@ -156,8 +157,8 @@ func TestWaitForATaskThatIsNotDueIsNoDeadlockOnASharedStore(t *testing.T) {
 
 type readOnly struct{ workload.Store }
 
-func (readOnly) Claim(context.Context, workload.Claim) ([]workload.Record, error) {
-	return nil, errDown
+func (readOnly) Claim(context.Context, driver.Claim) (driver.Claimed, error) {
+	return driver.Claimed{}, errDown
 }
 
 func TestStoreThatOnlyReadsIsLoggedOnce(t *testing.T) {
@@ -193,9 +194,9 @@ type unwritable struct {
 	open chan struct{}
 }
 
-func (u *unwritable) Update(ctx context.Context, writes []workload.Write) ([]bool, error) {
+func (u *unwritable) Apply(ctx context.Context, changes []driver.Change) ([]bool, error) {
 	<-u.open
-	return u.Store.Update(ctx, writes)
+	return u.Store.Apply(ctx, changes)
 }
 
 func TestAwaitSaysWhenNobodyHasTakenTheTask(t *testing.T) {

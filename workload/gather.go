@@ -134,7 +134,7 @@ func (g *gather[C, R]) run(ctx context.Context, s *Scheduler, candidates []C, mo
 	defer g.leave()
 	if deadline > 0 {
 		var release context.CancelFunc
-		g.ctx, release = clocks.WithTimeout(g.ctx, s.clock, deadline, errGatherDeadline)
+		g.ctx, release = clocks.WithTimeout(g.ctx, s.opts.Clock, deadline, errGatherDeadline)
 		defer release()
 	}
 	g.replies, g.called, g.open = make(Gathered[C, R], len(candidates)), make([]bool, most), most
@@ -198,7 +198,7 @@ func (g *gather[C, R]) call(first bool) bool {
 	ctx := g.ctx
 	if g.perTarget > 0 {
 		var release context.CancelFunc
-		ctx, release = clocks.WithTimeout(ctx, g.s.clock, g.perTarget, errTargetTimeout)
+		ctx, release = clocks.WithTimeout(ctx, g.s.opts.Clock, g.perTarget, errTargetTimeout)
 		defer release()
 		defer context.AfterFunc(ctx, func() { g.reply(i, *new(R), rules.ContextError(ctx)) })()
 	}

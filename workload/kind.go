@@ -232,7 +232,10 @@ func (k Kind[A, R]) Job(s *Scheduler, args func(belfry.ScheduledRun) A) belfry.J
 
 func keyOfRun(run belfry.ScheduledRun) string {
 	due := run.DueAt.UTC().Format(time.RFC3339Nano)
-	if run.Manual {
+	switch {
+	case run.Backfill != "":
+		return run.Name + " in backfill " + run.Backfill + " at " + due
+	case run.Manual:
 		return run.Name + " by hand at " + due
 	}
 	return run.Name + " at " + due

@@ -3,6 +3,7 @@ package workload_test
 import (
 	"context"
 	"fmt"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -92,7 +93,10 @@ func TestAcquireNext(t *testing.T) {
 		r := must(double.Submit(bg, s, 21, TaskOptions{Queue: "far", Metadata: map[string]string{"k": "v"}}))
 		a := must(double.Acquire(bg, s, "me", 0))
 		equal(t, "acquired", fmt.Sprintln(a.Lease.Task, a.Args, a.Attempt, a.Metadata, must(a.LastCheckpoint(new(int)))), fmt.Sprintln(r.ID(), "21 1 map[k:v] false"))
-		is(t, errOf(bad.Await(bg)), nil, "decoding the arguments")
+		passedOver := inState(t, s, bad.ID(), workload.Queued)
+		equal(t, "why it waits", passedOver.Reason, workload.BackingOff)
+		equal(t, "its error", strings.Contains(passedOver.Errors[0].Message, "decoding the arguments"), true)
+		ok(t, bad.Cancel(bg))
 		ok(t, s.Checkpoint(bg, a.Lease, 3))
 		ok(t, s.Fail(bg, a.Lease, errBoom))
 		is(t, errOf(double.Acquire(bg, s, "me", 0)), workload.ErrNotReady)

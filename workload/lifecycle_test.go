@@ -2,6 +2,7 @@ package workload_test
 
 import (
 	"context"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -12,8 +13,9 @@ import (
 	"github.com/belfry-go/belfry/workload"
 )
 
-func TestDrainFinishesWhatHasASlot(t *testing.T) {
+func TestDrainFinishesWhatRunsAndWhatMemoryHolds(t *testing.T) {
 	everyWay(t, Options{MaxConcurrent: 2}, func(t *testing.T, s *Scheduler, submit submitter) {
+		shared := strings.HasSuffix(t.Name(), "/shared")
 		slow := func(ctx context.Context, _ *Task) (int, error) {
 			time.Sleep(2 * time.Minute) // several leases
 			return 1, ctx.Err()
@@ -25,8 +27,12 @@ func TestDrainFinishesWhatHasASlot(t *testing.T) {
 		ok(t, s.Drain(bg))
 		equal(t, "running", s.Running(), false)
 		equal(t, "results", must(a.Await(bg))+must(b.Await(bg)), 2)
-		equal(t, "attempts", must(s.Status(bg, waiting.ID())).Attempt, 0)
-		is(t, errOf(double.Submit(bg, s, 1, TaskOptions{})), belfry.ErrStopped)
+		if shared {
+			equal(t, "attempts", inState(t, s, waiting.ID(), workload.Queued).Attempt, 0)
+		} else {
+			inState(t, s, waiting.ID(), workload.Completed)
+			is(t, errOf(double.Submit(bg, s, 1, TaskOptions{})), belfry.ErrStopped)
+		}
 		is(t, errOf(workload.SubmitAsync(bg, s, "c", one, TaskOptions{})), belfry.ErrStopped)
 		is(t, s.Start(bg), belfry.ErrStopped)
 	})
@@ -93,7 +99,7 @@ func TestStopHandsTasksBack(t *testing.T) {
 func TestStopNamesWhatItAbandons(t *testing.T) {
 	everyWay(t, Options{}, func(t *testing.T, s *Scheduler, submit submitter) {
 		start := time.Now()
-		r := submit(TaskOptions{}, func(context.Context, *Task) (int, error) { time.Sleep(time.Minute); return 1, nil })
+		r := submit(TaskOptions{}, func(context.Context, *Task) (int, error) { time.Sleep(30 * time.Second); return 1, nil })
 		synctest.Wait()
 		ctx, cancel := context.WithTimeout(bg, time.Second)
 		defer cancel()
@@ -150,7 +156,11 @@ func TestDrainHandsBackAParentWhoseChildNobodyTakes(t *testing.T) {
 		synctest.Wait()
 		ctx, cancel := context.WithTimeout(bg, 5*time.Second)
 		defer cancel()
-		ok(t, s.Drain(ctx))
+		if err := s.Drain(ctx); o.Store != nil {
+			ok(t, err)
+		} else {
+			is(t, err, nil, "left 2 accepted tasks")
+		}
 		equal(t, "attempts", inState(t, s, r.ID(), workload.Queued).Attempt, 0)
 	})
 }

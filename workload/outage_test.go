@@ -13,6 +13,7 @@ import (
 
 	"github.com/belfry-go/belfry"
 	"github.com/belfry-go/belfry/workload"
+	"github.com/belfry-go/belfry/workload/driver"
 )
 
 var errDown = errors.New("the store is down")
@@ -25,42 +26,49 @@ type flaky struct {
 	lostWrites atomic.Int32
 }
 
-func (f *flaky) Listen(func(workload.Notice)) func() { return func() {} }
+func (f *flaky) Listen(func(driver.Notice)) func() { return func() {} }
 
-func (f *flaky) Insert(ctx context.Context, records []workload.Record) ([]workload.TaskID, error) {
+func (f *flaky) Insert(ctx context.Context, records []driver.Record, marks []driver.Mark) ([]workload.TaskID, error) {
 	if f.down.Load() {
 		return nil, errDown
 	}
-	return f.Store.Insert(ctx, records)
+	return f.Store.Insert(ctx, records, marks)
 }
 
-func (f *flaky) Get(ctx context.Context, ids []workload.TaskID, parts workload.Parts) ([]workload.Record, time.Time, error) {
+func (f *flaky) Get(ctx context.Context, ids []workload.TaskID, parts driver.Parts) ([]driver.Record, time.Time, error) {
 	if f.down.Load() {
 		return nil, time.Time{}, errDown
 	}
 	return f.Store.Get(ctx, ids, parts)
 }
 
-func (f *flaky) Update(ctx context.Context, writes []workload.Write) ([]bool, error) {
+func (f *flaky) Apply(ctx context.Context, changes []driver.Change) ([]bool, error) {
 	if f.down.Load() {
 		return nil, errDown
 	}
-	applied, err := f.Store.Update(ctx, writes)
+	applied, err := f.Store.Apply(ctx, changes)
 	if f.lostWrites.Add(-1) >= 0 {
 		return nil, errDown
 	}
 	return applied, err
 }
 
-func (f *flaky) Claim(ctx context.Context, c workload.Claim) ([]workload.Record, error) {
+func (f *flaky) Claim(ctx context.Context, c driver.Claim) (driver.Claimed, error) {
 	if f.down.Load() {
-		return nil, errDown
+		return driver.Claimed{}, errDown
 	}
-	records, err := f.Store.Claim(ctx, c)
-	if len(records) > 0 && f.lostClaims.Add(-1) >= 0 {
-		return nil, errDown
+	claimed, err := f.Store.Claim(ctx, c)
+	if len(claimed.Records) > 0 && f.lostClaims.Add(-1) >= 0 {
+		return driver.Claimed{}, errDown
 	}
-	return records, err
+	return claimed, err
+}
+
+func (f *flaky) Poll(ctx context.Context, kinds []string) (driver.Notice, time.Time, error) {
+	if f.down.Load() {
+		return driver.Notice{}, time.Time{}, errDown
+	}
+	return f.Store.Poll(ctx, kinds)
 }
 
 func onFlaky(t *testing.T, test func(t *testing.T, f *flaky, worker, other *Scheduler, log *logs)) {
@@ -193,7 +201,7 @@ type countsClaims struct {
 	claims atomic.Int64
 }
 
-func (c *countsClaims) Claim(ctx context.Context, claim workload.Claim) ([]workload.Record, error) {
+func (c *countsClaims) Claim(ctx context.Context, claim driver.Claim) (driver.Claimed, error) {
 	c.claims.Add(1)
 	return c.Store.Claim(ctx, claim)
 }

@@ -24,7 +24,7 @@ func TestListAndCounts(t *testing.T) {
 		synctest.Wait()
 		slices.Reverse(all)
 		equal(t, "counts", fmt.Sprint(must(s.Counts(bg))), "[{default closure completed 10} {default closure failed 10} {q double queued 20}]")
-		for f, every := range map[workload.Filter]int{{}: 1, {Kind: "closure"}: 2, {State: workload.Failed, Queue: "default"}: 4} {
+		for every, f := range map[int]workload.Filter{1: {}, 2: {Kind: "closure"}, 4: {State: workload.Failed, Queue: "default"}} {
 			for _, f.Limit = range []int{1, 3, 5, 0} {
 				var got []workload.TaskID
 				for f := f; ; {

@@ -133,7 +133,8 @@ func TestResultsAndArgumentsThatDoNotFit(t *testing.T) {
 		is(t, errOf(big.Await(bg)), workload.ErrTooLarge, "MaxResult")
 		changed := must(workload.NewKind[string, int]("double", TaskOptions{}).Submit(bg, s, "text", TaskOptions{}))
 		is(t, errOf(changed.Await(bg)), nil, "decoding the arguments")
-		equal(t, "attempts", inState(t, s, big.ID(), workload.Failed).Attempt+inState(t, s, changed.ID(), workload.Failed).Attempt, 2)
+		equal(t, "attempts at a result", inState(t, s, big.ID(), workload.Failed).Attempt, 1)
+		equal(t, "attempts at arguments", inState(t, s, changed.ID(), workload.Failed).Attempt, 10)
 		is(t, errOf(workload.NewKind[int, int]("other", TaskOptions{}).Result(s, big.ID()).Await(bg)), workload.ErrNotFound)
 	})
 }

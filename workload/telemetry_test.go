@@ -83,9 +83,11 @@ func TestMetrics(t *testing.T) {
 			}
 		}
 		slices.Sort(lines)
-		equal(t, "metrics", strings.Join(lines, "\n"), `belfry.task.attempt.duration{kind=closure,outcome=interrupted} 5
+		equal(t, "metrics", strings.Join(lines, "\n"), `belfry.queue.paused{queue=default} 0
+belfry.task.attempt.duration{kind=closure,outcome=interrupted} 5
 belfry.task.attempt.duration{kind=double,outcome=succeeded} 0
 belfry.task.finished{kind=closure,outcome=expired} 1
+belfry.task.finished{kind=closure,outcome=failed} 1
 belfry.task.finished{kind=double,outcome=completed} 1
 belfry.task.queued{queue=default} 0
 belfry.task.rejected{kind=double} 1
@@ -94,7 +96,11 @@ belfry.task.stuck{} 1
 belfry.task.submitted{kind=closure} 2
 belfry.task.submitted{kind=double} 1
 belfry.task.wait.duration{kind=closure} 0
-belfry.task.wait.duration{kind=double} 5`)
+belfry.task.wait.duration{kind=double} 5
+belfry.task.waiting{queue=default,reason=held} 0
+belfry.task.waiting{queue=default,reason=ready} 0
+belfry.task.waiting{queue=default,reason=scheduled} 0
+belfry.task.waiting{queue=default,reason=suspended} 0`)
 	})
 }
 

@@ -197,7 +197,8 @@ func (ws *Waits) untilNextRead(id driver.TaskID, r *driver.Record, polls int) (d
 		return 0
 	}
 	// No store announces another process's claim. The first polls come sooner, since notices may not be arriving.
-	if r == nil || ws.config.LosesNotices || ws.config.Shared && r.Reason == driver.Ready {
+	stopsListening := ws.config.Host.Life.Phase() > lifecycle.Running
+	if r == nil || ws.config.LosesNotices || stopsListening || ws.config.Shared && r.Reason == driver.Ready {
 		d = max(ws.config.PollInterval>>max(4-polls, 0), 1)
 	}
 	if r == nil || r.WakeAt.IsZero() {
