@@ -68,7 +68,7 @@ func (ws *Waits) CheckRoomWait(ctx context.Context) error {
 	w := ws.newWait(ctx)
 	w.forRoom, w.needsSlot = true, w.handler.Queue
 	defer ws.unpark(w)
-	for {
+	for findings := 0; findings < 2; { // a task that is just starting or ending is seen by neither the store nor the pool
 		freed := ws.config.Room.Freed()
 		if clocks.Sleep(ctx, ws.config.Host.Clock, time.Second) != nil {
 			return nil
@@ -77,13 +77,14 @@ func (ws *Waits) CheckRoomWait(ctx context.Context) error {
 		ws.mu.Lock()
 		ws.parked.remove(w)
 		w.freed = freed
-		parked := ws.tryParkLocked(w, queues)
-		ws.mu.Unlock()
-		if !parked {
-			return fmt.Errorf("%w: task %q waits for room, but every slot of queue %q is held by a handler that waits: "+
-				"give the new tasks another Queue, or raise Options.MaxTasks", rules.ErrDeadlock, w.handler.Kind, w.needsSlot)
+		findings++
+		if ws.tryParkLocked(w, queues) {
+			findings = 0
 		}
+		ws.mu.Unlock()
 	}
+	return fmt.Errorf("%w: task %q waits for room, but every slot of queue %q is held by a handler that waits: "+
+		"give the new tasks another Queue, or raise Options.MaxTasks", rules.ErrDeadlock, w.handler.Kind, w.needsSlot)
 }
 
 // tryParkLocked parks a wait, unless that would be a deadlock. queuesWithRoom is known only to a wait for
