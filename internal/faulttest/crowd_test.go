@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/belfry-go/belfry/workload"
+	"github.com/belfry-go/belfry/workload/driver"
 )
 
 // crowd is a scheduler that is busy with good tasks, which must all complete at their first attempt
@@ -62,21 +63,28 @@ type slowStore struct {
 
 const writeDelay = 4 * time.Millisecond
 
-func (s *slowStore) Insert(ctx context.Context, records []workload.Record) ([]workload.TaskID, error) {
+func (s *slowStore) Insert(ctx context.Context, records []driver.Record, marks []driver.Mark) ([]workload.TaskID, error) {
 	time.Sleep(writeDelay)
-	countMixed(&s.mixedInserts, records, func(r workload.Record) bool { return r.Kind == goodKind.Name() })
+	countMixed(&s.mixedInserts, records, func(r driver.Record) bool { return r.Kind == goodKind.Name() })
 	for _, r := range records {
 		if hook, ok := s.beforeInsert.LoadAndDelete(r.Kind); ok {
 			hook.(func())()
 		}
 	}
-	return s.Store.Insert(ctx, records)
+	return s.Store.Insert(ctx, records, marks)
 }
 
-func (s *slowStore) Update(ctx context.Context, writes []workload.Write) ([]bool, error) {
+func (s *slowStore) Apply(ctx context.Context, changes []driver.Change) ([]bool, error) {
 	time.Sleep(writeDelay)
-	countMixed(&s.mixedUpdates, writes, func(w workload.Write) bool { return w.Kind == goodKind.Name() })
-	return s.Store.Update(ctx, writes)
+	countMixed(&s.mixedUpdates, writesOf(changes), func(w driver.Write) bool { return w.Kind == goodKind.Name() })
+	return s.Store.Apply(ctx, changes)
+}
+
+func writesOf(changes []driver.Change) (writes []driver.Write) {
+	for _, change := range changes {
+		writes = append(writes, change.Writes...)
+	}
+	return writes
 }
 
 func countMixed[T any](n *atomic.Int64, batch []T, good func(T) bool) {

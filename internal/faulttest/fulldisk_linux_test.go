@@ -14,6 +14,7 @@ import (
 	"testing"
 
 	"github.com/belfry-go/belfry/workload"
+	"github.com/belfry-go/belfry/workload/driver"
 )
 
 const diskVariable = "BELFRY_FAULTTEST_DISK"
@@ -105,7 +106,7 @@ func fullDisk(t *testing.T, store *Store, ballast, cause string) {
 		}
 	}
 	stored := 0
-	eachRecord(t, tasks, func(r *workload.Record) {
+	eachRecord(t, tasks, func(r *driver.Record) {
 		if stored++; r.Attempt != 1 {
 			t.Errorf("a task of kind %q took %d attempts", r.Kind, r.Attempt)
 		}
@@ -121,9 +122,9 @@ type refusalCounter struct {
 	results atomic.Int64
 }
 
-func (c *refusalCounter) Update(ctx context.Context, writes []workload.Write) ([]bool, error) {
-	applied, err := c.Store.Update(ctx, writes)
-	if err != nil && slices.ContainsFunc(writes, func(w workload.Write) bool { return len(w.Result) > 1000 }) {
+func (c *refusalCounter) Apply(ctx context.Context, changes []driver.Change) ([]bool, error) {
+	applied, err := c.Store.Apply(ctx, changes)
+	if err != nil && slices.ContainsFunc(writesOf(changes), func(w driver.Write) bool { return len(w.Result) > 1000 }) {
 		c.results.Add(1)
 	}
 	return applied, err

@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 
 	"github.com/belfry-go/belfry/workload"
+	"github.com/belfry-go/belfry/workload/driver"
 )
 
 // spy is a real store that reports the writes which end a task, and loses the replies to some of its
@@ -18,29 +19,34 @@ type spy struct {
 	deaf   bool
 }
 
-func (s *spy) Listen(notify func(workload.Notice)) (stop func()) {
+func (s *spy) Listen(notify func(driver.Notice)) (stop func()) {
 	if s.deaf {
 		return func() {}
 	}
 	return s.Store.Listen(notify)
 }
 
-func (s *spy) Insert(ctx context.Context, records []workload.Record) ([]workload.TaskID, error) {
-	ids, err := s.Store.Insert(ctx, records)
+func (s *spy) Insert(ctx context.Context, records []driver.Record, marks []driver.Mark) ([]workload.TaskID, error) {
+	ids, err := s.Store.Insert(ctx, records, marks)
 	return perhapsLost(s, ids, err)
 }
 
-func (s *spy) Claim(ctx context.Context, c workload.Claim) ([]workload.Record, error) {
-	records, err := s.Store.Claim(ctx, c)
-	return perhapsLost(s, records, err)
+func (s *spy) Claim(ctx context.Context, c driver.Claim) (driver.Claimed, error) {
+	claimed, err := s.Store.Claim(ctx, c)
+	if _, err = perhapsLost(s, claimed.Records, err); err != nil {
+		return driver.Claimed{}, err
+	}
+	return claimed, nil
 }
 
-func (s *spy) Update(ctx context.Context, writes []workload.Write) ([]bool, error) {
-	applied, err := s.Store.Update(ctx, writes)
+func (s *spy) Apply(ctx context.Context, changes []driver.Change) ([]bool, error) {
+	applied, err := s.Store.Apply(ctx, changes)
 	ended := map[workload.State][]workload.TaskID{}
-	for i, w := range writes {
-		if err == nil && applied[i] && w.State.Terminal() {
-			ended[w.State] = append(ended[w.State], w.ID)
+	for i, change := range changes {
+		for _, w := range change.Writes {
+			if err == nil && applied[i] && w.State.Terminal() {
+				ended[w.State] = append(ended[w.State], w.ID)
+			}
 		}
 	}
 	for state, ids := range ended {

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/belfry-go/belfry/workload"
+	"github.com/belfry-go/belfry/workload/driver"
 )
 
 // TestTasksUnderFaults is described in docs/fault-tests.md.
@@ -80,7 +81,7 @@ func tormentTasks(t *testing.T, store *Store, config workerConfig) {
 	took := time.Since(began)
 
 	var fed []occurrence
-	eachRecord(t, client.Tasks, func(r *workload.Record) {
+	eachRecord(t, client.Tasks, func(r *driver.Record) {
 		if r.Kind == orderKind.Name() {
 			tasks.verifyRecord(r)
 			return
@@ -102,7 +103,7 @@ func tormentTasks(t *testing.T, store *Store, config workerConfig) {
 
 // unfinished returns an error if any task is.
 func unfinished(t *testing.T, store workload.Store) error {
-	counts, err := store.Count(t.Context())
+	counts, err := store.Counts(t.Context(), "")
 	for _, c := range counts {
 		if !c.State.Terminal() {
 			return fmt.Errorf("these tasks do not finish: %+v", c)
@@ -112,10 +113,10 @@ func unfinished(t *testing.T, store workload.Store) error {
 }
 
 // eachRecord reads a store that nobody writes to, and checks its counts on the way.
-func eachRecord(t *testing.T, store workload.Store, visit func(*workload.Record)) {
+func eachRecord(t *testing.T, store workload.Store, visit func(*driver.Record)) {
 	t.Helper()
-	found := map[workload.Count]int{}
-	for f := (workload.Filter{Limit: 1000}); ; {
+	found := map[driver.Group]int{}
+	for f := (driver.Filter{Limit: 1000}); ; {
 		records, err := store.List(t.Context(), f)
 		check(t, err)
 		if len(records) == 0 {
@@ -124,18 +125,18 @@ func eachRecord(t *testing.T, store workload.Store, visit func(*workload.Record)
 		ids := make([]workload.TaskID, len(records))
 		for i, r := range records {
 			ids[i], f.Before = r.ID, r.ID
-			found[workload.Count{Queue: r.Queue, Kind: r.Kind, State: r.State}]++
+			found[r.Group()]++
 		}
-		records, _, err = store.Get(t.Context(), ids, workload.WithPayload|workload.WithResult)
+		records, _, err = store.Get(t.Context(), ids, driver.WithPayload|driver.WithResult)
 		check(t, err)
 		for i := range records {
 			visit(&records[i])
 		}
 	}
-	counts, err := store.Count(t.Context())
+	counts, err := store.Counts(t.Context(), "")
 	check(t, err)
 	for _, c := range counts {
-		found[workload.Count{Queue: c.Queue, Kind: c.Kind, State: c.State}] -= c.Tasks
+		found[c.Group] -= c.Tasks
 	}
 	for group, missing := range found {
 		if missing != 0 {

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/belfry-go/belfry/workload"
+	"github.com/belfry-go/belfry/workload/driver"
 )
 
 // taskHistory is everything that the workers have reported of tasks.
@@ -160,7 +161,7 @@ func (h *taskHistory) working(members int) func() error {
 // The methods below are for when the processes have ended.
 
 // verifyRecord checks a task's final record against its story.
-func (h *taskHistory) verifyRecord(r *workload.Record) {
+func (h *taskHistory) verifyRecord(r *driver.Record) {
 	var o order
 	var result mark
 	if err := json.Unmarshal(r.Payload, &o); err != nil || h.tasks[o.N] == nil {
