@@ -14,6 +14,10 @@ import (
 func TestOpenAtOnce(t *testing.T) {
 	for _, url := range []string{serverURL(t) + "&default_transaction_isolation=serializable", bouncerURL(t)} {
 		pool, o := newPool(t, url), postgres.Options{Schema: newName()}
+		// From an earlier version, so that they all read the table of versions while one alters it.
+		if url == bouncerURL(t) {
+			execute(t, newPool(t, serverURL(t)), "CREATE SCHEMA "+o.Schema+";"+postgres.Migrations(o)[0])
+		}
 		var group errgroup.Group
 		for range 16 {
 			group.Go(func() error {
@@ -64,6 +68,15 @@ func TestNewerSchemaIsRefused(t *testing.T) {
 	if got := versionOfA(t, g); got != 1 {
 		t.Errorf("the record has version %d", got)
 	}
+}
+
+func TestNewerSchemaThatOnlyAddsIsUsed(t *testing.T) {
+	pool, o := newPool(t, serverURL(t)), postgres.Options{Schema: newName()}
+	openDB(t, pool, o)
+	known := len(postgres.Migrations(o))
+	execute(t, pool, fmt.Sprintf(`ALTER TABLE %[1]s.belfry_tasks ADD COLUMN novel text;
+		INSERT INTO %[1]s.belfry_migrations (version, compatible_from) VALUES (%[2]d + 1, %[2]d)`, o.Schema, known))
+	wantNotices(t, pool, o)
 }
 
 func TestMigrateByHand(t *testing.T) {

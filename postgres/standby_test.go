@@ -163,6 +163,12 @@ func TestSuccessWaitsForTheStandby(t *testing.T) {
 		},
 		"Resume":  func(ctx context.Context) error { return schedules.Resume(ctx, "report") },
 		"MarkRun": mark,
+		"KeyedSubmit": func(ctx context.Context) error {
+			_, err := echoKind.Submit(ctx, tasks, "", workload.TaskOptions{Key: "order-7"})
+			return err
+		},
+		"Cancel":     func(ctx context.Context) error { return tasks.Cancel(ctx, queued.ID()) },
+		"PauseQueue": func(ctx context.Context) error { return tasks.Queue("mail").Pause(ctx) },
 	}
 	for name, change := range changes {
 		t.Run(name, func(t *testing.T) { wantNoSuccess(t, pool, change) })
@@ -179,5 +185,5 @@ func TestSuccessWaitsForTheStandby(t *testing.T) {
 	check(t, standby.Promote())
 	wantRows(t, standby, "belfry_guard WHERE name = 'a'")
 	wantRows(t, standby, "belfry_marks")
-	wantRows(t, standby, "belfry_tasks")
+	wantRows(t, standby, "belfry_tasks HAVING count(*) = 2")
 }

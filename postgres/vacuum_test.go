@@ -12,6 +12,7 @@ import (
 
 	"github.com/belfry-go/belfry/internal/testserver"
 	"github.com/belfry-go/belfry/postgres"
+	"github.com/belfry-go/belfry/workload"
 )
 
 func TestIndexesDoNotGrowWithACrash(t *testing.T) {
@@ -20,30 +21,35 @@ func TestIndexesDoNotGrowWithACrash(t *testing.T) {
 	testserver.Check(t, err)
 	t.Cleanup(server.Close)
 	pool := newPool(t, testserver.PostgresURL(server.Addr))
-	store := openDB(t, pool, postgres.Options{}).Tasks()
+	db := openDB(t, pool, postgres.Options{})
+	tasks := newWorkload(t, db, 0)
 
 	number := func(query string) (n int) {
 		check(t, pool.QueryRow(t.Context(), query).Scan(&n))
 		return n
 	}
 	const indexSize = "SELECT pg_indexes_size('belfry_tasks')"
-	add := func(first, last int) {
-		execute(t, pool, fmt.Sprintf(`INSERT INTO belfry_tasks (id, version, priority, created_at, ready, queue, kind, spec)
-			SELECT lpad(to_hex(i), 32, '0')::uuid, 1, 0, now(), true, 'q', 'k', '{}' FROM generate_series(%d, %d) i`, first, last))
+	add := func(n int) {
+		_, err := echoKind.SubmitMany(t.Context(), tasks, make([]string, n), workload.TaskOptions{})
+		check(t, err)
 	}
-	add(1, 20_000)
-	execute(t, pool, "DELETE FROM belfry_tasks WHERE id < '00000000000000000000000000004e00'")
+	deleteOldest := func(n int) {
+		execute(t, pool, fmt.Sprintf("DELETE FROM belfry_tasks WHERE id IN (SELECT id FROM belfry_tasks ORDER BY id LIMIT %d)", n))
+	}
+	add(10_000)
+	add(10_000)
+	deleteOldest(19_970)
 	execute(t, pool, "VACUUM belfry_tasks")
-	execute(t, pool, "DELETE FROM belfry_tasks WHERE id < '00000000000000000000000000004e10'")
+	deleteOldest(15)
 	before := number(indexSize)
 
 	check(t, server.Restart())
 	pool.Reset()
 	for tries := 0; tries < 3000 && number("SELECT pg_stat_get_vacuum_count('belfry_tasks'::regclass)") == 0; tries++ {
-		_, _ = store.Count(t.Context()) // as a scheduler polls
+		_, _ = db.Guard().Load(t.Context(), []string{"a"}) // as a scheduler polls
 		time.Sleep(10 * time.Millisecond)
 	}
-	add(20_001, 30_000)
+	add(10_000)
 	if after := number(indexSize); after > before+before/20 {
 		t.Errorf("the indexes grew from %d to %d bytes, though they were nearly empty", before, after)
 	}

@@ -1,6 +1,7 @@
 package sqlite_test
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -65,6 +66,14 @@ func TestNewerSchemaIsRefused(t *testing.T) {
 	if !exists(t, g, "a") {
 		t.Error("the record has gone")
 	}
+}
+
+func TestNewerSchemaThatOnlyAddsIsUsed(t *testing.T) {
+	path, o := newPath(t), sqlite.Options{}
+	openDB(t, path, o)
+	known := len(sqlite.Migrations(o))
+	execute(t, openApp(t, path), fmt.Sprintf("INSERT INTO belfry_migrations (version, compatible_from) VALUES (%d, %d)", known+1, known))
+	create(t, openDB(t, path, o).Guard(), "a")
 }
 
 func TestMigrateByHand(t *testing.T) {
