@@ -10,6 +10,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
@@ -21,7 +22,8 @@ import (
 	"github.com/belfry-go/belfry/workload"
 )
 
-// testdata has a database as each version of the schema wrote it. None is ever changed. To add one:
+// testdata has a database as each released version of the schema wrote it. None is ever changed. To add
+// the latest, when it is released:
 //
 //	go test ./internal/sqlstore -run TestWriteFixture -write
 var write = flag.Bool("write", false, "write the fixtures of the latest version")
@@ -40,6 +42,9 @@ func fixture(driver string, version int) string {
 func TestEveryVersionOpensWhole(t *testing.T) {
 	onEach(t, func(t *testing.T, latest *database) {
 		for version := 1; version <= latest.versions(); version++ {
+			if version == latest.versions() && len(must(filepath.Glob(fixture(latest.driver, version)+".*"))) == 0 {
+				break // it has not been released
+			}
 			d := newDatabase(t, latest.driver)
 			d.restore(fixture(d.driver, version))
 			db := d.open()
@@ -97,7 +102,7 @@ type stored struct {
 	Contents workload.Contents
 }
 
-// readTasks returns the tasks as JSON. It reads no task that is due, which would change it.
+// readTasks returns the tasks as JSON.
 func readTasks(t *testing.T, s *workload.Scheduler) string {
 	var all struct {
 		Tasks  []stored
@@ -113,11 +118,34 @@ func readTasks(t *testing.T, s *workload.Scheduler) string {
 	return string(must(json.MarshalIndent(all, "", "\t"))) + "\n"
 }
 
+// dropAddedFields removes the members of now's objects that are not in the same place in then.
+func dropAddedFields(now, then any) {
+	switch now := now.(type) {
+	case map[string]any:
+		then, _ := then.(map[string]any)
+		for name, value := range now {
+			if old, had := then[name]; had {
+				dropAddedFields(value, old)
+			} else {
+				delete(now, name)
+			}
+		}
+	case []any:
+		then, _ := then.([]any)
+		for i := range min(len(now), len(then)) {
+			dropAddedFields(now[i], then[i])
+		}
+	}
+}
+
 func checkTasks(t *testing.T, db opened, fixture string) {
 	ctx, s := patience(t), db.scheduler(t, nil)
 	want := -1
 	if text, err := os.ReadFile(fixture + ".json"); !errors.Is(err, os.ErrNotExist) { // the first version had no tasks
-		equal(t, "tasks", readTasks(t, s), string(text))
+		var then, now any
+		ok(errors.Join(json.Unmarshal(text, &then), json.Unmarshal([]byte(readTasks(t, s)), &now)))
+		dropAddedFields(now, then)
+		equal(t, "tasks", now, then)
 		want = -7 + 100
 	}
 	r := must(kind.Submit(ctx, s, 1, workload.TaskOptions{Key: "resumable"}))

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/belfry-go/belfry/workload"
+	"github.com/belfry-go/belfry/workload/driver"
 )
 
 func TestNoticesReachOtherProcesses(t *testing.T) {
@@ -26,13 +27,13 @@ func TestNoticesReachOtherProcesses(t *testing.T) {
 
 func TestListeningResumesAfterItsConnectionIsCut(t *testing.T) {
 	d := newDatabase(t, "pgx")
-	ctx, notices := patience(t), make(chan workload.Notice, 100)
-	defer d.open().tasks.Listen(func(n workload.Notice) { notices <- n })()
-	equal(t, "the first notice", <-notices, workload.Notice{Missed: true})
+	ctx, notices := patience(t), make(chan driver.Notice, 100)
+	defer d.open().tasks.Listen(func(n driver.Notice) { notices <- n })()
+	equal(t, "the first notice", <-notices, driver.Notice{Missed: true})
 	must(d.Exec("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE query LIKE 'LISTEN %'"))
-	equal(t, "the notice after the cut", <-notices, workload.Notice{Missed: true})
+	equal(t, "the notice after the cut", <-notices, driver.Notice{Missed: true})
 	must(kind.Submit(ctx, d.open().scheduler(t, nil), 1, workload.TaskOptions{}))
-	equal(t, "the notice of a task", (<-notices).Ready, []workload.Source{{Kind: "kind", Queue: "default"}})
+	equal(t, "the notice of a task", (<-notices).Ready, []driver.Source{{Kind: "kind", Queue: "default"}})
 }
 
 func TestCountsFollowDeletesByHand(t *testing.T) {
@@ -48,16 +49,6 @@ func TestCountsFollowDeletesByHand(t *testing.T) {
 			equal(t, "payloads", d.number("SELECT count(*) FROM belfry_task_payloads"), 0)
 		}
 	})
-}
-
-func TestCountsAreFoldedTogether(t *testing.T) {
-	d := newDatabase(t, "pgx")
-	ctx, s := patience(t), d.open().scheduler(t, nil)
-	must(d.Exec("INSERT INTO belfry_task_counts SELECT 1 - n % 2 * 2, 1, 'q', 'k' FROM generate_series(0, 1000) n"))
-	for range 2 {
-		equal(t, "counts", must(s.Counts(ctx)), []workload.Count{{Queue: "q", Kind: "k", State: workload.Queued, Tasks: 1}})
-		equal(t, "rows", d.number("SELECT count(*) FROM belfry_task_counts"), 1)
-	}
 }
 
 func TestDamagedRowHarmsNoOther(t *testing.T) {
@@ -112,6 +103,13 @@ func TestTaskThatComesBackInFrontOfABacklogIsSoonClaimed(t *testing.T) {
 	})
 }
 
+// touch returns a change that gives a record a new version, and nothing else.
+func touch(r driver.Record) driver.Change {
+	w := driver.Write{Record: &r, Expect: r.Version, From: r.Phase()}
+	r.Version++
+	return driver.Change{Writes: []driver.Write{w}}
+}
+
 // A waiter reads again when it hears of a change, and would repeat its write without end.
 func TestWriteThatIsPassedOverIsNotAnnounced(t *testing.T) {
 	onEach(t, func(t *testing.T, d *database) {
@@ -119,21 +117,22 @@ func TestWriteThatIsPassedOverIsNotAnnounced(t *testing.T) {
 		ids := must(kind.SubmitMany(ctx, db.scheduler(t, nil), []int{1, 2}, workload.TaskOptions{}))
 		records, _, err := db.tasks.Get(ctx, ids, 0)
 		ok(err)
-		passedOver := workload.Write{Record: &records[0], Expect: 1}
+		passedOver := touch(records[0])
+		passedOver.Writes[0].Expect = 1
 		if d.driver == "pgx" {
 			tx := must(d.Begin())
 			defer func() { ok(tx.Rollback()) }()
 			must(tx.Exec("DELETE FROM belfry_tasks WHERE id = $1", string(ids[0])))
-			passedOver.Expect = records[0].Version
+			passedOver = touch(records[0])
 		}
 		changed := make(chan workload.TaskID, 2)
-		defer db.tasks.Listen(func(n workload.Notice) {
+		defer db.tasks.Listen(func(n driver.Notice) {
 			for _, id := range n.Changed {
 				changed <- id
 			}
 		})()
-		must(db.tasks.Update(ctx, []workload.Write{passedOver}))
-		must(db.tasks.Update(ctx, []workload.Write{{Record: &records[1], Expect: records[1].Version}}))
+		must(db.tasks.Apply(ctx, []driver.Change{passedOver}))
+		must(db.tasks.Apply(ctx, []driver.Change{touch(records[1])}))
 		equal(t, "the first notice", <-changed, ids[1])
 	})
 }

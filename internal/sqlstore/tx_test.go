@@ -14,6 +14,7 @@ import (
 	"github.com/belfry-go/belfry"
 	"github.com/belfry-go/belfry/postgres"
 	"github.com/belfry-go/belfry/workload"
+	"github.com/belfry-go/belfry/workload/driver"
 )
 
 func TestTaskExistsOnlyIfItsTransactionCommits(t *testing.T) {
@@ -130,13 +131,12 @@ func TestOpenTransactionHoldsUpOnlyItsOwnRowsAndKeys(t *testing.T) {
 
 	records, _, err := db.tasks.Get(ctx, ids, 0)
 	ok(err)
-	writes := []workload.Write{{Record: &records[0], Expect: records[0].Version}, {Record: &records[1], Expect: records[1].Version}}
-	equal(t, "applied", must(db.tasks.Update(ctx, writes)), []bool{false, true})
+	equal(t, "applied", must(db.tasks.Apply(ctx, []driver.Change{touch(records[0]), touch(records[1])})), []bool{false, true})
 
 	rival := records[0]
-	rival.ID, rival.Key = "00000000000000000000000000000001", "held"
-	_, err = db.tasks.Insert(ctx, []workload.Record{rival})
-	equal(t, "the key is busy", errors.Is(err, workload.ErrKeyBusy), true)
+	rival.ID, rival.Key, rival.KeyHold = "00000000000000000000000000000001", "held", driver.KeyHeld
+	_, err = db.tasks.Insert(ctx, []driver.Record{rival}, nil)
+	equal(t, "the key is busy", errors.Is(err, driver.ErrKeyBusy), true)
 
 	second := make(chan workload.TaskID)
 	go func() { second <- must(kind.Submit(ctx, s, 4, workload.TaskOptions{Key: "held"})).ID() }()
@@ -153,7 +153,8 @@ func TestClaimLooksBeyondWhatOthersHaveLocked(t *testing.T) {
 	later := must(workload.NewKind[int, int]("later", workload.TaskOptions{}).SubmitMany(ctx, s, []int{4, 5, 6}, workload.TaskOptions{}))
 	tx := must(d.Begin())
 	must(tx.Exec("SELECT FROM belfry_tasks WHERE kind = 'kind' FOR UPDATE"))
-	claimed := must(db.tasks.Claim(ctx, workload.Claim{Queue: "default", Kinds: []string{"kind", "later"}, Limit: 2, Lease: time.Hour, Version: 1}))
+	queues := []driver.QueueClaim{{Queue: "default", Kinds: []string{"kind", "later"}, Limit: 2}}
+	claimed := must(db.tasks.Claim(ctx, driver.Claim{Queues: queues, Lease: time.Hour, Version: 1})).Records
 	ok(tx.Rollback())
 	equal(t, "claimed", len(claimed), 2)
 	equal(t, "claimed", []workload.TaskID{claimed[0].ID, claimed[1].ID}, later[:2])
