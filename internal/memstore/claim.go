@@ -15,10 +15,25 @@ func (s *Store) Claim(ctx context.Context, c driver.Claim) (driver.Claimed, erro
 	if err := s.lock(ctx); err != nil {
 		return driver.Claimed{}, err
 	}
-	defer s.mu.Unlock()
-	now := s.now()
+	claimed := s.claimLocked(&c, s.now())
+	if c.Lease == 0 || len(claimed.Records) == 0 { // only a scheduler that has the store to itself takes no lease
+		s.mu.Unlock()
+		return claimed, nil
+	}
+
+	// The other schedulers do not poll, and one of them must act if the lease is left to run out.
+	notice := driver.Notice{Changed: make([]driver.TaskID, len(claimed.Records))}
+	for i := range claimed.Records {
+		notice.Changed[i] = claimed.Records[i].ID
+		notice.WakeAt = driver.Earliest(notice.WakeAt, claimed.Records[i].WakeAt)
+	}
+	s.finishWrite(notice)
+	return claimed, nil
+}
+
+func (s *Store) claimLocked(c *driver.Claim, now time.Time) driver.Claimed {
 	if c.Again {
-		return s.claimAgainLocked(&c, now), nil
+		return s.claimAgainLocked(c, now)
 	}
 
 	var claimed driver.Claimed
@@ -35,7 +50,7 @@ func (s *Store) Claim(ctx context.Context, c driver.Claim) (driver.Claimed, erro
 				claimed.Truncated = true
 				break
 			}
-			s.startLocked(r, &c, now)
+			s.startLocked(r, c, now)
 			claimed.Records = append(claimed.Records, r.With(claimedParts))
 			bytes += len(r.Payload) + len(r.Checkpoint)
 			taken++
@@ -46,7 +61,7 @@ func (s *Store) Claim(ctx context.Context, c driver.Claim) (driver.Claimed, erro
 			claimed.Gated = append(claimed.Gated, driver.Gated{Queue: q.Queue, Until: gate.nextStart(now)})
 		}
 	}
-	return claimed, nil
+	return claimed
 }
 
 // candidatesLocked returns up to limit rows that a claim may take from a queue, in the claim's order.

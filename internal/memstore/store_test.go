@@ -281,3 +281,15 @@ func BenchmarkPlainTask(b *testing.B) {
 		})
 	}
 }
+
+// Nothing polls this store, so other schedulers would otherwise never learn that a lease has run out.
+func TestClaimWithALeaseIsAnnounced(t *testing.T) {
+	s := New(nil, Bounds{})
+	insert(s, "a", "")
+	var notices []driver.Notice
+	s.Listen(func(n driver.Notice) { notices = append(notices, n) })
+	claim := driver.Claim{Queues: []driver.QueueClaim{{Queue: "queue", Kinds: []string{"kind"}, Limit: 1}}, Version: 2, Lease: time.Hour}
+	r := must(s.Claim(background, claim)).Records[0]
+	must(s.Claim(background, claim))
+	equal(t, "notices", notices, []driver.Notice{{Changed: []driver.TaskID{"a"}, WakeAt: r.ExpiresAt}})
+}
