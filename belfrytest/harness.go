@@ -11,7 +11,9 @@
 //		}
 //	})
 //
-// [TestGuard] and [TestStore] are for those who write a back end.
+// [Tasks] does the like for package workload: see [RunHandler], [Submitted] and [Tasks.RunUntilIdle].
+//
+// [TestGuard], [TestStore] and [TestStoreTx] are for those who write a back end.
 package belfrytest
 
 import (

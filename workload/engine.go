@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/belfry-go/belfry/internal/clocks"
+	"github.com/belfry-go/belfry/internal/inspect"
 	"github.com/belfry-go/belfry/internal/lifecycle"
 	"github.com/belfry-go/belfry/internal/memstore"
 	"github.com/belfry-go/belfry/workload/driver"
@@ -66,7 +67,7 @@ func chooseMode(o *Options) mode {
 	case nil:
 		private := memstore.New(o.Clock, memstore.Bounds{Records: o.MaxRetained, Bytes: o.MaxRetainedBytes})
 		return mode{store: private, private: private}
-	case *memstore.Store:
+	case *memstore.Store, inspect.MemoryStore:
 		return mode{store: o.Store, lease: o.Lease}
 	}
 	return mode{store: o.Store, lease: o.Lease, pollInterval: o.PollInterval}

@@ -5,3 +5,7 @@ var (
 	Encode func(what string, v any) ([]byte, error)
 	Decode func(what string, data []byte, into any) error
 )
+
+// MemoryStore is a wrapper of a store in memory that, like that store, answers at once and loses no
+// notice. A scheduler does not poll it, which would make days of fake time slow.
+type MemoryStore interface{ WrapsMemoryStore() }
