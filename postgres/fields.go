@@ -2,6 +2,7 @@ package postgres
 
 import (
 	"encoding/binary"
+	"math/bits"
 	"slices"
 	"time"
 
@@ -123,7 +124,7 @@ var (
 	flags      = fieldsWhere(func(_ int, f *field) bool { return f.sqlType == "bool" })
 
 	// withoutDefault is the fields that an insert must name, even if no record needs them.
-	withoutDefault = fieldsWhere(func(_ int, f *field) bool { return f.name == "ready" || f.name == "format" || f.name == "priority" })
+	withoutDefault = fieldsWhere(func(_ int, f *field) bool { return f.name == "ready" || f.name == "format" })
 )
 
 func fieldsWhere(wanted func(i int, f *field) bool) fieldSet {
@@ -140,12 +141,16 @@ func (set fieldSet) has(name string) bool { return slices.Contains(set.names(), 
 
 // neededBy returns the fields of the set that any of the records needs.
 func (set fieldSet) neededBy(records []*record) fieldSet {
-	for i := range allFields {
-		if set&(1<<i) != 0 && !slices.ContainsFunc(records, allFields[i].needed) {
-			set &^= 1 << i
+	var needed fieldSet
+	for _, r := range records {
+		for rest := set &^ needed; rest != 0; rest &= rest - 1 {
+			i := bits.TrailingZeros64(uint64(rest))
+			if allFields[i].needed(r) {
+				needed |= 1 << i
+			}
 		}
 	}
-	return set
+	return needed
 }
 
 // all is an iterator over the fields of the set.
@@ -208,7 +213,7 @@ func positionOf(r *record) pgtype.Int8 {
 
 // listedByRank reports whether the index of ready tasks has r in the order of IDs.
 func listedByRank(r *record) bool {
-	return r.Reason == driver.Ready && r.Priority == 0 && r.Rank >= 0 && uint64(r.Rank) == serialOf(sqlstore.ID(r.ID))
+	return r.Reason == driver.Ready && r.Priority == 0 && r.Rank > 0 && uint64(r.Rank) == serialOf(sqlstore.ID(r.ID))
 }
 
 // serialOf returns the first half of an ID.

@@ -64,14 +64,21 @@ const (
 
 // newestOfGroup gives up to so many tasks of a group named g, from each of the two indexes that have
 // them in order. $14 and $15 are the ranks that go with $2 and $3.
+//
+// The index of ready tasks also has those that the first search covers. The bound from that search lets
+// the second pass over them without reading their rows.
 func newestOfGroup(limit string) string {
 	const hashOfGroup = `(hashtext(g.queue) # hashtext(g.kind))`
-	return `(SELECT id FROM {schema}.belfry_tasks WHERE ` + inListIndex + ` AND ` + phaseOfRow + ` = g.phase
-			AND ` + hashOfRow + ` BETWEEN ` + hashOfGroup + ` AND ` + hashOfGroup + ` AND (queue = g.queue AND kind = g.kind) IS TRUE
-			AND` + betweenIDs + ` AND` + matchesFilter + ` ORDER BY ` + hashOfRow + ` DESC, id DESC LIMIT ` + limit + `)
+	return `WITH listed AS MATERIALIZED (
+			SELECT id FROM {schema}.belfry_tasks WHERE ` + inListIndex + ` AND ` + phaseOfRow + ` = g.phase
+				AND ` + hashOfRow + ` BETWEEN ` + hashOfGroup + ` AND ` + hashOfGroup + ` AND (queue = g.queue AND kind = g.kind) IS TRUE
+				AND` + betweenIDs + ` AND` + matchesFilter + ` ORDER BY ` + hashOfRow + ` DESC, id DESC LIMIT ` + limit + `)
+		SELECT id FROM listed
 		UNION ALL
 		(SELECT id FROM {schema}.belfry_tasks WHERE g.phase = 11 AND ready AND listed_by_rank AND queue = g.queue AND kind = g.kind AND priority = 0
-			AND rank BETWEEN $14::int8 AND $15::int8 AND` + betweenIDs + ` AND` + matchesFilter + ` ORDER BY rank DESC, id DESC LIMIT ` + limit + `)`
+			AND rank BETWEEN $14::int8 AND $15::int8 AND id < $3 AND` + matchesFilter + `
+			AND id > (SELECT CASE WHEN count(*) = ` + limit + ` THEN min(id::text COLLATE "C")::uuid ELSE $2 END FROM listed)
+			ORDER BY rank DESC, id DESC LIMIT ` + limit + `)`
 }
 
 // searchGroups takes the phases, queues and kinds of some groups in $11 to $13. A page can come only
@@ -118,30 +125,35 @@ func (s *taskStore) planSearch(ctx context.Context, f *driver.Filter, limit pgty
 		return search{searchTag, args(nil, tags[0])}, nil
 	}
 
-	rarest, tagged, err := s.rarestTag(ctx, tags, after, before)
-	if err != nil {
-		return search{}, err
-	}
-	if namesGroups && tagged > fewTasks {
-		groups, inGroups, err := s.groupsOf(ctx, f)
+	var groups []driver.Count
+	inGroups, sample := math.MaxInt, sampledTags
+	if namesGroups {
+		var err error
+		groups, inGroups, err = s.groupsOf(ctx, f)
 		if err != nil {
 			return search{}, err
 		}
-		if inGroups < tagged {
-			rankOf := func(id pgtype.UUID) int64 { return int64(min(serialOf(id.Bytes), math.MaxInt64)) }
-			return search{searchGroups, args(tags,
-				column(groups, func(c *driver.Count) int32 { return phaseNumber(&c.Phase) }),
-				column(groups, func(c *driver.Count) string { return c.Queue }),
-				column(groups, func(c *driver.Count) string { return c.Kind }),
-				rankOf(after), rankOf(before))}, nil
+		if !limit.Valid { // it will read every task that it is led to, so the choice is worth more
+			sample = inGroups + 1
 		}
+	}
+	rarest, tagged, err := s.rarestTag(ctx, tags, after, before, sample)
+	if err != nil {
+		return search{}, err
+	}
+	if inGroups < tagged {
+		rankOf := func(id pgtype.UUID) int64 { return int64(max(min(serialOf(id.Bytes), math.MaxInt64), 1)) }
+		return search{searchGroups, args(tags,
+			column(groups, func(c *driver.Count) int32 { return phaseNumber(&c.Phase) }),
+			column(groups, func(c *driver.Count) string { return c.Queue }),
+			column(groups, func(c *driver.Count) string { return c.Kind }),
+			rankOf(after), rankOf(before))}, nil
 	}
 	others := slices.DeleteFunc(tags, func(tag int64) bool { return tag == rarest })
 	return search{searchTag, args(others, rarest)}, nil
 }
 
 const (
-	fewTasks    = 1000 // can be read in about the time that it takes to look for a better index
 	sampledTags = 5000
 
 	// sampleTags counts the newest tasks with each tag, and says how far back those reach.
@@ -152,13 +164,13 @@ const (
 
 // rarestTag returns the tag that the fewest tasks have, and about how many. Of two that many have, it
 // takes the one whose newest tasks reach further back. Without tags, the number is the highest there is.
-func (s *taskStore) rarestTag(ctx context.Context, tags []int64, after, before pgtype.UUID) (rarest int64, tasks int, err error) {
+func (s *taskStore) rarestTag(ctx context.Context, tags []int64, after, before pgtype.UUID, sample int) (rarest int64, tasks int, err error) {
 	tasks = math.MaxInt
 	if len(tags) == 0 {
 		return 0, tasks, nil
 	}
 	var reach uint64
-	err = s.read(ctx, statement{sql: sampleTags, args: []any{tags, after, before, sampledTags}, each: func(row pgx.Row) error {
+	err = s.read(ctx, statement{sql: sampleTags, args: []any{tags, after, before, sample}, each: func(row pgx.Row) error {
 		var tag int64
 		var count int
 		var oldest pgtype.UUID
@@ -168,8 +180,8 @@ func (s *taskStore) rarestTag(ctx context.Context, tags []int64, after, before p
 		}
 		return err
 	}})
-	if tasks == sampledTags {
-		tasks *= 4 // there are more, and a task costs less to reach through its group
+	if tasks == sample {
+		tasks *= 4 // a guess, since there are more
 	}
 	return rarest, tasks, err
 }

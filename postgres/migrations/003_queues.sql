@@ -1,5 +1,5 @@
 -- Version 3 adds reasons, ranks, partitions, retention, logs, marks and entries. It rewrites no task
--- but those that are backing off.
+-- but those that are backing off. Run it at the isolation level READ COMMITTED.
 --
 -- Processes of the release that knew version 2 may still be running. They can go on reading and
 -- submitting, so every column that they name keeps its meaning, and each new one has a default that
@@ -30,11 +30,25 @@ EXCEPTION WHEN data_exception THEN
 END
 $$;
 
-LOCK TABLE {schema}.belfry_tasks;
-
+-- Parsing the metadata takes longer than all the rest, so it is done while others can still write.
 INSERT INTO {schema}.belfry_task_tags
 SELECT unnest({schema}.belfry_metadata_tags(spec)), id FROM {schema}.belfry_tasks WHERE position('"metadata"' IN spec) > 0;
 CREATE INDEX belfry_task_tags_tag ON {schema}.belfry_task_tags (tag, task);
+ANALYZE {schema}.belfry_task_tags;
+
+LOCK TABLE {schema}.belfry_tasks;
+
+-- Catch up with the tasks that were inserted or deleted meanwhile. A full join is never a nested loop,
+-- whatever the statistics say.
+WITH unmatched AS MATERIALIZED (
+    SELECT id, tag, task FROM (SELECT id FROM {schema}.belfry_tasks WHERE position('"metadata"' IN spec) > 0) tasks
+    FULL JOIN {schema}.belfry_task_tags ON task = id WHERE id IS NULL OR task IS NULL
+), of_deleted_tasks AS (
+    DELETE FROM {schema}.belfry_task_tags WHERE ctid = ANY (ARRAY(
+        SELECT tags.ctid FROM unmatched u, LATERAL (SELECT ctid FROM {schema}.belfry_task_tags WHERE tag = u.tag AND task = u.task OFFSET 0) tags))
+)
+INSERT INTO {schema}.belfry_task_tags
+SELECT unnest({schema}.belfry_metadata_tags((SELECT spec FROM {schema}.belfry_tasks WHERE id = u.id))), id FROM unmatched u WHERE task IS NULL;
 
 DROP FUNCTION {schema}.belfry_count_tasks() CASCADE;
 DROP TABLE {schema}.belfry_task_counts;
@@ -54,7 +68,7 @@ ALTER TABLE {schema}.belfry_tasks
     ADD parent          uuid,
     ADD partition       text COLLATE "C",
     ADD released_key    bytea;              -- the key moves here when the task stops holding it
-ALTER TABLE {schema}.belfry_tasks ALTER format DROP DEFAULT;
+ALTER TABLE {schema}.belfry_tasks ALTER format DROP DEFAULT, ALTER priority SET DEFAULT 0;
 
 UPDATE {schema}.belfry_tasks SET reason = 3 WHERE state = 1 AND NOT ready AND attempt > 0;
 
