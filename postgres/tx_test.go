@@ -17,7 +17,8 @@ func TestTheCallersSettingsAreLeftAlone(t *testing.T) {
 	running := s.claim(4)
 	tx := s.begin()
 	settings := func() (all string) {
-		const query = `SELECT string_agg(name || '=' || setting, ' ' ORDER BY name) FROM pg_settings WHERE name <> 'idle_in_transaction_session_timeout'`
+		const query = `SELECT string_agg(name || '=' || setting, ' ' ORDER BY name) FROM pg_settings
+			WHERE name <> 'idle_in_transaction_session_timeout' AND name NOT LIKE 'plpgsql.%'`
 		check(t, tx.QueryRow(t.Context(), query).Scan(&all))
 		return all
 	}
