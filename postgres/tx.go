@@ -167,7 +167,7 @@ func isOneWrite(c *driver.Change) bool {
 
 // A write by ID has only one bad plan: the scan of the whole table, which a statement keeps for good
 // if it was prepared while the table was small. So applyOneWrite borrows just that setting, and the write
-// itself gives it back.
+// itself gives it back if it succeeds.
 const (
 	borrowOneSetting = `SELECT set_config('belfry.callers_settings', current_setting('enable_seqscan'), true) IS NULL
 		OR set_config('enable_seqscan', 'off', true) IS NULL OR set_config('belfry.writing', 'on', true) IS NULL`
@@ -181,6 +181,9 @@ func (tx txSession) applyOneWrite(ctx context.Context, changes []driver.Change) 
 	write := writeOneStatement(&changes[0].Writes[0])
 	write.each = scanInto(&xid, new(bool))
 	err = tx.run(ctx, statement{sql: borrowOneSetting}, write)
+	if err == nil && xid == "" {
+		err = tx.run(ctx, statement{sql: `SELECT ` + returnOneSetting + `, (` + confirmReads + `)`})
+	}
 	return []bool{xid != ""}, xid, err
 }
 

@@ -107,11 +107,8 @@ func (shape updateShape) composeBatch(update, task, from, holds string, paramCha
 			` + update + ` WHERE id BETWEEN ` + task + ` AND ` + task + ` AND ` + stands + ` AND CASE WHEN ` + holds + ` THEN true` + unlocked + ` END
 			RETURNING i, ` + from + ` AS left_phase, ` + arrivalColumns + `
 		), noted AS (
-			INSERT INTO ` + changeColumns + ` SELECT moves.* FROM (
-				SELECT left_phase, count(*) AS tasks, state, reason, queue, kind, max(priority) AS highest, min(priority) AS lowest,
-					min(rank) AS rank, min(wake_at) AS wake_at
-				FROM written GROUP BY left_phase, state, reason, queue, kind, ` + priorityClass + `
-			) sums, LATERAL (` + moves("tasks", "left_phase", "highest", "lowest") + `) moves
+			INSERT INTO ` + changeColumns + ` SELECT ` + moves("count(*)", "left_phase", "max(priority)", "min(priority)", "min(rank)", "min(wake_at)") + `
+			FROM written GROUP BY left_phase, state, reason, queue, kind, ` + priorityClass + `
 		), failed AS (
 			SELECT ` + change + ` AS change, EXISTS (SELECT FROM {schema}.belfry_tasks WHERE id = ` + task + ` AND ` + holds + ` OFFSET 0) AS blocked
 			FROM generate_series(1, cardinality($1::uuid[])) i
@@ -119,22 +116,25 @@ func (shape updateShape) composeBatch(update, task, from, holds string, paramCha
 		)` + refuseFailed
 }
 
-// moves gives the two rows of belfry_task_changes for tasks that have gone from one phase to another.
-func moves(tasks, from, highest, lowest string) string {
-	return `VALUES (` + tasks + `, state, reason, queue, kind, ` + highest + `, ` + lowest + `, rank, wake_at),
-		(-` + tasks + `, ` + from + ` / 10, ` + from + ` % 10, queue, kind, NULL, NULL, NULL, NULL)`
+// moves is a select list that gives two rows of belfry_task_changes, for tasks that have entered one phase
+// and left another.
+func moves(tasks, left, highest, lowest, rank, wakeAt string) string {
+	pair := func(entered, left string) string { return `unnest(ARRAY[` + entered + `, ` + left + `])` }
+	first := func(entered string) string { return `unnest(ARRAY[` + entered + `])` }
+	return strings.Join([]string{
+		pair(tasks, "-"+tasks), pair("state", left+" / 10"), pair("reason", left+" % 10"), "queue", "kind",
+		first(highest), first(lowest), first(rank), first(wakeAt),
+	}, ", ")
 }
 
-// composeWriteOne returns a statement that gives the transaction's ID, or "" if it refuses the write.
+// composeWriteOne returns a statement that gives the transaction's ID and returns the borrowed setting,
+// unless it refuses the write.
 func composeWriteOne(update, task, from, holds string) string {
-	limitIdling := `NOT $3 OR expires_at IS NULL OR ` + idleLimit("expires_at") + ` IS NOT NULL`
+	limitIdling := `NOT ` + placeholder(paramLeased, "bool") + ` OR expires_at IS NULL OR ` + idleLimit("expires_at") + ` IS NOT NULL`
 	return `WITH written AS (
-			` + update + ` WHERE id = ` + task + ` AND CASE WHEN ` + holds + ` THEN ` + limitIdling + ` END RETURNING ` + arrivalColumns + `
-		), noted AS (
-			INSERT INTO ` + changeColumns + ` SELECT moves.* FROM written, LATERAL (` + moves("tasks", from, "priority", "priority") + `) moves
-		)
-		SELECT coalesce(xid, ''), ` + returnOneSetting + `
-		FROM (SELECT (SELECT pg_current_xact_id()::text FROM written) AS xid OFFSET 0) outcome`
+			` + update + ` WHERE id = ` + task + ` AND CASE WHEN ` + holds + ` THEN ` + limitIdling + ` END RETURNING ` + arrivalColumns + `)
+		INSERT INTO ` + changeColumns + ` SELECT ` + moves("tasks", from, "priority", "priority", "rank", "wake_at") + ` FROM written
+		RETURNING xid::text, tasks > 0 AND (` + returnOneSetting + `)`
 }
 
 func hasKey(r *record) bool { return r.Key != "" }
