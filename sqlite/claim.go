@@ -131,6 +131,9 @@ func (c *claim) pick(q driver.QueueClaim, limit int) (n int, err error) {
 			c.result.Truncated = true
 			return false
 		}
+		if n == 1 { // a queue that has two tasks is likely to have a backlog, and records are large to copy
+			c.result.Records = slices.Grow(c.result.Records, min(limit, 1024)-n)
+		}
 		c.add(q.Queue, row)
 		n++
 		return true
