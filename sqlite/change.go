@@ -9,7 +9,7 @@ import (
 const (
 	selectVersion  = `SELECT version` + byID
 	selectWritable = `SELECT 1 FROM "{prefix}tasks" WHERE ` + writeCondition
-	selectLeased   = `SELECT 1` + byID + ` AND state = 2 AND token = ? AND coalesce(leased_until > ?, 1)`
+	selectLeased   = `SELECT 1` + byID + ` AND state = 2 AND token = ? AND coalesce(expires_at > ?, 1)`
 	deleteTask     = `DELETE` + byID
 )
 

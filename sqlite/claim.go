@@ -18,10 +18,10 @@ const (
 	freeKey = `UPDATE OR FAIL "{prefix}tasks" SET freed_key = key, key = NULL, key_until_claim = 0 WHERE id = ?`
 
 	grantLeases = `UPDATE OR FAIL "{prefix}tasks" SET state = 2, reason = 0, ready = 0, in_id_order = 0,
-		attempt = attempt + 1, token = token + 1, version = ?1, started_at = ?2, leased_until = ?3,
+		attempt = attempt + 1, token = token + 1, version = ?1, started_at = ?2, expires_at = ?3,
 		wake_at = coalesce(min(wake_at, ?3), wake_at, ?3), owner = ?4 WHERE n IN (SELECT value FROM json_each(?5))`
-	grantLeasesAgain = `UPDATE ` + runningTasks + ` SET leased_until = ?3
-		WHERE state = 2 AND version = ?1 AND coalesce(leased_until > ?2, 1) RETURNING ` + recordColumns + `, short_payload, checkpoint`
+	grantLeasesAgain = `UPDATE ` + runningTasks + ` SET expires_at = ?3
+		WHERE state = 2 AND version = ?1 AND coalesce(expires_at > ?2, 1) RETURNING ` + recordColumns + `, short_payload, checkpoint`
 
 	claimOrder = ` ORDER BY priority DESC, rank, id`
 )

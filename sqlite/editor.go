@@ -32,19 +32,20 @@ const (
 
 	insertUsualTask = `INSERT OR FAIL INTO "{prefix}tasks" (` + usualColumns + `) VALUES (` + usualValues + `)` + unlessKeyHeld
 	insertAnyTask   = `INSERT OR FAIL INTO "{prefix}tasks" (` + usualColumns + `, freed_key, key_until_claim, partition, position,
-		parent, state, format, keep, attempt, token, owner, notes, started_at, finished_at, leased_until, prune_at, checkpoint, result)
+		parent, state, format, keep, attempt, token, owner, notes, started_at, finished_at, expires_at, prune_at, checkpoint, result)
 		VALUES (` + usualValues + `, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)` + unlessKeyHeld
 
 	// Likewise, SQLite visits the indexes of every column that an update sets.
 	setUsualColumns = `UPDATE OR FAIL "{prefix}tasks" SET version = ?, state = ?, reason = ?, ready = ?, rank = ?, in_id_order = ?,
 		position = ?, format = ?, keep = ?, attempt = ?, token = ?, owner = ?, notes = ?,
-		run_at = ?, deadline = ?, started_at = ?, finished_at = ?, leased_until = ?, wake_at = ?, prune_at = ?,
-		checkpoint = coalesce(?, checkpoint), result = coalesce(?, result)`
-	updateTask      = setUsualColumns + ` WHERE ` + writeCondition
-	updateKeyedTask = setUsualColumns + `, key = ?, freed_key = ?, key_until_claim = ? WHERE ` + writeCondition
+		run_at = ?, deadline = ?, started_at = ?, finished_at = ?, expires_at = ?, wake_at = ?, prune_at = ?,
+		result = coalesce(?, result)`
+	setKey        = `, key = ?, freed_key = ?, key_until_claim = ?`
+	setCheckpoint = `, checkpoint = ?, checkpoints = checkpoints + 1`
+	updateTask    = setUsualColumns + ` WHERE ` + writeCondition
 
 	// writeCondition takes the parameters of [editor.conditionParams].
-	writeCondition = `id = ? AND version = ? AND coalesce(leased_until > ?, 1)`
+	writeCondition = `id = ? AND version = ? AND coalesce(expires_at > ?, 1)`
 
 	setShortPayload   = `UPDATE "{prefix}tasks" SET short_payload = ? WHERE id = ? RETURNING n`
 	insertLongPayload = `INSERT OR FAIL INTO "{prefix}task_long_payloads" VALUES (?, ?)`
@@ -151,14 +152,23 @@ func (e *editor) update(w *driver.Write) (updated bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	query := updateTask
 	args := append(make([]any, 0, 28), w.Version, int64(w.State), int64(w.Reason), w.Reason == driver.Ready, w.Rank, inIDOrder(w.Record),
 		position, int64(w.Format), int64(w.Keep), int64(w.Attempt), int64(w.Token), w.Owner, bytesParam(sqlstore.Notes(w.Record)),
 		timeParam(w.RunAt), timeParam(w.Deadline), timeParam(w.StartedAt), timeParam(w.FinishedAt),
-		timeParam(w.ExpiresAt), timeParam(w.WakeAt), timeParam(w.PruneAt), bytesParam(w.Checkpoint), bytesParam(w.Result))
+		timeParam(w.ExpiresAt), timeParam(w.WakeAt), timeParam(w.PruneAt), bytesParam(w.Result))
+	setOthers := ""
 	if w.Key != "" {
 		heldKey, freedKey, untilClaim := keyParams(w.Record)
-		query, args = updateKeyedTask, append(args, heldKey, freedKey, untilClaim)
+		setOthers += setKey
+		args = append(args, heldKey, freedKey, untilClaim)
+	}
+	if w.Checkpoint != nil {
+		setOthers += setCheckpoint
+		args = append(args, w.Checkpoint)
+	}
+	query := updateTask
+	if setOthers != "" {
+		query = setUsualColumns + setOthers + ` WHERE ` + writeCondition
 	}
 	id, version, leasedAt := e.conditionParams(w)
 	n, err := e.tx.exec(query, append(args, id, version, leasedAt)...)

@@ -17,7 +17,7 @@ const (
 	// queuedColumns is what a claim has to read of a ready task, since it sets or knows the others.
 	queuedColumns = `id, kind, key, freed_key, partition, parent, spec, notes, priority, format, key_until_claim, keep,
 		attempt, token, rank, position, created_at, run_at, deadline, wake_at`
-	laterColumns = `queue, owner, version, state, reason, started_at, finished_at, leased_until, prune_at`
+	laterColumns = `queue, owner, version, state, reason, started_at, finished_at, expires_at, prune_at`
 
 	recordColumns = queuedColumns + `, ` + laterColumns
 )

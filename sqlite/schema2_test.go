@@ -21,7 +21,8 @@ var schema2Statements = map[string]string{
 
 	"claim": `UPDATE OR FAIL belfry_tasks SET state = 2, ready = 0, expires_at = 1 WHERE n IN (
 		SELECT n FROM belfry_tasks INDEXED BY belfry_tasks_ready WHERE ready AND queue = 'queue' AND kind = 'kind')`,
-	"update": `UPDATE OR FAIL belfry_tasks SET version = 2, state = 5, ready = 0, expires_at = NULL WHERE version = 1`,
+	"update": `UPDATE OR FAIL belfry_tasks SET version = 2, state = 5, ready = 0, expires_at = NULL,
+		checkpoint = coalesce(NULL, checkpoint), result = coalesce(NULL, result) WHERE version = 1`,
 	"prune": `DELETE FROM belfry_tasks WHERE n IN (
 		SELECT n FROM belfry_tasks INDEXED BY belfry_tasks_finished WHERE finished_at < 1 ORDER BY finished_at LIMIT 1)`,
 }
@@ -61,7 +62,7 @@ func TestProcessOfSchema2DoesNoHarm(t *testing.T) {
 	submit(4, "c", nil)
 	submit(5, "d", later)
 	submit(6, "e", later)
-	for name, want := range map[string]string{"claim": "cannot UPDATE", "update": "cannot UPDATE", "prune": "no such index"} {
+	for name, want := range map[string]string{"claim": "no such index", "update": "upgrade Belfry", "prune": "no such index"} {
 		_, err := old[name].Exec()
 		wantError(t, err, want)
 	}
@@ -86,4 +87,16 @@ func TestProcessOfSchema2DoesNoHarm(t *testing.T) {
 		check(t, old["read"].QueryRow(id).Scan(&got[0], &got[1], &got[2]))
 		equal(t, "what the old process reads", got, want)
 	}
+}
+
+func TestMigrationLeavesTheApplicationsViewsAlone(t *testing.T) {
+	path := newPath(t)
+	app := openApp(t, path)
+	for _, script := range sqlite.Migrations(sqlite.Options{})[:2] {
+		execute(t, app, script)
+	}
+	execute(t, app, `CREATE VIEW mine AS SELECT expires_at, payload FROM belfry_tasks JOIN belfry_task_payloads ON task = n;
+		CREATE VIEW broken AS SELECT * FROM dropped`)
+	insert(t, openDB(t, path, sqlite.Options{}).Tasks(), newRecords(1, nil))
+	equal(t, "rows of the view", number(t, app, "SELECT count(payload) FROM mine WHERE expires_at IS NULL"), 1)
 }

@@ -26,11 +26,13 @@ ALTER TABLE "{prefix}tasks" ADD COLUMN position INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE "{prefix}tasks" ADD COLUMN parent BLOB;
 -- Any other payload stands apart, because SQLite writes the whole of a row again when it changes.
 ALTER TABLE "{prefix}tasks" ADD COLUMN short_payload BLOB;
-ALTER TABLE "{prefix}task_payloads" RENAME TO "{prefix}task_long_payloads";
+-- Rises with each checkpoint that is stored. See the last trigger.
+ALTER TABLE "{prefix}tasks" ADD COLUMN checkpoints INTEGER NOT NULL DEFAULT 0;
 
--- Each update of schema 2 sets expires_at. From here on that column can be read but not set, so they fail.
-ALTER TABLE "{prefix}tasks" RENAME COLUMN expires_at TO leased_until;
-ALTER TABLE "{prefix}tasks" ADD COLUMN expires_at INTEGER AS (leased_until);
+-- The pragma keeps SQLite from checking and rewriting the application's own views and triggers.
+PRAGMA legacy_alter_table = ON;
+ALTER TABLE "{prefix}task_payloads" RENAME TO "{prefix}task_long_payloads";
+PRAGMA legacy_alter_table = OFF;
 
 UPDATE "{prefix}tasks" SET
     reason = CASE WHEN ready THEN 1 WHEN attempt > 0 THEN 3 ELSE 2 END,
@@ -163,4 +165,10 @@ CREATE TRIGGER "{prefix}schema_2_submit" INSTEAD OF INSERT ON "{prefix}task_payl
     INSERT INTO "{prefix}task_reason_counts" SELECT queue, kind, reason, 1 FROM "{prefix}tasks" WHERE n = new.task AND reason > 1
         ON CONFLICT (queue, kind, reason) DO UPDATE SET tasks = tasks + 1;
     INSERT INTO "{prefix}task_metadata" SELECT * FROM "{prefix}task_spec_metadata" WHERE task = new.task;
+END;
+
+-- Its updates must fail. Each of them names the column checkpoint, and none counts that in checkpoints.
+-- Later releases name the column only to store a checkpoint, so their other updates run no trigger.
+CREATE TRIGGER "{prefix}schema_2_update" BEFORE UPDATE OF checkpoint ON "{prefix}tasks" WHEN new.checkpoints = old.checkpoints BEGIN
+    SELECT RAISE(FAIL, 'the tables are at version 3, in which this release of Belfry can only read and submit tasks: upgrade Belfry');
 END;
