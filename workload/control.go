@@ -88,7 +88,7 @@ func (s *Scheduler) DeleteAll(ctx context.Context, f Filter) (int, error) {
 	return s.forAll(ctx, f, bulkCall{
 		name: "DeleteAll", op: OpDelete, states: []State{Completed, Failed, Canceled, Expired},
 		stored:  control.Delete,
-		closure: func(_ context.Context, id TaskID) (bool, error) { return s.closures.Delete(id), nil },
+		closure: s.closures.Delete,
 	})
 }
 

@@ -177,3 +177,15 @@ func (l *logs) String() string {
 }
 
 func (l *logs) logger() *slog.Logger { return slog.New(slog.NewTextHandler(l, nil)) }
+
+func failing(context.Context, *Task) (int, error) { return 0, errBoom }
+
+// exists reports whether a task is still retained.
+func exists(t testing.TB, s *Scheduler, id workload.TaskID) bool {
+	t.Helper()
+	_, err := s.Status(bg, id)
+	if err != nil {
+		is(t, err, workload.ErrNotFound)
+	}
+	return err == nil
+}

@@ -23,8 +23,8 @@ func TestDefaults(t *testing.T) {
 		is(t, errOf(async(s, TaskOptions{}, untilDone).Await(bg)), workload.ErrDeadline)
 		equal(t, "a closure's deadline", time.Since(start), 5*time.Second)
 
-		failing := async(s, TaskOptions{}, func(context.Context, *Task) (int, error) { return 0, errBoom })
-		equal(t, "a closure's attempts", inState(t, s, failing.ID(), workload.Failed).Attempt, 1)
+		failed := async(s, TaskOptions{}, func(context.Context, *Task) (int, error) { return 0, errBoom })
+		equal(t, "a closure's attempts", inState(t, s, failed.ID(), workload.Failed).Attempt, 1)
 
 		ok(t, double.Handle(s, func(context.Context, *Task, int) (int, error) { return 0, errBoom }))
 		r := must(double.Submit(bg, s, 1, TaskOptions{}))

@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/belfry-go/belfry"
 	"github.com/belfry-go/belfry/workload"
 )
 
@@ -20,7 +21,8 @@ func (c *crowd) undecodable(t *testing.T) {
 	ctx := patient(t)
 	before := workload.NewKind[any, string]("changed", workload.TaskOptions{})
 	after := workload.NewKind[int, int]("changed", workload.TaskOptions{})
-	ids, err := before.SubmitMany(ctx, c.Scheduler, []any{0, "one", 2, map[string]int{"n": 3}, 4}, workload.TaskOptions{})
+	ids, err := before.SubmitMany(ctx, c.Scheduler, []any{0, "one", 2, map[string]int{"n": 3}, 4},
+		workload.TaskOptions{Retry: belfry.RetryPolicy{MaxAttempts: 2, Backoff: time.Millisecond}})
 	check(t, err)
 	check(t, after.Handle(c.Scheduler, echo))
 	for i, id := range ids {
@@ -30,8 +32,8 @@ func (c *crowd) undecodable(t *testing.T) {
 		} else if err != nil || got != i {
 			t.Errorf("task %d gave %d and %v", i, got, err)
 		}
-		if status, err := c.Status(ctx, id); err != nil || status.Attempt != 1 {
-			t.Errorf("task %d has the status %+v and %v, want one attempt", i, status, err)
+		if status, err := c.Status(ctx, id); err != nil || status.Attempt != 1+i%2 {
+			t.Errorf("task %d has the status %+v and %v, want %d attempts", i, status, err, 1+i%2)
 		}
 	}
 	_, err = before.Result(c.Scheduler, ids[0]).Await(ctx)

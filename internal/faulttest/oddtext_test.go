@@ -58,7 +58,7 @@ func (c *crowd) oddText(t *testing.T) {
 		{"metadata key", onlyUTF8, p.metadataKey},
 		{"metadata value", onlyUTF8, p.metadataValue},
 		{"arguments", onlyUTF8, p.arguments},
-		{"raw arguments", anyBytes, p.rawArguments},
+		{"raw arguments", onlyUTF8, p.rawArguments},
 		{"result", onlyUTF8, p.result},
 		{"checkpoint", onlyUTF8, p.checkpoint},
 		{"progress", onlyUTF8, p.progress},

@@ -95,7 +95,7 @@ func (w *worker) submit(ctx context.Context, s taskSighting) (ids []workload.Tas
 	case alone:
 		err = one(ctx)
 	case keyed:
-		o.Key = fmt.Sprint(s.N)
+		o.Key, o.Unique = fmt.Sprint(s.N), workload.WhileRetained
 		for one(ctx) != nil && ctx.Err() == nil {
 			pause(ctx, 50*time.Millisecond)
 		}

@@ -93,21 +93,24 @@ func (t *Table) prepareRetryLocked(c *closure) error {
 }
 
 // Delete drops a finished closure, and reports whether there was one.
-func (t *Table) Delete(id driver.TaskID) bool {
+func (t *Table) Delete(ctx context.Context, id driver.TaskID) (bool, error) {
+	if ctx.Err() != nil {
+		return false, rules.ContextError(ctx)
+	}
 	t.mu.Lock()
 	defer t.unlockAndReport()
 	switch c := t.findLocked(id, t.now()); {
 	case c == nil:
-		return false
+		return false, nil
 	case c.table == nil: // it was made from a summary
 		ref, _ := taskid.RefOf(id)
 		t.finished.summaries.remove(ref)
 	case c.retained.list != nil:
 		t.dropLocked(c)
 	default:
-		return false
+		return false, nil
 	}
-	return true
+	return true, nil
 }
 
 // Counts returns how many closures there are in each group.

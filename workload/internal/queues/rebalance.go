@@ -79,20 +79,15 @@ func (b *Balancer) rebalance(ctx context.Context, all requests) error {
 		return err
 	}
 
-	var changes []driver.Change
-	var written []*request
+	changes := make([]driver.Change, len(all.list))
 	for i, r := range all.list {
-		if change, needed := b.plan(r, &fronts[i], settings[r.queue], now); needed {
-			changes, written = append(changes, change), append(written, r)
-		} else {
-			r.applied = true
-		}
+		changes[i] = b.plan(r, &fronts[i], settings[r.queue], now)
 	}
 	applied, err := b.client.ApplyAll(ctx, changes)
 	for i, ok := range applied {
-		written[i].applied = ok
+		all.list[i].applied = ok
 		if !ok {
-			b.forgetSettings(written[i].queue) // they may be what has changed
+			b.forgetSettings(all.list[i].queue) // they may be what has changed
 		}
 	}
 	return err
@@ -128,9 +123,9 @@ func (r *request) query(limits Limits) driver.PartitionQuery {
 	return q
 }
 
-// plan returns the change that does what a request asks and holds its partition to the limits, and whether
-// that needs to be written.
-func (b *Balancer) plan(r *request, front *driver.Partition, settings Settings, now time.Time) (driver.Change, bool) {
+// plan returns the change that does what a request asks and holds its partition to the limits. Even one
+// that writes nothing checks the queue's settings, since newer ones may allow more.
+func (b *Balancer) plan(r *request, front *driver.Partition, settings Settings, now time.Time) driver.Change {
 	input := rules.Partition{Limits: settings.Limits.forPartitions(), Tasks: r.tasksOf(front), Want: r.want}
 	_ = json.Unmarshal(front.Entry.Data, &input.State) // most partitions have nothing to remember
 	if r.heldUntil.After(input.State.HeldUntil) {
@@ -157,13 +152,12 @@ func (b *Balancer) plan(r *request, front *driver.Partition, settings Settings, 
 	if !plan.Empty {
 		entry.Version = ident.NewVersion()
 	}
-	if !plan.Empty || front.Entry.Version != 0 {
+	same := len(change.Writes) == 0 && bytes.Equal(entry.Data, front.Entry.Data) && entry.WakeAt.Equal(front.Entry.WakeAt)
+	if (r.mustWrite || !same) && (entry.Version != 0 || front.Entry.Version != 0) {
 		change.Entries = []driver.EntryWrite{{Entry: entry, Expect: front.Entry.Version}}
 	}
 	change.Checks = []driver.EntryCheck{{EntryKey: queueKey(r.queue), Expect: settings.entry.Version}}
-
-	same := len(change.Writes) == 0 && bytes.Equal(entry.Data, front.Entry.Data) && entry.WakeAt.Equal(front.Entry.WakeAt)
-	return change, r.mustWrite || !same
+	return change
 }
 
 // tasksOf returns the partition's tasks as they will be once the request's own writes have been made.
