@@ -22,36 +22,22 @@ func column[T, F any](items []T, field func(*T) F) pgtype.FlatArray[F] {
 	return values
 }
 
-// sparse is column for a field that is mostly unset. It leaves out the unset values at the end, and
-// unnest fills their places with NULL.
-func sparse[T any, F comparable](items []T, field func(*T) F) pgtype.FlatArray[F] {
-	var unset F
-	for len(items) > 0 && field(&items[len(items)-1]) == unset {
-		items = items[:len(items)-1]
-	}
-	return column(items, field)
-}
-
-// sparseBytes is sparse for bytes, which are unset if they are nil.
-func sparseBytes[T any](items []T, field func(*T) []byte) pgtype.FlatArray[[]byte] {
-	values := column(items, field)
-	for len(values) > 0 && values[len(values)-1] == nil {
-		values = values[:len(values)-1]
-	}
-	return values
-}
-
-// times is sparse for a time.
-func times[T any](items []T, field func(*T) time.Time) pgtype.FlatArray[pgtype.Timestamptz] {
-	return sparse(items, func(item *T) pgtype.Timestamptz { return timestamp(field(item)) })
-}
-
 // array is a parameter that is empty, and not NULL, if values is nil.
 func array[T any](values []T) pgtype.FlatArray[T] {
 	if values == nil {
 		return []T{}
 	}
 	return values
+}
+
+// subscripts returns the numbers from 1 to n. The planner takes an array for short, where it would take
+// generate_series for 1,000 rows, and make its hash tables that large.
+func subscripts(n int) pgtype.FlatArray[int32] {
+	numbers := make([]int32, n)
+	for i := range numbers {
+		numbers[i] = int32(i + 1)
+	}
+	return numbers
 }
 
 // timestamp gives NULL for the zero time.

@@ -87,7 +87,7 @@ const (
 	noteClaimed = `SELECT set_config('belfry.claimed_rows', coalesce(array_agg(ctid)::text, '{}'), false) IS NULL,
 		set_config('belfry.claimed_ids', coalesce(encode(string_agg(uuid_send(id), ''), 'hex'), ''), false) IS NULL`
 
-	selectClaimedIDs = `SELECT current_setting('belfry.claimed_ids') FROM (` + followIndexes + `) settings`
+	selectClaimedIDs = `SELECT current_setting('belfry.claimed_ids') FROM (` + plainLookups + `) settings`
 
 	selectClaimed = `SELECT ` + fixedColumns + `, ` + payloadOfRow + `, checkpoint, NULL FROM {schema}.belfry_tasks
 		WHERE ctid = ANY ((SELECT current_setting('belfry.claimed_rows'))::tid[]) AND version = $1`

@@ -93,7 +93,7 @@ func noteCopied(records []*record) statement {
 			return pgtype.Int8{Int64: int64(a.priority), Valid: a.Reason == driver.Ready}
 		}),
 		column(all, func(a *arrival) pgtype.Int8 { return pgtype.Int8{Int64: a.rank, Valid: a.Reason == driver.Ready} }),
-		times(all, func(a *arrival) time.Time { return a.wakeAt }),
+		column(all, func(a *arrival) pgtype.Timestamptz { return timestamp(a.wakeAt) }),
 	}}
 }
 

@@ -48,9 +48,10 @@ const (
 
 // Parts of statements whose first parameter is the cursors' snapshot.
 const (
-	// unseenChanges is the rows that the snapshot could not see.
+	// unseenChanges is the rows that the snapshot could not see. The upper bound leaves nothing out, but
+	// makes the planner expect few.
 	unseenChanges = `(
-		SELECT * FROM {schema}.belfry_task_changes WHERE xid >= pg_snapshot_xmax($1::text::pg_snapshot)
+		SELECT * FROM {schema}.belfry_task_changes WHERE xid >= pg_snapshot_xmax($1::text::pg_snapshot) AND xid <= '18446744073709551615'
 		UNION ALL
 		SELECT * FROM {schema}.belfry_task_changes WHERE xid = ANY (ARRAY(
 			SELECT xid FROM pg_snapshot_xip($1::text::pg_snapshot) xid WHERE pg_visible_in_snapshot(xid, pg_current_snapshot())))

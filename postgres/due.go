@@ -149,7 +149,7 @@ func (s *taskStore) OldestDue(ctx context.Context, queues []string) ([]time.Time
 	}
 
 	var b pgx.Batch
-	b.Queue(followIndexes)
+	b.Queue(plainLookups)
 	s.queue(&b,
 		statement{sql: selectOldestReady, args: c.spanArgs(sources, array(queues)), each: keepEarliest},
 		statement{sql: selectOldestHeld, args: []any{array(queues)}, each: keepEarliest},

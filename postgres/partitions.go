@@ -59,7 +59,7 @@ func (s *taskStore) Partitions(ctx context.Context, queries []driver.PartitionQu
 	var now time.Time
 	var b pgx.Batch
 	b.Queue("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY") // so that the entries and the tasks agree
-	b.Queue(followIndexes)
+	b.Queue(plainLookups)
 	s.queue(&b, readEntries(keys, func(i int) *driver.Entry { return &partitions[i].Entry }), tasks, readClock(&now))
 	b.Queue("COMMIT")
 	err := s.send(ctx, &b)

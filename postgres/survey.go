@@ -222,7 +222,7 @@ func (s *taskStore) sendWith(ctx context.Context, c *cursors, b *pgx.Batch, sour
 // readWith is read, for statements that use the cursors c.
 func (s *taskStore) readWith(ctx context.Context, c *cursors, statements ...statement) error {
 	var b pgx.Batch
-	b.Queue(followIndexes)
+	b.Queue(plainLookups)
 	s.queue(&b, statements...)
 	return s.sendWith(ctx, c, &b, nil)
 }

@@ -68,10 +68,13 @@ func scanInto(into ...any) func(pgx.Row) error {
 	return func(row pgx.Row) error { return row.Scan(into...) }
 }
 
+// plainLookups also keeps the planner from caching what is looked up for each row, as no two are alike.
+const plainLookups = followIndexes + `, set_config('enable_memoize', 'off', true)`
+
 // read runs the statements in one round trip.
 func (s *taskStore) read(ctx context.Context, statements ...statement) error {
 	var b pgx.Batch
-	b.Queue(followIndexes)
+	b.Queue(plainLookups)
 	s.queue(&b, statements...)
 	return s.send(ctx, &b)
 }
@@ -87,7 +90,7 @@ func (s *taskStore) write(ctx context.Context, statements ...statement) error {
 // belfry.writing tells the trigger on updates that these keep belfry_task_changes themselves, and
 // belfry.refused lists the changes of an Apply whose conditions have failed.
 const (
-	beginWriting = followIndexes + `, set_config('belfry.writing', 'on', true), set_config('belfry.refused', '', true)`
+	beginWriting = plainLookups + `, set_config('belfry.writing', 'on', true), set_config('belfry.refused', '', true)`
 
 	// beImpatient is for a write that may meet a caller's transaction, which can stay open for any time.
 	// Belfry's own transactions end sooner than this.

@@ -59,7 +59,7 @@ func (tx txSession) run(ctx context.Context, statements ...statement) error {
 // values are put aside, and back. If a statement fails, the rollback that must follow puts them back.
 const (
 	plannerSettings = `ARRAY['enable_seqscan', 'enable_bitmapscan', 'enable_hashjoin', 'enable_mergejoin', 'enable_sort', 'jit',
-		'max_parallel_workers_per_gather', 'plan_cache_mode']`
+		'max_parallel_workers_per_gather', 'plan_cache_mode', 'enable_memoize']`
 
 	borrowSettings = beginWriting + ` FROM (
 		SELECT set_config('belfry.callers_settings', array_agg(current_setting(name))::text, true) FROM unnest(` + plannerSettings + `) name) saved`

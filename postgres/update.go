@@ -19,7 +19,7 @@ type updateShape struct {
 }
 
 // The parameters of an update are these, then one for each field, and then, if there are keys, whether
-// each record holds its own. A batch has the numbers of its changes last.
+// each record holds its own. A batch ends with the numbers of its changes, and its own subscripts.
 const (
 	paramTask = iota + 1
 	paramExpect
@@ -67,7 +67,7 @@ func (shape updateShape) compose() string {
 	if shape.one {
 		return composeWriteOne(update, task, from, holds)
 	}
-	given := ` FROM (SELECT generate_series(1, cardinality($1::uuid[])) AS i` + strings.Join(unnested, "") + `) given`
+	given := ` FROM (SELECT unnest(` + placeholder(next+1, "int4[]") + `) AS i` + strings.Join(unnested, "") + `) given`
 	return shape.composeBatch(update+given, task, from, holds, next)
 }
 
@@ -95,23 +95,23 @@ func (shape updateShape) composeBatch(update, task, from, holds string, paramCha
 	stands := strings.Replace(notRefused, "change", change, 1)
 
 	// Locking a row before its update costs a fifth more. There is no need if nobody has locked it but
-	// the transaction that wrote it.
+	// the transaction that wrote it, or this one.
 	unlocked := ""
 	if shape.lock == skipLocked {
-		unlocked = ` AND CASE WHEN t.xmax = t.xmin OR t.xmax = '0' THEN true
+		unlocked = ` AND CASE WHEN t.xmax = t.xmin OR t.xmax = '0' OR t.xmax = pg_current_xact_id_if_assigned()::xid THEN true
 			ELSE EXISTS (SELECT FROM {schema}.belfry_tasks WHERE id = t.id FOR NO KEY UPDATE SKIP LOCKED) END`
 	}
 
-	// With = in the place of BETWEEN, the planner could walk the whole primary key to join it.
+	// With a plain = in the place of ANY, the planner could walk the whole primary key to join it.
 	return `WITH written AS (
-			` + update + ` WHERE id BETWEEN ` + task + ` AND ` + task + ` AND ` + stands + ` AND CASE WHEN ` + holds + ` THEN true` + unlocked + ` END
+			` + update + ` WHERE id = ANY (ARRAY[` + task + `]) AND ` + stands + ` AND CASE WHEN ` + holds + ` THEN true` + unlocked + ` END
 			RETURNING i, ` + from + ` AS left_phase, ` + arrivalColumns + `
 		), noted AS (
 			INSERT INTO ` + changeColumns + ` SELECT ` + moves("count(*)", "left_phase", "max(priority)", "min(priority)", "min(rank)", "min(wake_at)") + `
 			FROM written GROUP BY left_phase, state, reason, queue, kind, ` + priorityClass + `
 		), failed AS (
 			SELECT ` + change + ` AS change, EXISTS (SELECT FROM {schema}.belfry_tasks WHERE id = ` + task + ` AND ` + holds + ` OFFSET 0) AS blocked
-			FROM generate_series(1, cardinality($1::uuid[])) i
+			FROM unnest(` + placeholder(paramChange+1, "int4[]") + `) i
 			WHERE (SELECT count(*) FROM written) < cardinality($1) AND ` + stands + ` AND (i IN (SELECT i FROM written)) IS NOT TRUE
 		)` + refuseFailed
 }
@@ -156,7 +156,7 @@ func (a *application) writeTasks(writes []inChange[driver.Write]) {
 		if shape.keys {
 			args = append(args, column(part, func(w *write) bool { return holdsKey(w.item.Record) }))
 		}
-		a.addCheck(textOf(shape), append(args, changeNumbers(part))...)
+		a.addCheck(textOf(shape), append(args, changeNumbers(part), subscripts(len(part)))...)
 	}
 }
 
