@@ -2,6 +2,7 @@ package postgres_test
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"strings"
 	"testing"
@@ -116,7 +117,9 @@ func wantNoSuccess(t *testing.T, admin *pgxpool.Pool, change func(context.Contex
 		done := make(chan error, 1)
 		go func() { done <- change(ctx) }()
 		// A call may try again by itself, so it is stopped once it has waited three times.
-		for canceled := int64(0); len(done) == 0; time.Sleep(10 * time.Millisecond) {
+		var canceled int64
+		for len(done) == 0 {
+			time.Sleep(10 * time.Millisecond)
 			tag, err := admin.Exec(t.Context(), "SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep'")
 			check(t, err)
 			canceled += tag.RowsAffected()
@@ -125,8 +128,12 @@ func wantNoSuccess(t *testing.T, admin *pgxpool.Pool, change func(context.Contex
 			}
 		}
 		cancel()
-		if <-done == nil {
+		err := <-done
+		if err == nil {
 			t.Fatalf("the %s call succeeded, though the standby does not have its write", try)
+		}
+		if canceled == 0 || errors.Is(err, context.DeadlineExceeded) {
+			t.Fatalf("the %s call failed for another reason, after %d canceled waits: %v", try, canceled, err)
 		}
 	}
 }
