@@ -193,3 +193,25 @@ func TestAFrozenProcessHoldsNoLocks(t *testing.T) {
 	}()
 	wantEqual(t, "claimed", <-claimed, tasks)
 }
+
+func TestListFindsATaskThatIsChangingPhase(t *testing.T) {
+	t.Parallel()
+	s := newTaskTables(t, serverURL(t), postgres.Options{})
+	task := readyTasks(1)[0]
+	s.insert([]driver.Record{task})
+	var writer sync.WaitGroup
+	var done atomic.Bool
+	defer writer.Wait()
+	defer done.Store(true)
+	writer.Go(func() {
+		for !done.Load() {
+			running := s.claim(1)[0]
+			applyAll(t, s, driver.Change{Writes: []driver.Write{{Record: &task, Expect: running.Version, From: running.Phase()}}})
+		}
+	})
+	for range 200 {
+		found, err := s.List(t.Context(), driver.Filter{Kind: "kind", Limit: 5})
+		check(t, err)
+		wantEqual(t, "tasks found", len(found), 1)
+	}
+}

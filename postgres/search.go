@@ -63,7 +63,7 @@ const (
 )
 
 // newestOfGroup gives up to so many tasks of a group named g, from each of the two indexes that have
-// them in order. $14 and $15 are the ranks that go with $2 and $3.
+// them in order. $11 and $12 are the ranks that go with $2 and $3.
 //
 // The index of ready tasks also has those that the first search covers. The bound from that search lets
 // the second pass over them without reading their rows.
@@ -76,21 +76,29 @@ func newestOfGroup(limit string) string {
 		SELECT id FROM listed
 		UNION ALL
 		(SELECT id FROM {schema}.belfry_tasks WHERE g.phase = 11 AND ready AND listed_by_rank AND queue = g.queue AND kind = g.kind AND priority = 0
-			AND rank BETWEEN $14::int8 AND $15::int8 AND id < $3 AND` + matchesFilter + `
+			AND rank BETWEEN $11::int8 AND $12::int8 AND id < $3 AND` + matchesFilter + `
 			AND id > (SELECT CASE WHEN count(*) = ` + limit + ` THEN min(id::text COLLATE "C")::uuid ELSE $2 END FROM listed)
 			ORDER BY rank DESC, id DESC LIMIT ` + limit + `)`
 }
 
-// searchGroups takes the phases, queues and kinds of some groups in $11 to $13. A page can come only
-// from the groups with the newest tasks, so among many groups it finds those first.
-var searchGroups = `WITH groups AS (
-		SELECT * FROM unnest($11::int4[], $12::text[], $13::text[]) g (phase, queue, kind)
-		ORDER BY CASE WHEN cardinality($11) > $1::int8 THEN (SELECT id FROM (` + newestOfGroup("1") + `) t ORDER BY id DESC LIMIT 1) END DESC NULLS LAST
+// searchGroups finds the groups in the same statement as their tasks, or it could miss a task that has
+// moved to a new one. A page can come only from the groups with the newest tasks, so among many groups
+// it finds those first.
+var searchGroups = `WITH matching AS MATERIALIZED (
+		SELECT * FROM (
+			SELECT 10 * state + reason AS phase, queue, kind FROM {schema}.belfry_task_counts
+			WHERE (` + totalsAreTrusted + `) GROUP BY 1, 2, 3 HAVING sum(tasks) <> 0
+			UNION ALL
+			SELECT DISTINCT ` + phaseOfRow + `, queue, kind FROM {schema}.belfry_tasks WHERE NOT (` + totalsAreTrusted + `)
+		) g WHERE $6::text IN ('', kind) AND $7::text IN ('', queue) AND (cardinality($8::int4[]) = 0 OR phase = ANY ($8))
+	), groups AS (
+		SELECT * FROM matching g ORDER BY CASE WHEN (SELECT count(*) FROM matching) > $1::int8
+			THEN (SELECT id FROM (` + newestOfGroup("1") + `) t ORDER BY id DESC LIMIT 1) END DESC NULLS LAST
 		LIMIT $1)
 	SELECT t.id FROM groups g, LATERAL (` + newestOfGroup("$1") + `) t
 	UNION ALL
-	(SELECT id FROM {schema}.belfry_tasks WHERE 20 = ANY ($11) AND state = 2 AND wake_at IS NOT NULL AND (` + betweenIDs + `) IS TRUE
-		AND` + matchesFilter + ` ORDER BY wake_at)
+	(SELECT id FROM {schema}.belfry_tasks WHERE EXISTS (SELECT FROM matching WHERE phase = 20) AND state = 2 AND wake_at IS NOT NULL
+		AND (` + betweenIDs + `) IS TRUE AND` + matchesFilter + ` ORDER BY wake_at)
 	ORDER BY id DESC LIMIT $1`
 
 func phaseNumber(p *driver.Phase) int32 { return 10*int32(p.State) + int32(p.Reason) }
@@ -115,21 +123,24 @@ func (s *taskStore) planSearch(ctx context.Context, f *driver.Filter, limit pgty
 			limit, after, before, timestamp(f.Since), timestamp(f.Until), f.Kind, f.Queue, column(f.Phases, phaseNumber), key, array(tagsToTest),
 		}, more...)
 	}
+	rankOf := func(id pgtype.UUID) int64 { return int64(max(min(serialOf(id.Bytes), math.MaxInt64), 1)) }
+	byGroup := search{searchGroups, args(tags, rankOf(after), rankOf(before))}
 	namesGroups := len(f.Phases) > 0 || f.Kind != "" || f.Queue != ""
 	switch {
 	case f.Key != "":
 		return search{searchKey, args(tags)}, nil
-	case len(tags) == 0 && !namesGroups:
+	case len(tags) == 0 && namesGroups:
+		return byGroup, nil
+	case len(tags) == 0:
 		return search{searchAll, args(nil)}, nil
 	case len(tags) == 1 && !namesGroups:
 		return search{searchTag, args(nil, tags[0])}, nil
 	}
 
-	var groups []driver.Count
 	inGroups, sample := math.MaxInt, sampledTags
 	if namesGroups {
 		var err error
-		groups, inGroups, err = s.groupsOf(ctx, f)
+		inGroups, err = s.countInGroups(ctx, f)
 		if err != nil {
 			return search{}, err
 		}
@@ -138,16 +149,8 @@ func (s *taskStore) planSearch(ctx context.Context, f *driver.Filter, limit pgty
 		}
 	}
 	rarest, tagged, err := s.rarestTag(ctx, tags, after, before, sample)
-	if err != nil {
-		return search{}, err
-	}
-	if inGroups < tagged {
-		rankOf := func(id pgtype.UUID) int64 { return int64(max(min(serialOf(id.Bytes), math.MaxInt64), 1)) }
-		return search{searchGroups, args(tags,
-			column(groups, func(c *driver.Count) int32 { return phaseNumber(&c.Phase) }),
-			column(groups, func(c *driver.Count) string { return c.Queue }),
-			column(groups, func(c *driver.Count) string { return c.Kind }),
-			rankOf(after), rankOf(before))}, nil
+	if err != nil || inGroups < tagged {
+		return byGroup, err
 	}
 	others := slices.DeleteFunc(tags, func(tag int64) bool { return tag == rarest })
 	return search{searchTag, args(others, rarest)}, nil
@@ -163,12 +166,9 @@ const (
 )
 
 // rarestTag returns the tag that the fewest tasks have, and about how many. Of two that many have, it
-// takes the one whose newest tasks reach further back. Without tags, the number is the highest there is.
+// takes the one whose newest tasks reach further back.
 func (s *taskStore) rarestTag(ctx context.Context, tags []int64, after, before pgtype.UUID, sample int) (rarest int64, tasks int, err error) {
 	tasks = math.MaxInt
-	if len(tags) == 0 {
-		return 0, tasks, nil
-	}
 	var reach uint64
 	err = s.read(ctx, statement{sql: sampleTags, args: []any{tags, after, before, sample}, each: func(row pgx.Row) error {
 		var tag int64
@@ -186,15 +186,16 @@ func (s *taskStore) rarestTag(ctx context.Context, tags []int64, after, before p
 	return rarest, tasks, err
 }
 
-// groupsOf returns the groups that f may select from, and the number of tasks in them.
-func (s *taskStore) groupsOf(ctx context.Context, f *driver.Filter) (groups []driver.Count, tasks int, err error) {
+// countInGroups returns the number of tasks in the groups that f may select from.
+func (s *taskStore) countInGroups(ctx context.Context, f *driver.Filter) (int, error) {
 	counts, err := s.countsOf(ctx, driver.Source{Kind: f.Kind, Queue: f.Queue})
+	tasks := 0
 	for _, c := range counts {
 		if f.MatchesGroup(c.Group) {
-			groups, tasks = append(groups, c), tasks+c.Tasks
+			tasks += c.Tasks
 		}
 	}
-	return groups, tasks, err
+	return tasks, err
 }
 
 func (s *taskStore) List(ctx context.Context, f driver.Filter) ([]record, error) {
@@ -217,8 +218,7 @@ const countTag = `SELECT count(DISTINCT task) FROM {schema}.belfry_task_tags WHE
 
 func (s *taskStore) Count(ctx context.Context, f driver.Filter) (int, error) {
 	if f.SelectsGroups() {
-		_, tasks, err := s.groupsOf(ctx, &f)
-		return tasks, err
+		return s.countInGroups(ctx, &f)
 	}
 	var count int
 	tags := appendTags(nil, f.Partition, f.Parent, f.Metadata)

@@ -33,7 +33,7 @@ func TestTheCallersSettingsAreLeftAlone(t *testing.T) {
 	readSession(t, s.db.Tx(tx), running[0])
 	writeEverything(t, s.db.Tx(tx), running)
 	wantEqual(t, "the settings", settings(), before)
-	wantEqual(t, "two wrappers are equal", s.db.Tx(tx) == s.db.Tx(tx), true) //nolint:staticcheck // the calls could differ
+	wantEqual(t, "two wrappers are equal", s.db.Tx(tx) == s.db.Tx(tx), true)
 }
 
 func TestATransactionCannotIdlePastItsLease(t *testing.T) {
