@@ -80,6 +80,7 @@ func Apply(r *driver.Record, c *Command, now time.Time) error {
 		finish(r, driver.Completed, now)
 	case Fail:
 		fail(r, c.Failure, c.Steps, now)
+		skipShortBackoff(r, c, now)
 	case Snooze, Suspend, Release, Decline:
 		handBack(r, c, now)
 	}
@@ -266,6 +267,13 @@ func fail(r *driver.Record, f *Failure, steps int, now time.Time) {
 	default:
 		policy := retry.Policy{Backoff: r.Spec.Backoff, MaxBackoff: r.Spec.MaxBackoff}
 		requeue(r, driver.BackingOff, now.Add(policy.Delay(countedAttempts(r, steps))))
+	}
+}
+
+// skipShortBackoff makes a task due at once whose backoff will be over by the time that it is written.
+func skipShortBackoff(r *driver.Record, c *Command, now time.Time) {
+	if r.Reason == driver.BackingOff && !c.Failure.HasWait && r.RunAt.Sub(now) <= c.Length {
+		r.RunAt = now
 	}
 }
 

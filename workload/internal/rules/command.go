@@ -49,7 +49,7 @@ const (
 	// These also end the attempt.
 
 	Complete // Data
-	Fail     // Failure, Steps
+	Fail     // Failure, Steps; Length, the longest backoff that is not worth a write of its own
 	Snooze   // Length, Steps
 	Suspend  // Suspension, At if the wait has a time limit, Steps
 	Release  // a stop or its owner hands it back

@@ -87,6 +87,8 @@ func (l *Leased) End(outcome rules.Command) {
 		outcome.Verb, outcome.Failure = rules.Fail, rules.NewFailure(errNotCommitted)
 	case outcome.Verb == rules.Complete:
 		outcome.Data = l.result
+	case outcome.Verb == rules.Fail && l.worker.PollInterval > 0:
+		outcome.Length = time.Millisecond // a database takes about as long for this write and the next claim
 	case outcome.Verb == rules.Release && l.worker.DrainsBacklog:
 		outcome.Length = time.Hour // or the drain, which has just turned it away, would claim it again
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"sync/atomic"
+	"time"
 
 	"github.com/belfry-go/belfry/internal/batch"
 	"github.com/belfry-go/belfry/workload/driver"
@@ -49,10 +50,15 @@ func newSaver(w *Worker) *saver {
 func (s *saver) add(l *Leased, outcome rules.Command) {
 	l.saving.outcome = outcome
 	s.unsaved.Add(1)
-	if l.completedInTx.Load() { // so it has most likely been recorded
-		go s.retry(l, nil)
-	} else {
+	switch {
+	case !l.completedInTx.Load():
 		s.enqueue(l)
+	case s.PollInterval == 0 || s.Pool.Slots(l.Queue) == 1:
+		go s.retry(l, nil) // it has most likely been recorded, which a read will show
+	default:
+		// Only a drain waits for that read. Letting many gather into one saves an eighth of all the work.
+		const gather = 4 * time.Millisecond
+		time.AfterFunc(gather-time.Duration(time.Now().UnixNano())%gather, func() { s.retry(l, nil) })
 	}
 }
 
