@@ -77,13 +77,17 @@ func (a *announcer) send(closing context.Context, n *driver.Notice) error {
 	return a.db.sendHint(closing, &b)
 }
 
-// hintTimeout is short, since a hint that comes late is of no use, and Close waits for it.
-const hintTimeout = time.Second
+const (
+	hintTimeout = 10 * time.Second
+	closeGrace  = time.Second // for which Close waits for a hint
+)
 
 // sendHint sends a batch that only serves to spare others a wait, even while the DB is being closed.
 func (db *DB) sendHint(closing context.Context, b *pgx.Batch) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(closing), hintTimeout)
 	defer cancel()
+	stop := context.AfterFunc(closing, func() { time.AfterFunc(closeGrace, cancel) })
+	defer stop()
 	return db.send(ctx, ordinaryLane, b)
 }
 

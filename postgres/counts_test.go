@@ -24,8 +24,12 @@ const selectSideRows = `SELECT (SELECT count(*) FROM belfry_task_tags) + (SELECT
 
 func TestEverythingFollowsADeleteByHand(t *testing.T) {
 	t.Parallel()
-	for _, removal := range []string{"DELETE FROM belfry_tasks", "TRUNCATE belfry_tasks"} {
-		s := newTaskTables(t, serverURL(t), postgres.Options{})
+	ascii := newName()
+	execute(t, newPool(t, serverURL(t)), "CREATE DATABASE "+ascii+" ENCODING 'SQL_ASCII' TEMPLATE template0")
+	for _, c := range []struct{ database, removal string }{
+		{"postgres", "DELETE FROM belfry_tasks"}, {ascii, "DELETE FROM belfry_tasks"}, {"postgres", "TRUNCATE belfry_tasks"},
+	} {
+		s := newTaskTables(t, serverURL(t)+"&dbname="+c.database, postgres.Options{})
 		records := readyTasks(len(oddTexts), withSideRows, func(i int, r *driver.Record) {
 			r.Spec.Metadata[oddTexts[i]] = oddTexts[i]
 			r.Partition, r.Parent = "pé", r.ID
@@ -35,7 +39,7 @@ func TestEverythingFollowsADeleteByHand(t *testing.T) {
 		s.claim(1)
 		wantEqual(t, "rows beside the tasks", s.number(selectSideRows), 6*len(ids)+1)
 
-		execute(t, s.pool, removal)
+		execute(t, s.pool, c.removal)
 		wantEqual(t, "rows beside the tasks", s.number(selectSideRows), 0)
 		s.wantTrueCounts()
 		s.insert(readyTasks(1))

@@ -20,12 +20,18 @@ CREATE FUNCTION {schema}.belfry_tag(name text, value text) RETURNS bigint LANGUA
 RETURN ('x' || encode(substr(sha256(convert_to(name, 'UTF8') || decode('00', 'hex') || convert_to(value, 'UTF8')), 1, 8), 'hex'))::bit(64)::bigint;
 
 CREATE FUNCTION {schema}.belfry_metadata_tags(spec bytea) RETURNS bigint[] LANGUAGE plpgsql STABLE SET search_path = {schema} AS $$
+DECLARE
+    encoded text;
 BEGIN
-    -- Text cannot hold a NUL, so the characters 0 and 1 become the pairs 1 1 and 1 2.
-    RETURN ARRAY(SELECT belfry_tag('metadata ' || key, value) FROM json_each_text(
-        replace(replace(replace(convert_from(spec, 'UTF8'),
-            E'\\\\', E'\\u005c'), E'\\u0001', E'\\u0001\\u0002'), E'\\u0000', E'\\u0001\\u0001')::json -> 'metadata'));
-EXCEPTION WHEN data_exception THEN
+    encoded := convert_from(spec, 'UTF8');
+    IF strpos(encoded, E'\\u') > 0 THEN
+        -- Text cannot hold a NUL, so the characters 0 and 1 become the pairs 1 1 and 1 2.
+        encoded := replace(replace(replace(encoded, E'\\\\', E'\\u005c'), E'\\u0001', E'\\u0001\\u0002'), E'\\u0000', E'\\u0001\\u0001');
+        -- A database in SQL_ASCII cannot read escapes beyond ASCII, of which Go writes these three.
+        encoded := replace(replace(replace(encoded, E'\\u2028', E'\xe2\x80\xa8'), E'\\u2029', E'\xe2\x80\xa9'), E'\\ufffd', E'\xef\xbf\xbd');
+    END IF;
+    RETURN ARRAY(SELECT belfry_tag('metadata ' || key, value) FROM json_each_text(encoded::json -> 'metadata'));
+EXCEPTION WHEN data_exception OR feature_not_supported THEN
     RETURN NULL; -- a damaged spec must not stop a migration or a prune
 END
 $$;
