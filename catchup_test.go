@@ -3,6 +3,7 @@ package belfry_test
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"strings"
 	"testing"
@@ -187,29 +188,33 @@ func TestAFixedDelayRefusesCatchUpAndBackfill(t *testing.T) {
 	})
 }
 
-func TestMemoryIsFlatOverACatchUpOfAHundredThousand(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		o, next := options{Logger: quiet, Guard: belfry.NewMemoryGuard(nil)}, epoch
-		tenths := make(chan struct{})
-		d := catchingUp("@rate 1s", func(ctx context.Context, run belfry.ScheduledRun) error {
-			if !run.DueAt.Equal(next) {
-				t.Errorf("got %v, want %v", run.DueAt, next)
+var backlog = flag.Int("backlog", 5000, "how many occurrences an exclusive schedule catches up on in TestMemoryIsFlatOverACatchUp")
+
+func TestMemoryIsFlatOverACatchUp(t *testing.T) {
+	for exclusive, n := range map[bool]int{false: 100_000, true: *backlog} {
+		synctest.Test(t, func(t *testing.T) {
+			next, tenths := epoch.Add(second), make(chan struct{})
+			job := func(_ context.Context, run belfry.ScheduledRun) error {
+				if !run.DueAt.Equal(next) {
+					t.Errorf("got %v, want %v", run.DueAt, next)
+				}
+				next = next.Add(second)
+				if int(run.Sequence)%(n/10) == 0 {
+					tenths <- struct{}{}
+					time.Sleep(ms) // while memory is measured
+				}
+				return nil
 			}
-			next = next.Add(second)
-			if run.Sequence%10_000 == 0 {
-				tenths <- struct{}{}
-				time.Sleep(ms) // while memory is measured
-			}
-			return nil
+			s, err := belfry.New(options{Logger: quiet, Guard: belfry.NewMemoryGuard(nil)},
+				def{Name: "a", Trigger: belfry.Cron("* * * * * *"), Job: job, CatchUp: true, Exclusive: exclusive})
+			must(t, err)
+			must(t, errors.Join(s.Start(bg), s.Pause(bg, "a")))
+			defer s.Close()
+			time.Sleep(time.Duration(n) * second)
+			must(t, s.Resume(bg, "a"))
+			wantFlat(t, func() { <-tenths })
 		})
-		s, err := belfry.New(o, d)
-		must(t, err)
-		must(t, errors.Join(s.Start(bg), s.Pause(bg, "a")))
-		defer s.Close()
-		time.Sleep(100_000 * second)
-		go func() { must(t, s.Resume(bg, "a")) }()
-		wantFlat(t, func() { <-tenths })
-	})
+	}
 }
 
 func TestBackfill(t *testing.T) {

@@ -153,6 +153,12 @@ func (l *loop) choose() (r *run, wake time.Time) {
 	if step.Run.IsZero() {
 		return nil, wake
 	}
+	// A run that is made ready ahead of its time starts sooner, but it would be a quarter of an idle
+	// schedule's memory. So a long sleep ends a little early, and the run is made then.
+	const longSleep, warmUp = 10 * time.Second, 3 * time.Second
+	if step.Wake.Sub(at.Now) >= longSleep {
+		return nil, wake.Add(-warmUp)
+	}
 	return l.newRun(def, store, &step, at.Version, wake), wake
 }
 
