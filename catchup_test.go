@@ -5,6 +5,8 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"hash/crc32"
+	"io/fs"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -244,6 +246,7 @@ func TestBackfill(t *testing.T) {
 		wantText(t, s.Backfill(bg, "a", time.Time{}, epoch), "unset")
 		wantText(t, s.Backfill(bg, "a", epoch, from), "not after")
 		wantText(t, s.Backfill(bg, "a", epoch.AddDate(-20, 0, 0), epoch), "over 100000 occurrences")
+		wantIs(t, s.Backfill(bg, "a", epoch, epoch), fs.ErrInvalid)
 		wantIs(t, s.Backfill(bg, "b", from, until), belfry.ErrNotFound)
 	})
 }
@@ -278,5 +281,56 @@ func TestCancellingABackfillEndsItsRetries(t *testing.T) {
 		must(t, s.CancelBackfill(bg, "a"))
 		h.Advance(second)
 		equal(t, "runs", hours(h), "m-72:failed")
+	})
+}
+
+func TestABackfillBeforeStart(t *testing.T) {
+	bothScopes(t, func(t *testing.T, h *harness, exclusive bool) {
+		s, err := belfry.New(h.Options(options{}), def{Name: "a", Trigger: belfry.FixedRate(hour), Job: succeed, Exclusive: exclusive})
+		must(t, err)
+		must(t, s.Backfill(bg, "a", epoch.Add(-2*hour), epoch))
+		h.Adopt(s)
+		equal(t, "runs", hours(h), "m-2 0 m-1")
+		equal(t, "the first", h.Runs("a")[0].DueAt.Sub(epoch), -2*hour)
+	})
+}
+
+// runAsFirstRelease changes a record as the first release does when it runs an occurrence: it sets
+// the lines that it knows, and keeps the others.
+func runAsFirstRelease(t *testing.T, g belfry.Guard, due time.Time) {
+	at, now := due.Format(time.RFC3339), time.Now().UTC().Format(time.RFC3339)
+	set := map[string]string{
+		"due": at, "completed": now, "last.due": at, "last.started": now, "last.completed": now,
+		"last.attempt": "1", "last.outcome": "1", "last.instance": `"old"`,
+	}
+	var body string
+	for line := range strings.Lines(string(stored(t, g, "a").Data)) {
+		if key, _, _ := strings.Cut(line, " "); set[key] == "" && key != "crc" {
+			body += line
+		}
+	}
+	for key, value := range set {
+		body += key + " " + value + "\n"
+	}
+	overwrite(t, g, "a", fmt.Appendf(nil, "%scrc %x\n", body, crc32.ChecksumIEEE([]byte(body))))
+}
+
+func TestTheFirstReleaseLosesNoneOfTheBacklog(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, h *harness) {
+		o, d := options{Guard: belfry.NewMemoryGuard(nil)}, catchingUp("@hourly", succeed)
+		s := h.Start(o, d)
+		h.Advance(hour)
+		must(t, s.Close())
+		h.Advance(210 * minute)
+		runAsFirstRelease(t, o.Guard, epoch.Add(4*hour))
+		h.Advance(hour)
+		s = h.Start(o, d)
+		equal(t, "runs", hours(h), "1 2 3 5")
+
+		var history []string
+		for _, r := range runsOf(t, s, 0) {
+			history = append(history, fmt.Sprint(r.DueAt.Hour(), " ", r.Instance))
+		}
+		equal(t, "history", strings.Join(history, ", "), "5 instance-2, 3 instance-2, 2 instance-2, 4 old, 1 instance-1")
 	})
 }

@@ -56,7 +56,7 @@ func (s *Scheduler) RunNow(ctx context.Context, name string) error {
 //
 // Repeating the pending range changes nothing, and another is refused with [ErrBackfillPending]. A
 // range is also refused if it is empty, reaches into the future or before 1970, or has over 100,000
-// occurrences, and so is any range of a fixed delay.
+// occurrences, and so is any range of a fixed delay. Those errors match [io/fs.ErrInvalid].
 func (s *Scheduler) Backfill(ctx context.Context, name string, from, until time.Time) error {
 	if err := s.checkCanRun(name); err != nil {
 		return err

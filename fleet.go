@@ -113,6 +113,10 @@ type fleet struct {
 	client *claim.Client
 	alarm  clocks.Alarm
 
+	// grace is for claims, and ends a moment after stopping begins. It is set when the scheduler starts.
+	grace    context.Context
+	endGrace context.CancelFunc
+
 	nextSweep time.Time // a steady time, for watch alone
 
 	mu      sync.Mutex

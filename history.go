@@ -105,8 +105,8 @@ func (s *runStats) add(r *RunRecord) {
 	if repeat {
 		return
 	}
-	if n := len(s.recent); n == cap(s.recent) && n >= keptRecent {
-		s.recent = append(make([]compactRun, 0, keptRecent+6), s.recent[n-keptRecent+1:]...)
+	if n := len(s.recent); n == cap(s.recent) && n >= keptRecent/2 {
+		s.recent = append(make([]compactRun, 0, keptRecent+2), s.recent[max(n-keptRecent+1, 0):]...)
 	}
 	s.recent = append(s.recent, compact(r))
 }

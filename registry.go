@@ -207,7 +207,8 @@ func (s *Scheduler) addLocked(c *changes, def *definition) {
 	def.series = s.meters.seriesOf(def)
 	l := newLoop(s, def)
 	l.awaitsPredecessor = s.leaving[l.name] != nil
-	s.loops[l.name], s.sorted = l, nil
+	l.index = len(s.list)
+	s.loops[l.name], s.list, s.sorted = l, append(s.list, l), nil
 	s.regroupLocked(l, "", def.Group)
 	c.added = append(c.added, l)
 }
@@ -227,7 +228,10 @@ func (s *Scheduler) updateLocked(c *changes, l *loop, def *definition, edited bo
 func (s *Scheduler) removeLocked(c *changes, l *loop) {
 	def, _ := l.current()
 	delete(s.loops, l.name)
-	s.sorted = nil
+	last := len(s.list) - 1
+	s.list[last].index = l.index
+	s.list[l.index], s.list[last] = s.list[last], nil
+	s.list, s.sorted = s.list[:last], nil
 	s.regroupLocked(l, def.Group, "")
 	if l.remove(c.now) {
 		s.leaving[l.name] = l

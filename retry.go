@@ -19,9 +19,10 @@ func (l *loop) awaitRetry(r *run) bool {
 			r.final = true
 			return false
 		}
+		_, store := l.current()
 		wait := r.retryAt.Sub(now.steady())
 		switch {
-		case !r.info.Manual && r.store.read(now).Paused: // which only postpones a schedule that catches up
+		case !r.info.Manual && store.read(now).Paused: // which only postpones a schedule that catches up
 			l.sleepUntil(time.Time{})
 		case wait > 0:
 			l.sleepUntil(now.wall.Add(wait))

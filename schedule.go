@@ -20,6 +20,7 @@ type loop struct {
 	alarm   clocks.Alarm
 	burst   burstOffer
 	removed atomic.Bool
+	index   int // in the scheduler's list, and guarded by its mutex
 
 	// For the loop's goroutine alone, or for a burst while the loop waits.
 	planned      *run

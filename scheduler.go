@@ -28,6 +28,7 @@ type Scheduler struct {
 	mu      sync.Mutex
 	base    context.Context // of every run; nil until the schedules start
 	loops   map[string]*loop
+	list    []*loop // the same, roughly in the order of adding, in which a walk misses the cache less
 	groups  map[string]map[*loop]bool
 	leaving map[string]*loop // removed, and not yet done with a run or with the guard
 	sorted  []*loop          // of loops, by name; nil when that has changed
@@ -75,9 +76,12 @@ func (s *Scheduler) Start(ctx context.Context) error {
 		s.meters.observe(s)
 		s.emit(Event{Kind: EventStarted})
 
+		if s.fleet != nil {
+			s.fleet.grace, s.fleet.endGrace = s.life.Grace()
+		}
 		s.mu.Lock()
 		s.base = base
-		loops := slices.Collect(maps.Values(s.loops))
+		loops := slices.Clone(s.list)
 		s.mu.Unlock()
 		launch(loops, s.now())
 		s.fleet.start()
@@ -154,6 +158,9 @@ func (s *Scheduler) done() {
 	s.mu.Lock()
 	started := s.base != nil
 	s.mu.Unlock()
+	if started && s.fleet != nil {
+		s.fleet.endGrace()
+	}
 	if started {
 		s.emit(Event{Kind: EventStopped})
 	}
@@ -164,7 +171,7 @@ func (s *Scheduler) everyLoop() []*loop {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	loops := make([]*loop, 0, len(s.loops)+len(s.leaving))
-	return slices.AppendSeq(slices.AppendSeq(loops, maps.Values(s.loops)), maps.Values(s.leaving))
+	return slices.AppendSeq(append(loops, s.list...), maps.Values(s.leaving))
 }
 
 // sortedLoops returns the loops by name, in a slice that must not be changed.
@@ -172,7 +179,7 @@ func (s *Scheduler) sortedLoops() []*loop {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.sorted == nil {
-		s.sorted = slices.SortedFunc(maps.Values(s.loops), func(a, b *loop) int { return strings.Compare(a.name, b.name) })
+		s.sorted = slices.SortedFunc(slices.Values(s.list), func(a, b *loop) int { return strings.Compare(a.name, b.name) })
 	}
 	return s.sorted
 }

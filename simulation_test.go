@@ -2,6 +2,7 @@ package belfry_test
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"math/rand/v2"
@@ -32,6 +33,7 @@ const (
 	simLease = 6 * second
 	// No outage is as long as this, so every occurrence of the slow schedules has to be granted.
 	slowPeriod = 10 * minute
+	backfilled = 30 * minute
 )
 
 type simulation struct {
@@ -48,6 +50,7 @@ type simulation struct {
 // observed is what the jobs and events have shown of one schedule.
 type observed struct {
 	recovers  bool
+	latestDue map[string]time.Time // of a schedule that catches up, by backfill
 	token     uint64
 	holder    context.Context
 	attempts  map[string]int // the latest, by occurrence
@@ -70,11 +73,12 @@ func simulate(t *testing.T, seed uint64) {
 	}
 	time.Sleep(second)
 
+	must(t, fleet[0].Backfill(bg, "close", epoch.Add(-backfilled), epoch))
 	sim.faulty.Store(true)
 	for time.Since(epoch) < hour {
 		time.Sleep(time.Duration(rng.Int64N(int64(90 * second))))
 		pause := time.Duration(rng.Int64N(int64(2 * minute)))
-		switch i := rng.IntN(len(fleet)); rng.IntN(7) {
+		switch i := rng.IntN(len(fleet)); rng.IntN(9) {
 		case 0, 1, 2:
 			fleet[i].end(rng)
 			fleet[i] = sim.start(rng)
@@ -96,12 +100,22 @@ func simulate(t *testing.T, seed uint64) {
 			_ = fleet[i].Pause(bg, "delay")
 			time.Sleep(pause / 4)
 			_ = fleet[i].Resume(bg, "delay")
+			_ = fleet[i].Pause(bg, "close")
+			time.Sleep(pause / 4)
+			_ = fleet[i].Resume(bg, "close")
+		case 7:
+			d, _ := fleet[i].Definition("cron")
+			must(t, fleet[i].Remove("cron"))
+			time.Sleep(pause / 2)
+			must(t, fleet[i].Add(d))
+		case 8:
+			must(t, fleet[i].Update(sim.closing(rng)))
 		}
 	}
 
 	sim.faulty.Store(false)
 	time.Sleep(minute)
-	must(t, fleet[0].Resume(bg, "delay"))
+	must(t, errors.Join(fleet[0].Resume(bg, "delay"), fleet[0].Resume(bg, "close")))
 	healed := time.Now()
 	time.Sleep(epoch.Add(79 * minute).Sub(healed))
 	for _, in := range fleet {
@@ -117,6 +131,7 @@ func simulate(t *testing.T, seed uint64) {
 	}
 	time.Sleep(hour) // for late requests and replies
 	sim.checkNothingWasLost()
+	sim.checkTheCatchUp(fleet[0].Scheduler)
 }
 
 func (sim *simulation) draw(limit time.Duration) time.Duration {
@@ -135,6 +150,7 @@ func (sim *simulation) start(rng *rand.Rand) *instance {
 		sim.schedule("cron", belfry.Cron("*/20 * * * * *"), false),
 		sim.schedule("rate", belfry.FixedRate(25*second), true),
 		sim.schedule("delay", belfry.FixedDelay(15*second), false),
+		sim.closing(rng),
 		sim.schedule("slow", belfry.Cron("*/10 * * * *"), false),
 		sim.schedule("slow, recovered", belfry.Cron("*/10 * * * *"), true))
 	must(sim.t, err)
@@ -187,12 +203,58 @@ func (sim *simulation) schedule(name string, trigger belfry.Trigger, recovers bo
 	sim.mu.Lock()
 	defer sim.mu.Unlock()
 	if sim.schedules[name] == nil {
-		sim.schedules[name] = &observed{recovers: recovers, attempts: map[string]int{}, succeeded: map[string]bool{}, lost: map[string]bool{}}
+		sim.schedules[name] = &observed{recovers: recovers, latestDue: map[string]time.Time{}, attempts: map[string]int{}, succeeded: map[string]bool{}, lost: map[string]bool{}}
 	}
 	return def{Name: name, Trigger: trigger, Exclusive: true, Recover: recovers, Job: func(ctx context.Context, run belfry.ScheduledRun) error {
 		sim.checkStart(ctx, run)
 		return takes(sim.draw(3*simLease))(ctx, run)
 	}}
+}
+
+// closing returns a schedule that must get every minute. Each instance may spell its trigger
+// differently, so that restarts are edits.
+func (sim *simulation) closing(rng *rand.Rand) def {
+	d := sim.schedule("close", belfry.Cron([]string{"* * * * *", "0 * * * * *", "0-59 * * * *"}[rng.IntN(3)]), true)
+	d.CatchUp, d.Retry = true, belfry.RetryPolicy{MaxAttempts: -1, MaxBackoff: 5 * second}
+	work := d.Job
+	d.Job = func(ctx context.Context, run belfry.ScheduledRun) error {
+		if sim.faulty.Load() && sim.draw(5) == 0 {
+			return errBoom
+		}
+		sim.checkOrder(run)
+		return work(ctx, run)
+	}
+	return d
+}
+
+func (sim *simulation) checkOrder(run belfry.ScheduledRun) {
+	sim.mu.Lock()
+	defer sim.mu.Unlock()
+	latest := sim.schedules[run.Name].latestDue
+	if before, ok := latest[run.Backfill]; ok && !run.DueAt.Equal(before) && run.DueAt.Sub(before) != minute {
+		sim.t.Errorf("%s: %s came after %v", run.Name, occurrenceOf(run), before.Sub(epoch))
+	}
+	latest[run.Backfill] = run.DueAt
+}
+
+// checkTheCatchUp wants a success for every minute, and a history that has no gap.
+func (sim *simulation) checkTheCatchUp(s *belfry.Scheduler) {
+	for due := epoch.Add(-backfilled); due.Sub(epoch) <= 70*minute; due = due.Add(minute) {
+		key := occurrenceOf(belfry.ScheduledRun{DueAt: due, Manual: due.Before(epoch)})
+		if !due.Equal(epoch) && !sim.schedules["close"].succeeded[key] {
+			sim.t.Errorf("close: %s never succeeded", key)
+		}
+	}
+	runs, err := s.Runs(bg, "close", 0)
+	must(sim.t, err)
+	equal(sim.t, "runs in the history", len(runs), 100)
+	newer := map[bool]time.Time{}
+	for _, r := range runs {
+		if after, ok := newer[r.Manual]; ok && !r.DueAt.Equal(after) && (after.Sub(r.DueAt) != minute || r.Outcome != belfry.Succeeded) {
+			sim.t.Errorf("close: in the history, %v is preceded by %+v", after.Sub(epoch), r)
+		}
+		newer[r.Manual] = r.DueAt
+	}
 }
 
 // checkStart holds a run to the first three promises.

@@ -2,7 +2,6 @@ package belfry
 
 import (
 	"iter"
-	"maps"
 	"slices"
 	"time"
 )
@@ -104,7 +103,7 @@ type Summary struct {
 func (s *Scheduler) Summaries() iter.Seq[Summary] {
 	return func(yield func(Summary) bool) {
 		s.mu.Lock()
-		loops := slices.AppendSeq(make([]*loop, 0, len(s.loops)), maps.Values(s.loops))
+		loops := slices.Clone(s.list)
 		s.mu.Unlock()
 		now := s.now()
 		for _, l := range loops {

@@ -70,7 +70,16 @@ type Job interface {
 
 // Hold renews the claim until it is released or given back.
 func (s *Schedule) Hold(job Job) {
-	renew := func(ctx context.Context) error { return s.Renew(ctx, job) }
+	renew := func(ctx context.Context) error {
+		err := s.Renew(ctx, job)
+		switch {
+		case err == nil || errors.Is(err, lease.ErrGone):
+			s.recovered()
+		case !errors.Is(err, context.Canceled):
+			s.Failed(err)
+		}
+		return err
+	}
 	s.keeper = lease.Keep(s.client.clock, s.currentView().record.Run.lease, s.heldSince, renew, job.ClaimLost)
 }
 
@@ -81,17 +90,10 @@ func (s *Schedule) Renew(ctx context.Context, job Job) error {
 		attempt, stuck := job.Progress()
 		r.Run.renewedAt, r.Run.Attempt, r.Run.Stuck = now, max(r.Run.Attempt, attempt), stuck
 	})
-	if err != nil {
-		if !errors.Is(err, context.Canceled) {
-			s.Failed(err)
-		}
-		return err
-	}
-	s.recovered()
-	if !held {
+	if err == nil && !held {
 		return lease.ErrGone
 	}
-	return nil
+	return err
 }
 
 // NextRenewal is on the client's clock, and zero unless a lease is being renewed with success.

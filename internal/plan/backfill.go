@@ -4,6 +4,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"io/fs"
 	"time"
 )
 
@@ -25,6 +26,12 @@ type Backfill struct {
 // ErrBackfillPending is belfry.ErrBackfillPending.
 var ErrBackfillPending = errors.New("another backfill is pending")
 
+// invalidRange lets a caller tell a refusal from a failure of the store, after which the backfill may
+// have been stored.
+type invalidRange struct{ error }
+
+func (invalidRange) Is(target error) bool { return target == fs.ErrInvalid }
+
 // Backfill asks for the occurrences from one time up to but not including another, and reports
 // whether that changed the cursor. The pending range changes nothing, nor does one with no occurrence.
 func (r *Rules) Backfill(c *Cursor, from, until, now time.Time) (changed bool, err error) {
@@ -36,14 +43,14 @@ func (r *Rules) Backfill(c *Cursor, from, until, now time.Time) (changed bool, e
 		return false, fmt.Errorf("%w, from %s until %s: wait for it, or cancel it", ErrBackfillPending, stamp(pending.From), stamp(pending.Until))
 	}
 	if err := r.checkRange(from, until, now); err != nil {
-		return false, err
+		return false, invalidRange{err}
 	}
 
 	r = r.asBystander()
 	rest := Span{Trigger: r.Trigger.Text, History: r.historyBefore(c, from), Through: earlier(until.Add(-1), now)}
 	total := r.Trigger.count(rest.Since, rest.first(&r.Trigger), rest.Through.Add(1), MaxBackfill+1)
 	if total > MaxBackfill {
-		return false, fmt.Errorf("the range has over %d occurrences: backfill it in parts", MaxBackfill)
+		return false, invalidRange{fmt.Errorf("the range has over %d occurrences: backfill it in parts", MaxBackfill)}
 	}
 	if total == 0 && !r.Trigger.Custom {
 		return false, nil
@@ -76,14 +83,15 @@ func (r *Rules) historyBefore(c *Cursor, from time.Time) History {
 	if period := r.Trigger.Period; period > 0 {
 		// An interval's grid is extended back from where the schedule has it.
 		onGrid := c.DueAt
-		if onGrid.IsZero() {
+		if onGrid.IsZero() && !c.Began.IsZero() {
 			own, _ := r.history(c)
 			onGrid = r.Trigger.first(own)
 		}
-		if !onGrid.IsZero() {
-			pastGrid := (h.Since.Sub(onGrid)%period + period) % period
-			h.DueAt = h.Since.Add(-pastGrid)
+		if onGrid.IsZero() { // it has none yet
+			onGrid = from
 		}
+		pastGrid := (h.Since.Sub(onGrid)%period + period) % period
+		h.DueAt = h.Since.Add(-pastGrid)
 	}
 	return h
 }
