@@ -77,6 +77,16 @@ server_login_retry = 0.1
 	return s.orClose(s.Start())
 }
 
+// RunTool runs one of a PostgreSQL server's own programs, such as pg_dump, in the server's folder.
+func (s *Server) RunTool(name string, args ...string) error {
+	program := filepath.Join(filepath.Dir(s.argv[0]), name)
+	out, err := s.command(append([]string{program}, args...)...).CombinedOutput()
+	if err != nil {
+		return fmt.Errorf("%s: %w\n%s", name, err, out)
+	}
+	return nil
+}
+
 func (s *Server) pingPostgres() error {
 	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
 	defer cancel()

@@ -35,10 +35,8 @@ func (s *Server) Follow(primary *Server) error {
 	if err := primary.Configure("wal_keep_size", "1GB"); err != nil {
 		return err
 	}
-	backup := filepath.Join(filepath.Dir(s.argv[0]), "pg_basebackup")
-	out, err := s.command(backup, "-d", PostgresURL(primary.Addr), "-D", "data", "-R", "--checkpoint=fast", "--no-sync").CombinedOutput()
-	if err != nil {
-		return fmt.Errorf("pg_basebackup: %w\n%s", err, out)
+	if err := s.RunTool("pg_basebackup", "-d", PostgresURL(primary.Addr), "-D", "data", "-R", "--checkpoint=fast", "--no-sync"); err != nil {
+		return err
 	}
 	if err := s.Start(); err != nil {
 		return err
