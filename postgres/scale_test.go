@@ -14,9 +14,10 @@ import (
 )
 
 // newMeasuredTables returns tables with one connection for the store and one for callers, so that the
-// server's statistics can be brought up to date, and with no vacuum to add to those.
+// server's statistics can be brought up to date, and with no vacuum to add to those. Indexes look costly
+// there, which tempts the planner to scan.
 func newMeasuredTables(t *testing.T) *taskTables {
-	s := newTaskTables(t, serverURL(t)+"&pool_max_conns=1", postgres.Options{MaxConns: 1})
+	s := newTaskTables(t, serverURL(t)+"&pool_max_conns=1&random_page_cost=40", postgres.Options{MaxConns: 1})
 	for _, table := range []string{"tasks", "task_tags", "task_payloads", "task_logs", "task_marks", "task_changes", "entries"} {
 		execute(t, s.pool, "ALTER TABLE belfry_"+table+" SET (autovacuum_enabled = false)")
 	}
