@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/belfry-go/belfry/workload/driver"
 )
@@ -20,7 +21,7 @@ import (
 //	$6 to $10     for each queue: its name, limit and kinds, and the first and last of its spans
 //	$11 to $16    the kinds, and for each span: the number of its kind, and spanColumns
 //	$17           the only task to take, if there is one
-//	$18           whether any span has several priorities
+//	$18           the highest priority of any span that has several
 //	$19 to $21    with gates: the cursor of the running tasks, and the cursors' takenAt and serverFrom
 const (
 	wantedQueues = `SELECT unnest($6::text[]) COLLATE "C" AS queue, unnest($7::int8[]) AS most, unnest($8::text[]) AS kinds,
@@ -30,15 +31,17 @@ const (
 	kindSeparator = driver.PartitionSeparator
 	ofWantedKind  = `kind = ANY (string_to_array(q.kinds, chr(31)))`
 
-	// spansOfQueue joins the known spans of a queue named q with the new ones, so that none overlap. That
-	// takes one for each kind if $18 says that a known span has several priorities.
+	// spansOfQueue joins the known spans of a queue named q with the new ones, so that none overlap. From
+	// the first span with several priorities down, that leaves one for each kind.
 	spansOfQueue = `SELECT q.queue, kind, max(highest) AS highest, min(lowest) AS lowest, min(rank) AS rank, min(id::text COLLATE "C")::uuid AS id FROM (
 			SELECT ($11::text[])[unnest(($12::int4[])[q.first:q.last])] COLLATE "C" AS kind,
 				unnest(($13::int8[])[q.first:q.last]) AS highest, unnest(($14::int8[])[q.first:q.last]) AS lowest,
 				unnest(($15::int8[])[q.first:q.last]) AS rank, unnest(($16::uuid[])[q.first:q.last]) AS id
 			UNION ALL
 			SELECT kind, highest, lowest, rank, id FROM new_spans WHERE queue = q.queue AND ` + ofWantedKind + `
-		) spans GROUP BY kind, CASE WHEN NOT $18::bool THEN ` + spanClass + ` END ORDER BY highest DESC`
+		) spans
+		GROUP BY kind, CASE WHEN (highest <= (SELECT greatest($18::int8, max(highest)) FROM new_spans WHERE lowest < highest)) IS NOT TRUE THEN highest END
+		ORDER BY highest DESC`
 
 	notDue = ` AND (wake_at > statement_timestamp()) IS NOT FALSE`
 
@@ -114,7 +117,7 @@ func (shape claimShape) compose() string {
 		queues, payments, report = queuesThroughGates, ", "+payForStarts, reportGates
 	}
 	// The server must be told the types of the parameters that some shapes do not use.
-	return `WITH unused AS (SELECT $11::text[], $12::int4[], $13::int8[], $14::int8[], $15::int8[], $16::uuid[], $17::uuid, $18::bool),
+	return `WITH unused AS (SELECT $11::text[], $12::int4[], $13::int8[], $14::int8[], $15::int8[], $16::uuid[], $17::uuid, $18::int8),
 		` + queues + `, new_spans AS MATERIALIZED (` + newSpans + `), locked AS (
 			SELECT ctid, sum(bytes) OVER (ROWS UNBOUNDED PRECEDING) - bytes AS bytes_before
 			FROM queues q, LATERAL (SELECT * FROM (` + lock + `) t LIMIT q.allowed) t
@@ -203,8 +206,13 @@ func claimArgs(c *driver.Claim, from *cursors) ([]any, []driver.Source) {
 		column(c.Queues, func(q *driver.QueueClaim) string { return strings.Join(q.Kinds, kindSeparator) }),
 		array(first), array(last), array(kinds), array(kindOfSpan),
 	}
-	anyWide := slices.ContainsFunc(spans, func(s span) bool { return s.lowest != s.highest })
-	return append(append(args, spanColumns(spans)...), uuid(c.Queues[0].Only), anyWide), sources
+	var firstWide pgtype.Int8
+	for _, s := range spans {
+		if s.lowest < s.highest && (!firstWide.Valid || s.highest > firstWide.Int64) {
+			firstWide = pgtype.Int8{Int64: s.highest, Valid: true}
+		}
+	}
+	return append(append(args, spanColumns(spans)...), uuid(c.Queues[0].Only), firstWide), sources
 }
 
 func queueNames(c *driver.Claim) []string {

@@ -59,8 +59,8 @@ const (
 
 	// Tasks of one class share a row of belfry_task_changes, and a span. The usual priorities have a class
 	// each, and tasks with a great many different ones do not get as many rows.
-	priorityClass = `least(greatest(priority, -16), 16)`
-	spanClass     = `least(greatest(highest, -16), 16)`
+	priorityClass = `least(greatest(priority, -1000), 1000)`
+	spanClass     = `least(greatest(highest, -1000), 1000)`
 
 	// newSpans has the spans in which tasks have become ready since the snapshot.
 	newSpans = `SELECT queue, kind, max(highest) AS highest, min(lowest) AS lowest, min(first_rank) AS rank, ` + lowestID + ` AS id

@@ -1,6 +1,7 @@
 package postgres_test
 
 import (
+	"context"
 	"fmt"
 	"testing"
 	"time"
@@ -176,11 +177,7 @@ func TestAnOpenTransactionDoesNotMakeSearchesGrow(t *testing.T) {
 	t.Parallel()
 	s := newMeasuredTables(t)
 	ctx := t.Context()
-	open, err := newPool(t, serverURL(t)).BeginTx(ctx, pgx.TxOptions{IsoLevel: pgx.RepeatableRead})
-	check(t, err)
-	defer func() { check(t, open.Rollback(ctx)) }()
-	_, err = open.Exec(ctx, "SELECT pg_current_xact_id()")
-	check(t, err)
+	holdSnapshot(t)
 
 	gate := driver.Entry{EntryKey: driver.EntryKey{Space: driver.QueueSpace, Name: "queue"}, Version: ident.NewVersion(), Gate: driver.Gate{Concurrency: 1000}}
 	applyAll(t, s, driver.Change{Entries: []driver.EntryWrite{{Entry: gate}}})
@@ -220,4 +217,35 @@ func TestAnOpenTransactionDoesNotMakeSearchesGrow(t *testing.T) {
 	if many > few+60 { // the indexes have become deeper
 		t.Errorf("a sweep read %d pages after 500 tasks, and %d after 8,000", few, many)
 	}
+}
+
+func TestClaimsDoNotGrowInABacklogOfManyPriorities(t *testing.T) {
+	t.Parallel()
+	s := newMeasuredTables(t)
+	holdSnapshot(t)
+	s.insert(readyTasks(20, func(i int, r *driver.Record) { r.Priority = 10 * i }))
+	s.insert(readyTasks(4000, func(_ int, r *driver.Record) { r.Priority = 500 }))
+	pagesAfter := func(claimed int) int {
+		s.claim(claimed)
+		for range 12 {
+			s.poll()
+		}
+		return s.measure(selectPagesRead, func() {
+			s.db.AgeCursors()
+			s.claim(1)
+		})["belfry_tasks"]
+	}
+	few, many := pagesAfter(100), pagesAfter(3800)
+	if many > few+15 {
+		t.Errorf("a claim read %d pages after 100 tasks, and %d after 3,900", few, many)
+	}
+}
+
+// holdSnapshot keeps a transaction open until the test ends.
+func holdSnapshot(t *testing.T) {
+	open, err := newPool(t, serverURL(t)).BeginTx(t.Context(), pgx.TxOptions{IsoLevel: pgx.RepeatableRead})
+	check(t, err)
+	t.Cleanup(func() { check(t, open.Rollback(context.Background())) })
+	_, err = open.Exec(t.Context(), "SELECT pg_current_xact_id()")
+	check(t, err)
 }

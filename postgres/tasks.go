@@ -15,6 +15,11 @@ import (
 func (db *DB) Tasks() driver.Store { return db.tasks }
 
 // taskStore is the store as Belfry's own connections reach it. A caller's transaction is a taskTx.
+//
+// The tables are described in migrations/003_queues.sql. Every statement that writes tasks also adds a
+// summary to belfry_task_changes. The counts (counts.go) are sums of those, and the cursors (cursors.go)
+// learn from them where to look. Writes are in insert.go, apply.go and claim.go, and other processes hear
+// of them through announce.go.
 type taskStore struct {
 	reader
 	db *DB
