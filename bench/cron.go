@@ -1,9 +1,7 @@
 package main
 
 import (
-	"fmt"
 	"math/rand/v2"
-	"runtime"
 	"time"
 
 	"github.com/reugn/go-quartz/quartz"
@@ -12,11 +10,23 @@ import (
 	"github.com/belfry-go/belfry"
 )
 
-func init() {
-	suites["cron"] = func() {
-		cronNext("UTC")
-		cronNext("America/New_York")
-		cronParse()
+// cronRows are the searches for a trigger's next time.
+func cronRows() []row {
+	inZone := func(name, job, zone string) row {
+		return row{name: name, job: job, unit: nanoseconds, contenders: []contender{
+			ours(nextCronTime(zone, belfryCron)),
+			peer("robfig", 10, nextCronTime(zone, robfigCron)),
+			peer("go-quartz", 6, nextCronTime(zone, quartzCron)),
+		}}
+	}
+	recurrence := func(name, job string, years int) row {
+		return row{name: name, job: job, unit: nanoseconds, bound: 2000, contenders: []contender{ours(nextRecurrence(years))}}
+	}
+	return []row{
+		inZone("cron-utc", "Next cron time, UTC", "UTC"),
+		inZone("cron-zone", "Next cron time, New York", "America/New_York"),
+		recurrence("recurrence", "Next time of the slowest of six recurrences, in its first year", 0),
+		recurrence("recurrence-far", "Next time of the slowest of six recurrences, after 100 years", 100),
 	}
 }
 
@@ -42,73 +52,92 @@ var cronExpressions = [...]string{
 
 var robfigSixFields = cron.NewParser(cron.Second | cron.Minute | cron.Hour | cron.Dom | cron.Month | cron.Dow)
 
-func cronNext(zone string) {
-	const n = len(cronExpressions)
-	var (
-		loc      = must(time.LoadLocation(zone))
-		ours     [n]belfry.Trigger
-		robfigs  [n]cron.Schedule
-		quartzes [n]*quartz.CronTrigger
-		starts   [1021]time.Time // a prime, so that every expression meets every start
-	)
-	for i, text := range cronExpressions {
-		ours[i] = belfry.CronIn(text, loc)
-		robfigs[i] = must(robfigSixFields.Parse("CRON_TZ=" + zone + " " + text))
-		quartzes[i] = must(quartz.NewCronTriggerWithLoc(text, loc))
-	}
-	random, now := rand.New(rand.NewPCG(1, 2)), time.Now().Round(0).In(loc)
-	for i := range starts {
-		starts[i] = now.Add(time.Duration(random.Int64N(int64(365 * 24 * time.Hour))))
-	}
+// nextFunc returns a trigger's first time after the given one.
+type nextFunc func(time.Time) time.Time
 
-	compare("Next cron time, "+zone+", from times over the coming year", "ns",
-		contender{"belfry", 0, perCall(func(i int) {
-			t := starts[i%len(starts)]
-			ours[i%n].Next(belfry.History{Since: t}, t)
-		})},
-		contender{"robfig/cron", 6, perCall(func(i int) { robfigs[i%n].Next(starts[i%len(starts)]) })},
-		contender{"go-quartz", 3, perCall(func(i int) {
-			// Its only error is that it found no time, which still counts as a search.
-			_, _ = quartzes[i%n].NextFireTime(starts[i%len(starts)].UnixNano())
-		})},
-	)
+func nextOf(trigger belfry.Trigger) nextFunc {
+	return func(t time.Time) time.Time { return trigger.Next(belfry.History{Since: t}, t) }
 }
 
-// cronParse tells repeated text from new text, because Belfry remembers what it parsed lately.
-func cronParse() {
-	var zoned, distinct []string
-	for _, text := range cronExpressions {
-		zoned = append(zoned, "CRON_TZ=America/New_York "+text)
-	}
-	for i := range 24 * 60 * 60 {
-		distinct = append(distinct, fmt.Sprintf("%d %d %d %s", i%60, i/60%60, i/3600, []string{"* * ?", "? * MON-FRI", "1,15 */3 ?"}[i%3]))
-	}
-	parse := func(job string, texts []string) {
-		compare(job, "ns",
-			contender{"belfry", 0, perCall(func(i int) { must(belfry.ParseTrigger(texts[i%len(texts)])) })},
-			contender{"robfig/cron", 0, perCall(func(i int) { must(robfigSixFields.Parse(texts[i%len(texts)])) })},
-		)
-	}
-	parse("Parse cron, a few expressions over and over", cronExpressions[:])
-	parse("Parse cron, the same with a zone prefix", zoned)
-	parse("Parse cron, 86,400 different expressions", distinct)
+func belfryCron(text string, zone *time.Location) nextFunc { return nextOf(belfry.CronIn(text, zone)) }
+
+func robfigCron(text string, zone *time.Location) nextFunc {
+	return must(robfigSixFields.Parse("CRON_TZ=" + zone.String() + " " + text)).Next
 }
 
-// perCall measures the mean nanoseconds and allocations of call, over a fifth of a second.
-func perCall(call func(i int)) func() result {
-	return func() result {
-		var before, after runtime.MemStats
-		runtime.ReadMemStats(&before)
-		calls, start := 0, time.Now()
-		for time.Since(start) < 200*time.Millisecond {
-			for range 4096 {
-				call(calls)
-				calls++
+func quartzCron(text string, zone *time.Location) nextFunc {
+	trigger := must(quartz.NewCronTriggerWithLoc(text, zone))
+	return func(t time.Time) time.Time {
+		// Its only error is that it found no time, which happens around a change of the clocks.
+		next, _ := trigger.NextFireTime(t.UnixNano())
+		return time.Unix(0, next)
+	}
+}
+
+func nextCronTime(zoneName string, parse func(string, *time.Location) nextFunc) func(site) result {
+	return func(site) result {
+		zone := must(time.LoadLocation(zoneName))
+		summer := time.Date(2030, time.June, 5, 11, 7, 13, 0, zone)
+		var triggers []nextFunc
+		for _, text := range cronExpressions {
+			next := parse(text, zone)
+			expect("the next time of "+text, next(summer).Unix(), robfigCron(text, zone)(summer).Unix())
+			triggers = append(triggers, next)
+		}
+		return result{Value: timeSearches(window()/4, triggers, timesInYear(time.Now().In(zone)))}
+	}
+}
+
+// nextRecurrence measures searches that begin some years after the recurrences' start.
+func nextRecurrence(years int) func(site) result {
+	rules := []string{
+		"FREQ=HOURLY;INTERVAL=5",
+		"FREQ=DAILY;INTERVAL=3",
+		"FREQ=WEEKLY;INTERVAL=2;BYDAY=MO,TH",
+		"FREQ=MONTHLY;BYDAY=-1FR",
+		"FREQ=MONTHLY;BYDAY=MO,TU,WE,TH,FR;BYSETPOS=-1",
+		"FREQ=YEARLY;BYMONTH=11;BYDAY=4TH",
+	}
+	return func(site) result {
+		starts := timesInYear(time.Date(2030+years, time.January, 4, 0, 0, 0, 0, time.UTC))
+		var slowest result
+		for _, rule := range rules {
+			next := nextOf(belfry.Recurrence("DTSTART;TZID=America/New_York:20300103T090000 RRULE:" + rule))
+			for _, start := range starts {
+				wait := next(start).Sub(start)
+				expect(rule+" comes again within 54 weeks", wait > 0 && wait < 54*7*24*time.Hour, true)
+			}
+			took := timeSearches(window()/10, []nextFunc{next}, starts)
+			if took > slowest.Value {
+				slowest = result{took, rule}
 			}
 		}
-		elapsed := time.Since(start)
-		runtime.ReadMemStats(&after)
-		allocations := float64(after.Mallocs-before.Mallocs) / float64(calls)
-		return result{float64(elapsed) / float64(calls), fmt.Sprintf("%.1f allocations", allocations)}
+		return slowest
 	}
+}
+
+// timesInYear returns random times in the year that begins at from. Their number is a prime, so that
+// every trigger meets every one.
+func timesInYear(from time.Time) []time.Time {
+	random := rand.New(rand.NewPCG(1, 2))
+	times := make([]time.Time, 1021)
+	for i := range times {
+		times[i] = from.Round(0).Add(time.Duration(random.Int64N(int64(365 * 24 * time.Hour))))
+	}
+	return times
+}
+
+// timeSearches returns the mean nanoseconds of a search.
+func timeSearches(length time.Duration, triggers []nextFunc, starts []time.Time) float64 {
+	trigger := 0
+	calls, took := callFor(length, 1, 0, func(int) {
+		for _, start := range starts {
+			triggers[trigger](start)
+			trigger++
+			if trigger == len(triggers) {
+				trigger = 0
+			}
+		}
+	})
+	return float64(took) / float64(calls*len(starts))
 }

@@ -1,212 +1,181 @@
 package main
 
 import (
-	"context"
 	"fmt"
-	"runtime"
-	"sync"
+	"math/rand/v2"
+	"slices"
+	"sync/atomic"
 	"time"
-
-	"github.com/alitto/pond/v2"
-	"golang.org/x/sync/errgroup"
-
-	"github.com/belfry-go/belfry/workload"
 )
 
-func init() {
-	suites["closures"] = closures
-	suites["tasks"] = func() {
-		kinds()
-		streams()
-		fanOuts()
+// taskRows are the durable tasks, beside River and Asynq.
+func taskRows() []row {
+	// beside returns a row at both distances, with the same target at each.
+	beside := func(name, job string, u unit, target float64, m queueMeasure) []row {
+		return row{name: name, job: job, unit: u, contenders: []contender{m.ours(), m.peer(riverLibrary, target)}}.on(onPostgres, onFarPostgres)
 	}
-	suites["taskmemory"] = taskMemory
-}
-
-var doubling = workload.NewKind[int, int]("double", workload.TaskOptions{})
-
-func startTasks() *workload.Scheduler {
-	s := must(workload.New(workload.Options{}))
-	check(doubling.Handle(s, func(_ context.Context, _ *workload.Task, n int) (int, error) { return 2 * n, nil }))
-	check(s.Start(background))
-	return s
-}
-
-// amongCallers divides n calls of do among some callers, and returns the wall time for each in ns.
-func amongCallers(n, callers int, do func(i int)) result {
-	var wg sync.WaitGroup
-	start := time.Now()
-	for range callers {
-		wg.Go(func() {
-			for i := range n / callers {
-				do(i)
-			}
-		})
-	}
-	wg.Wait()
-	return result{value: float64(time.Since(start)) / float64(n/callers*callers)}
-}
-
-func mustEqual(got, want int) {
-	if got != want {
-		panic(fmt.Sprintf("got %d, want %d", got, want))
-	}
-}
-
-func submitAndAwait(s *workload.Scheduler, i int, look bool) {
-	r := must(workload.SubmitAsync(background, s, "double", func(ctx context.Context, _ *workload.Task) (int, error) {
-		if look {
-			return 2 * i, unlessDone(ctx)
-		}
-		return 2 * i, nil
-	}, workload.TaskOptions{}))
-	mustEqual(must(r.Await(background)), 2*i)
-}
-
-func unlessDone(ctx context.Context) error {
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	default:
-		return nil
-	}
-}
-
-func closures() {
-	const n = 500_000
-	for _, c := range []struct {
-		job     string
-		callers int
-		look    bool
-		target  float64
-	}{
-		{"64 callers", 64, false, 2},
-		{"one caller", 1, false, 0},
-		{"1,000 callers", 1000, false, 0},
-		{"64 callers, and the task selects on its 5 s deadline", 64, true, 0},
-	} {
-		compare("Submit and await a closure, "+c.job, "ns",
-			contender{"belfry", 0, func() result {
-				s := startTasks()
-				defer s.Close()
-				return amongCallers(n, c.callers, func(i int) { submitAndAwait(s, i, c.look) })
-			}},
-			contender{"pond", c.target, func() result {
-				pool := pond.NewResultPool[int](64)
-				defer pool.StopAndWait()
-				return amongCallers(n, c.callers, func(i int) {
-					mustEqual(must(pool.SubmitErr(func() (int, error) {
-						if c.look {
-							ctx, cancel := context.WithTimeout(background, 5*time.Second)
-							defer cancel()
-							return 2 * i, unlessDone(ctx)
-						}
-						return 2 * i, nil
-					}).Wait()), 2*i)
-				})
-			}},
-		)
-	}
-}
-
-func kinds() {
-	compare("Submit and await a kind in memory, 64 callers", "ns",
-		contender{"belfry", 0, func() result {
-			s := startTasks()
-			defer s.Close()
-			return amongCallers(200_000, 64, func(i int) {
-				mustEqual(must(must(doubling.Submit(background, s, i, workload.TaskOptions{})).Await(background)), 2*i)
-			})
-		}},
+	mixed := setup{Kinds: 10, PayloadBytes: 1000, Metadata: true}
+	mixedWide := mixed
+	mixedWide.Slots = 2000
+	return slices.Concat(
+		basicTaskRows(),
+		beside("submit-key", "Submit with a key, 64 callers", perSecond, 8, submitting(64, setup{Keyed: true})),
+		beside("submit-tx", "Submit in the caller's transaction, 32 callers", perSecond, 1.5, submitting(32, setup{SubmitInTx: true})),
+		beside("submit-and-work", "Submit while workers run, until all have completed", perSecond, 4, submitWhileWorking),
+		beside("complete-tx", "Complete in the handler's transaction, of 50,000, 32 slots", perSecond, 2,
+			backlog{tasks: 50_000, setup: setup{Slots: 32, CompleteInTx: true}}.measure),
+		beside("backlog-64", "Work off a backlog", perSecond, 2, backlog{tasks: 40_000}.measure),
+		beside("backlog-500", "Work off a backlog, 500 slots", perSecond, 2, backlog{tasks: 50_000, setup: setup{Slots: 500}}.measure),
+		beside("processes", "Work off a backlog, four processes of 500 slots", perSecond, 2,
+			backlog{tasks: 50_000, processes: 4, setup: setup{Slots: 500}}.measure),
+		beside("queues", "Work off 100 queues", perSecond, 3, backlog{tasks: 30_000, setup: setup{Queues: 100}}.measure),
+		beside("mixed", "Work off 10 kinds, with 1 KB and metadata", perSecond, 2, backlog{tasks: 20_000, setup: mixed}.measure),
+		beside("mixed-2000", "Work off 10 kinds, with 1 KB and metadata, 2,000 slots", perSecond, 2,
+			backlog{tasks: 20_000, setup: mixedWide}.measure)[:1],
+		beside("retry", "Every task fails once", perSecond, 2, backlog{tasks: 6000, setup: setup{FailOnce: true}}.measure),
+		beside("retry-2000", "Every task fails once, 2,000 slots", perSecond, 2,
+			backlog{tasks: 20_000, setup: setup{FailOnce: true, Slots: 2000}}.measure)[:1],
+		beside("idle", "Submit to start when idle, p99", milliseconds, 1, idleLatency(setup{}, 99)),
 	)
 }
 
-func streams() {
-	const n = 5_000_000
-	perItem := func(consume func() int) func() result {
-		return func() result {
-			return result{value: amongCallers(1, 1, func(int) { mustEqual(consume(), n) }).value / n}
-		}
-	}
-	compare("Stream an item through a buffer of 64", "ns",
-		contender{"belfry", 0, perItem(func() (items int) {
-			s := startTasks()
-			defer s.Close()
-			for _, err := range workload.Stream(background, s, "count", func(_ context.Context, emit func(int) error) (err error) {
-				for i := 0; i < n && err == nil; i++ {
-					err = emit(i)
-				}
-				return err
-			}, workload.TaskOptions{}) {
-				check(err)
-				items++
-			}
-			return items
-		})},
-		contender{"bare channel", 0, perItem(func() (items int) {
-			c := make(chan int, 64)
-			go func() {
-				defer close(c)
-				for i := range n {
-					c <- i
-				}
-			}()
-			for range c {
-				items++
-			}
-			return items
-		})},
+// basicTaskRows are plain submissions and a plain backlog, whose targets differ from store to store.
+func basicTaskRows() []row {
+	const (
+		submitJob = "Submit one by one, 64 callers"
+		bulkJob   = "Submit in bulk"
+		workJob   = "Work off a backlog, 2,000 slots"
 	)
-}
+	var (
+		submit = submitting(64, setup{})
+		bulk   = queueMeasure(submitInBulk)
+		work   = queueMeasure(backlog{tasks: 60_000, setup: setup{Slots: 2000}}.measure)
 
-func fanOuts() {
-	invoke := func(ctx context.Context, n int) (int, error) { return n + 1, ctx.Err() }
-	for _, width := range []int{3, 1000} {
-		candidates, n := make([]int, width), 300_000/width
-		compare(fmt.Sprintf("Fan out to %d candidates under a deadline", width), "ns",
-			contender{"belfry", 0, func() result {
-				s := startTasks()
-				defer s.Close()
-				return amongCallers(n, 1, func(int) {
-					mustEqual(must(workload.ScatterGather(background, s, workload.ScatterGatherRequest[int]{Candidates: candidates}, invoke))[width-1].Value, 1)
-				})
-			}},
-			contender{"errgroup", 0, func() result {
-				return amongCallers(n, 1, func(int) {
-					ctx, cancel := context.WithTimeout(background, 5*time.Second)
-					defer cancel()
-					g, ctx := errgroup.WithContext(ctx)
-					values := make([]int, width)
-					for i, c := range candidates {
-						g.Go(func() (err error) {
-							values[i], err = invoke(ctx, c)
-							return err
-						})
-					}
-					check(g.Wait())
-					mustEqual(values[width-1], 1)
-				})
-			}},
-		)
+		// These two peers take long to fill, and do not get through more in the time.
+		asynqWork     = queueMeasure(backlog{tasks: 20_000, setup: setup{Slots: 2000}}.measure)
+		riverLiteWork = queueMeasure(backlog{tasks: 4000, setup: setup{Slots: 2000}}.measure)
+	)
+	rates := func(name, job string, on store, contenders ...contender) row {
+		return row{name: name, job: job, store: on, unit: perSecond, contenders: contenders}
+	}
+	return []row{
+		rates("submit", submitJob, onPostgres, submit.ours(), submit.peer(riverLibrary, 8), submit.peer(asynqLibrary, 1)),
+		rates("submit", submitJob, onFarPostgres, submit.ours(), submit.peer(riverLibrary, 0), submit.peer(asynqLibrary, 1)),
+		rates("submit", submitJob, onSQLite, submit.ours(), submit.peer(riverLibrary, 20)),
+		rates("bulk", bulkJob, onPostgres, bulk.ours(), bulk.peer(riverLibrary, 2)),
+		rates("bulk", bulkJob, onFarPostgres, bulk.ours(), bulk.peer(riverLibrary, 0)),
+		rates("backlog-2000", workJob, onPostgres, work.ours(), work.peer(riverLibrary, 2), asynqWork.peer(asynqLibrary, 2)),
+		rates("backlog-2000", workJob, onFarPostgres, work.ours(), work.peer(riverLibrary, 0), asynqWork.peer(asynqLibrary, 2)),
+		rates("backlog-2000", workJob, onSQLite, work.ours(), riverLiteWork.peer(riverLibrary, 20)),
 	}
 }
 
-// taskMemory shows that the heap stops growing once the retained tasks have reached their limit.
-func taskMemory() {
-	before := liveBytes() // earlier suites leave some
-	s := startTasks()
-	defer s.Close()
-	fmt.Println("\nLive memory, one task in ten being of a kind")
-	done := 0
-	for _, total := range []int{100_000, 1_000_000, 10_000_000} {
-		amongCallers(total-done, 50, func(i int) {
-			if i%10 == 0 {
-				must(must(doubling.Submit(background, s, i, workload.TaskOptions{})).Await(background))
-			} else {
-				submitAndAwait(s, i, false)
-			}
+// queueMeasure is a measurement that is the same for every library with a queue.
+type queueMeasure func(library string, at site) result
+
+func (m queueMeasure) ours() contender { return m.peer(belfryLibrary, 0) }
+
+func (m queueMeasure) peer(library string, target float64) contender {
+	return peer(library, target, func(at site) result { return m(library, at) })
+}
+
+// openBoth returns a client that fills and checks the store without a proxy, and one to be measured.
+// The first also makes the tables.
+func openBoth(library string, at site, s setup) (near, measured queue) {
+	near = openQueue(library, at.near(), s)
+	return near, openQueue(library, at, s)
+}
+
+// submitting measures callers who each submit one task at a time.
+func submitting(callers int, s setup) queueMeasure {
+	return func(library string, at site) result {
+		near, q := openBoth(library, at, s)
+		defer near.close()
+		defer q.close()
+		var submitted atomic.Int64
+		perSecond := callRate(callers, func(n int) {
+			q.submit(job{N: n})
+			submitted.Add(1)
 		})
-		done = total
-		fmt.Printf("  after %10d tasks %8.2f MB, %d goroutines\n", total, (liveBytes()-before)/1e6, runtime.NumGoroutine())
+		if s.Keyed {
+			q.submit(job{N: 0}) // its key is held, so it must add nothing
+		}
+		stored, _ := near.count()
+		expect("tasks stored", stored, int(submitted.Load()))
+		if s.SubmitInTx {
+			expect("transactions committed", countOrders(at.near().Database), stored)
+		}
+		return result{Value: perSecond}
+	}
+}
+
+// submitInBulk measures one caller who submits 10,000 tasks at a time.
+func submitInBulk(library string, at site) result {
+	near, q := openBoth(library, at, setup{})
+	defer near.close()
+	defer q.close()
+	jobs := setup{}.jobs(0, scaled(10_000))
+	q.submitAll(jobs) // opens the connection
+	calls, took := callFor(window(), 1, 0, func(int) { q.submitAll(jobs) })
+	stored, _ := near.count()
+	expect("tasks stored", stored, (calls+1)*len(jobs))
+	return rate(calls*len(jobs), took)
+}
+
+// submitWhileWorking has 64 callers submit one by one, and stops the clock at the last completion.
+func submitWhileWorking(library string, at site) result {
+	near, q := openBoth(library, at, setup{})
+	defer near.close()
+	runs := newLedger(scaled(1_000_000)+100_000, setup{})
+	q.start(runs.record)
+	submit := func(n int) { q.submit(job{N: n}) }
+	warm, _ := callFor(warmUp(), 64, 0, submit)
+	awaitCompleted(near, runs, warm)
+
+	restartProfile()
+	began := time.Now()
+	calls, _ := callFor(window(), 64, warm, submit)
+	ended := awaitCompleted(near, runs, warm+calls)
+	q.close()
+	expect("tasks run", runs.total(), warm+calls)
+	return rate(calls, ended.Sub(began))
+}
+
+// idleLatency measures a percentile of the time from a submission to its start. It submits through
+// one client and works through another, as two processes would.
+func idleLatency(s setup, p int) queueMeasure {
+	return func(library string, at site) result {
+		near, worker := openBoth(library, at, s)
+		near.close()
+		defer worker.close()
+		producer := openQueue(library, at, s)
+		defer producer.close()
+		type start struct {
+			n  int
+			at time.Time
+		}
+		starts := make(chan start, 1)
+		worker.start(func(j job) error {
+			starts <- start{j.N, time.Now()}
+			return nil
+		})
+
+		var waits []time.Duration
+		sample := func(n int) {
+			time.Sleep(4*time.Millisecond + rand.N(4*time.Millisecond))
+			sent := time.Now()
+			producer.submit(job{N: n})
+			started := <-starts
+			expect("the task that started", started.n, n)
+			waits = append(waits, started.at.Sub(sent))
+		}
+		const unmeasured = 20
+		for n := range unmeasured {
+			sample(n)
+		}
+		callFor(2*window(), 1, unmeasured, sample)
+		waits = waits[unmeasured:]
+		note := fmt.Sprintf("median %.2f ms and p99 %.2f ms, of %d", percentile(waits, 50), percentile(waits, 99), len(waits))
+		return result{percentile(waits, p), note}
 	}
 }

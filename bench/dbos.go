@@ -1,0 +1,119 @@
+package main
+
+import (
+	"database/sql"
+	"time"
+
+	"github.com/dbos-inc/dbos-transact-golang/dbos"
+	_ "github.com/dbos-inc/dbos-transact-golang/dbos/driver/sqlite"
+	"github.com/jackc/pgx/v5"
+)
+
+// dbosPollInterval is how often DBOS looks for work, in place of its default of a second.
+const dbosPollInterval = 2 * time.Millisecond
+
+// dbosRuntime is DBOS on either database. It has no key, so it talks to nothing else.
+type dbosRuntime struct {
+	dbos.Context
+	config dbos.Config
+}
+
+// openDBOS gives DBOS 32 connections on PostgreSQL. On SQLite it has one, since more would only
+// sleep on each other's locks, and that syncs every commit as Belfry's does.
+func openDBOS(d database) dbosRuntime {
+	config := dbos.Config{AppName: "bench", ApplicationVersion: "1", Logger: quiet}
+	if d.isPostgres() {
+		config.SystemDBPool = d.pool()
+	} else {
+		config.SQLiteSystemDB = d.open()
+		config.SQLiteSystemDB.SetMaxOpenConns(1)
+	}
+	return dbosRuntime{must(dbos.NewContext(background, config)), config}
+}
+
+// openDBOSAt makes the tables without the proxy, which saves hundreds of round trips.
+func openDBOSAt(at site) dbosRuntime {
+	if at.Near != nil {
+		openDBOS(at.Near.Database).close()
+	}
+	return openDBOS(at.Database)
+}
+
+func (r dbosRuntime) launch() { check(dbos.Launch(r.Context)) }
+
+func (r dbosRuntime) close() { check(dbos.Shutdown(r.Context, 10*time.Second)) }
+
+// registerQueue makes the queue that a setup describes.
+func (r dbosRuntime) registerQueue(s setup) {
+	options := []dbos.QueueOption{dbos.WithQueueBasePollingInterval(dbosPollInterval), dbos.WithWorkerConcurrency(s.slots())}
+	if s.Limits.Ordered {
+		options = append(options, dbos.WithPartitionConcurrency(1))
+	}
+	if s.Limits.Concurrency > 0 {
+		options = append(options, dbos.WithGlobalConcurrency(s.Limits.Concurrency))
+	}
+	must(dbos.RegisterQueue(r.Context, queueName(0), options...))
+}
+
+// dbosQueue runs each task as a workflow without steps.
+type dbosQueue struct {
+	dbosRuntime
+	setup   setup
+	counter *sql.DB // a connection of its own, so that a count never waits for the workers
+}
+
+func openDBOSQueue(d database, s setup) queue {
+	q := &dbosQueue{dbosRuntime: openDBOS(d), setup: s, counter: d.open()}
+	q.registerQueue(s)
+	return q
+}
+
+func (q *dbosQueue) submit(j job) { q.enqueue(j) }
+
+func (q *dbosQueue) enqueue(j job, options ...dbos.EnqueueOption) {
+	if q.setup.Partitions > 0 {
+		options = append(options, dbos.WithEnqueueQueuePartitionKey(q.setup.partitionOf(j)))
+	}
+	must(dbos.Enqueue[int](q.Context, queueName(0), kindName(0), j, options...))
+}
+
+func (q *dbosQueue) submitAll(jobs []job) {
+	enqueueAll := func(tx any) error {
+		for _, j := range jobs {
+			// DBOS orders a partition by the millisecond of submission, so each lap needs its own.
+			if q.setup.Partitions > 0 && j.N%q.setup.Partitions == 0 {
+				time.Sleep(time.Millisecond)
+			}
+			q.enqueue(j, dbos.WithEnqueueTransaction(tx))
+		}
+		return nil
+	}
+	if q.config.SystemDBPool != nil {
+		check(pgx.BeginFunc(background, q.config.SystemDBPool, func(tx pgx.Tx) error { return enqueueAll(tx) }))
+		return
+	}
+	tx := must(q.config.SQLiteSystemDB.Begin())
+	check(enqueueAll(tx))
+	check(tx.Commit())
+}
+
+func (q *dbosQueue) start(handle func(job) error) {
+	dbos.RegisterWorkflow(q.Context, func(_ dbos.Context, j job) (int, error) {
+		return 0, handle(j)
+	}, dbos.WithWorkflowName(kindName(0)))
+	q.launch()
+}
+
+func (q *dbosQueue) count() (stored, completed int) {
+	query := "SELECT count(*), count(*) FILTER (WHERE status = 'SUCCESS') FROM "
+	if q.config.SystemDBPool != nil {
+		query += "dbos."
+	}
+	check(q.counter.QueryRow(query+"workflow_status").Scan(&stored, &completed))
+	return stored, completed
+}
+
+func (q *dbosQueue) close() {
+	q.dbosRuntime.close()
+	check(q.counter.Close())
+}
