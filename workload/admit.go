@@ -37,6 +37,15 @@ const (
 	OpResume     Op = "resume"
 	OpSetLimits  Op = "set-limits"
 	OpStats      Op = "stats"
+
+	OpSchedule       Op = "schedule" // Kind.Schedule
+	OpDeleteSchedule Op = "delete-schedule"
+	OpPauseSchedule  Op = "pause-schedule"
+	OpResumeSchedule Op = "resume-schedule"
+	OpRunSchedule    Op = "run-schedule"
+	OpBackfill       Op = "backfill"      // and CancelBackfill
+	OpReadSchedule   Op = "read-schedule" // Get and Runs
+	OpListSchedules  Op = "list-schedules"
 )
 
 // Request is a call as Options.Admit sees it. Who is calling is for the host to put in the context.
@@ -49,6 +58,10 @@ type Request struct {
 	// reaches only tasks that match them.
 	Kind, Queue, Partition string
 	Metadata               map[string]string
+
+	// These are of a stored schedule, and the fields above then describe its tasks. A list has only its
+	// filter's Group, and reaches only that.
+	Schedule, Group string
 
 	Owner string // of a lease call
 	Count int    // of the tasks submitted, or the candidates of a fan-out

@@ -19,6 +19,7 @@ import (
 	"github.com/belfry-go/belfry/workload/internal/queues"
 	"github.com/belfry-go/belfry/workload/internal/room"
 	"github.com/belfry-go/belfry/workload/internal/rules"
+	"github.com/belfry-go/belfry/workload/internal/schedules"
 	"github.com/belfry-go/belfry/workload/internal/taskid"
 	"github.com/belfry-go/belfry/workload/internal/telemetry"
 	"github.com/belfry-go/belfry/workload/internal/upkeep"
@@ -42,6 +43,7 @@ type engine struct {
 	client    *client.Client
 	closures  *closures.Table
 	balancer  *queues.Balancer
+	schedules *schedules.Schedules
 	worker    *worker.Worker
 	waits     *waits.Waits
 	fanOuts   *fanOuts
@@ -122,15 +124,21 @@ func (e *engine) buildClient(o *Options) {
 func (e *engine) buildWorker(o *Options) {
 	chores := upkeep.New(o.Clock, e.client, e.telemetry, o.PollInterval)
 	e.balancer = queues.NewBalancer(e.client)
+	e.schedules = schedules.New(schedules.Config{
+		Client: e.client, Telemetry: e.telemetry, Instance: o.Instance, Calendars: o.Calendars, LeastGap: o.MinScheduleGap,
+		Stopping: func() bool { return e.life.Phase() > lifecycle.Running },
+	})
 	e.worker = worker.New(worker.Config{
 		Host: e.host, Client: e.client, Pool: e.pool, Balancer: e.balancer, Upkeep: chores, Telemetry: e.telemetry,
 		Lease: e.lease, PollInterval: e.pollInterval, DrainsBacklog: e.private != nil,
 	})
 	chores.Add(
 		upkeep.Timers{Client: e.client},
+		&schedules.Firing{Schedules: e.schedules},
 		upkeep.Marks{Client: e.client, Handlers: map[mark.Topic]upkeep.MarkHandler{
 			mark.Partition: e.balancer.HandleMarks,
 			mark.Task:      family.Marks{Client: e.client}.Handle,
+			mark.Run:       (&schedules.Ends{Schedules: e.schedules}).Handle,
 		}},
 		queues.DueQueues{Balancer: e.balancer},
 		queues.DuePartitions{Balancer: e.balancer},

@@ -14,6 +14,7 @@ import (
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/belfry-go/belfry"
 	"github.com/belfry-go/belfry/internal/clocks"
 	"github.com/belfry-go/belfry/internal/ident"
 	"github.com/belfry-go/belfry/internal/lease"
@@ -70,6 +71,13 @@ type Options struct {
 
 	StreamBuffer int // items by which a producer may lead its consumer; 64
 
+	// Calendars has the calendars that stored schedules may name. Give every process the same ones.
+	Calendars map[string]belfry.Calendar
+
+	// MinScheduleGap is the least time between occurrences that Kind.Schedule accepts in a trigger; 1 s,
+	// which is also the least that it can be.
+	MinScheduleGap time.Duration
+
 	// Admit is asked before every submission, lease call, change and read, and an error
 	// refuses the call. Nil admits everything. It is not asked about a handler's calls on its Task.
 	Admit func(context.Context, Request) error
@@ -101,9 +109,13 @@ func (o Options) withDefaults() (Options, error) {
 		orDefault("MaxStreamItem", &o.MaxStreamItem, 1<<20),
 		orDefault("MaxMetadata", &o.MaxMetadata, 8<<10),
 		orDefault("StreamBuffer", &o.StreamBuffer, 64),
+		orDefault("MinScheduleGap", &o.MinScheduleGap, time.Second),
 	}
 	if o.Lease > 0 && o.Lease < lease.Min {
 		errs = append(errs, fmt.Errorf("workload: Options.Lease (%v) is below %v", o.Lease, lease.Min))
+	}
+	if o.MinScheduleGap > 0 && o.MinScheduleGap < time.Second {
+		errs = append(errs, fmt.Errorf("workload: Options.MinScheduleGap (%v) is below 1s", o.MinScheduleGap))
 	}
 	if o.Instance == "" {
 		o.Instance = ident.Instance()
@@ -114,6 +126,13 @@ func (o Options) withDefaults() (Options, error) {
 		errs = append(errs, checkName("a name in Options.Queues", name))
 		if limit := o.Queues[name]; limit < 1 && limit != -1 {
 			errs = append(errs, fmt.Errorf("workload: Options.Queues[%q] is %d: give a positive limit, or -1", name, limit))
+		}
+	}
+	o.Calendars = maps.Clone(o.Calendars)
+	for _, name := range slices.Sorted(maps.Keys(o.Calendars)) {
+		errs = append(errs, checkName("a name in Options.Calendars", name))
+		if o.Calendars[name] == nil {
+			errs = append(errs, fmt.Errorf("workload: Options.Calendars[%q] is nil", name))
 		}
 	}
 	if slices.ContainsFunc(o.Middleware, func(m func(Handler) Handler) bool { return m == nil }) {

@@ -82,6 +82,15 @@ func (c *Client) GetIn(ctx context.Context, tx driver.Tx, id driver.TaskID) (Rea
 	return Reading{&records[0], now}, nil
 }
 
+// EntriesIn is Entries in a caller's transaction or, if tx is nil, outside any.
+func (c *Client) EntriesIn(ctx context.Context, tx driver.Tx, keys []driver.EntryKey) ([]driver.Entry, time.Time, error) {
+	if tx == nil {
+		return c.Entries(ctx, keys)
+	}
+	entries, now, err := tx.Entries(ctx, keys)
+	return entries, now, blameStore(ctx, err)
+}
+
 // Read is Get for someone who looks at a task. It shows what the passing of time has done, whether or
 // not any scheduler has yet written that. It never writes.
 func (c *Client) Read(ctx context.Context, id driver.TaskID) (Reading, error) {

@@ -19,6 +19,7 @@ type Topic byte
 const (
 	Partition Topic = 'p' // the subject is the name of its entry
 	Task      Topic = 't' // the subject is its ID
+	Run       Topic = 'r' // of a stored schedule; the subject is the ID of its task, if it has one
 )
 
 // Mark is a decoded [driver.Mark].
@@ -78,3 +79,15 @@ func ForTask(id driver.TaskID, childMayHaveFailed bool) driver.Mark {
 
 // ChildMayHaveFailed returns what [ForTask] was given.
 func (m Mark) ChildMayHaveFailed() bool { return len(m.Detail) > 0 }
+
+// ForRun returns the mark for a run of a stored schedule, which the JSON describes. ending is a line of
+// package runlog, or empty if the task has been retried by hand.
+func ForRun(task driver.TaskID, occurrence []byte, ending string) driver.Mark {
+	return Mark{Topic: Run, Subject: string(task), Detail: append([]byte(ending+"\n"), occurrence...)}.Encode()
+}
+
+// Run returns what [ForRun] was given.
+func (m Mark) Run() (occurrence []byte, ending string) {
+	line, occurrence, _ := bytes.Cut(m.Detail, []byte("\n"))
+	return occurrence, string(line)
+}

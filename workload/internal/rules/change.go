@@ -23,7 +23,7 @@ func Change(before, after *driver.Record, c *Command, finisher driver.Retention)
 	return driver.Change{Writes: []driver.Write{write}, Marks: marksFor(before, after, c)}
 }
 
-// marksFor returns the marks that tell a task's partition, its parent and its children of a change.
+// marksFor returns the marks that tell a task's partition, its parent, its children and its schedule of a change.
 func marksFor(before, after *driver.Record, c *Command) (marks []driver.Mark) {
 	if before.Phase() == after.Phase() && c.Verb != Retry {
 		return nil
@@ -37,6 +37,9 @@ func marksFor(before, after *driver.Record, c *Command) (marks []driver.Mark) {
 	}
 	if after.State.Terminal() && HasChildren(after) {
 		marks = append(marks, mark.ForTask(after.ID, false))
+	}
+	if after.Spec.Occurrence != nil && before.State.Terminal() != after.State.Terminal() {
+		marks = append(marks, runMark(after))
 	}
 	// A signal or a child's end that came while the handler ran found nothing to wake.
 	if after.Reason == driver.Suspended && len(c.Suspension.Signals)+len(c.Suspension.Calls) > 0 {

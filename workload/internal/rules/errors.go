@@ -63,6 +63,7 @@ func ContextError(ctx context.Context) error {
 const (
 	CauseLost    = "lost"
 	CauseStopped = "stopped"
+	causeTimeout = "timeout"
 )
 
 // causes are the errors that keep their identity in a store, with the names that they have there.
@@ -72,7 +73,7 @@ var causes = []struct {
 }{
 	{CauseLost, ErrLost},
 	{CauseStopped, belfry.ErrStopped},
-	{"timeout", ErrTimedOut},
+	{causeTimeout, ErrTimedOut},
 	{"too_large", codec.ErrTooLarge},
 	{"deadlock", ErrDeadlock},
 }

@@ -13,6 +13,7 @@ import (
 type metrics struct {
 	meter                         *meter.Meter
 	submitted, rejected, finished metric.Int64Counter
+	skipped                       metric.Int64Counter
 	duration, wait                metric.Float64Histogram
 
 	running, stuck                      *meter.Gauge // of this process
@@ -29,6 +30,7 @@ func newMetrics(provider metric.MeterProvider) *metrics {
 		submitted: m.Counter("belfry.task.submitted", unit, "Tasks accepted"),
 		rejected:  m.Counter("belfry.task.rejected", unit, "Tasks refused for want of room"),
 		finished:  m.Counter("belfry.task.finished", unit, "Tasks that reached a terminal state"),
+		skipped:   m.Counter("belfry.task.skipped", "{occurrence}", "Occurrences of stored schedules that made no task"),
 		duration:  m.Seconds("belfry.task.attempt.duration", "How long a handler ran", secondsBuckets),
 		wait:      m.Seconds("belfry.task.wait.duration", "How long a task that was due waited for its attempt", secondsBuckets),
 
