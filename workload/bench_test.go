@@ -39,3 +39,35 @@ func BenchmarkScatterGather(b *testing.B) {
 		must(workload.ScatterGather(bg, s, request, func(ctx context.Context, n int) (int, error) { return n, ctx.Err() }))
 	}
 }
+
+func BenchmarkClosureThatSelectsOnItsDeadline(b *testing.B) {
+	s := started(b, Options{})
+	b.ReportAllocs()
+	b.SetParallelism(max(64/runtime.GOMAXPROCS(0), 1))
+	b.RunParallel(func(pb *testing.PB) {
+		for pb.Next() {
+			must(async(s, TaskOptions{}, func(ctx context.Context, _ *Task) (int, error) {
+				select {
+				case <-ctx.Done():
+					return 0, ctx.Err()
+				default:
+					return 1, nil
+				}
+			}).Await(bg))
+		}
+	})
+}
+
+func BenchmarkClosuresSubmittedAndThenAwaited(b *testing.B) {
+	s := started(b, Options{})
+	b.ReportAllocs()
+	results := make([]*workload.AsyncResult[int], 500)
+	for done := 0; done < b.N; done += len(results) {
+		for i := range results {
+			results[i] = async(s, TaskOptions{}, one)
+		}
+		for _, r := range results {
+			must(r.Await(bg))
+		}
+	}
+}
