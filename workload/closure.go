@@ -139,12 +139,7 @@ func (c *closure[R]) Run(ctx context.Context, a *attempt.Attempt) error {
 }
 
 func (c *closure[R]) handle(ctx context.Context, t *Task) error {
-	var fn func(context.Context, *Task) (R, error)
-	t.attempt.UnlessEnded(func() { fn = c.fn })
-	if fn == nil {
-		return ErrStaleLease
-	}
-	value, err := fn(ctx, t)
+	value, err := c.fn(ctx, t)
 	if err != nil {
 		return err
 	}
@@ -230,14 +225,7 @@ type oneWay struct {
 
 func (c *oneWay) Run(ctx context.Context, a *attempt.Attempt) error { return c.s.call(ctx, a, c) }
 
-func (c *oneWay) handle(ctx context.Context, t *Task) error {
-	var fn func(context.Context, *Task) error
-	t.attempt.UnlessEnded(func() { fn = c.fn })
-	if fn == nil {
-		return ErrStaleLease
-	}
-	return fn(ctx, t)
-}
+func (c *oneWay) handle(ctx context.Context, t *Task) error { return c.fn(ctx, t) }
 
 func (c *oneWay) Settle(*driver.Record) {}
 

@@ -109,6 +109,7 @@ func TestDebounce(t *testing.T) {
 		time.Sleep(20 * time.Second)
 		equal(t, "existed during the run", edit(10), false)
 		time.Sleep(time.Hour)
+		synctest.Wait()
 		equal(t, "runs", fmt.Sprint(runs), "[9 at 8m30s 10 at 9m40s]")
 	})
 }

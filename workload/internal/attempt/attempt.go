@@ -90,12 +90,9 @@ type Attempt struct {
 	// Checkpoint is the latest, of this attempt or an earlier one, or nil.
 	Checkpoint atomic.Pointer[[]byte]
 
-	host      *Host
-	inherited Values
-	deadline  time.Time // on the host's clock; zero for none
-	isTimeout bool      // the deadline is the attempt's, and not the task's
-	context   atomic.Pointer[realContext]
-	watchdog  lifecycle.Watchdog
+	host     *Host
+	context  handlerContext
+	watchdog lifecycle.Watchdog
 
 	mu       sync.Mutex
 	ended    bool // Owner.End has been called, or is about to be
@@ -103,9 +100,16 @@ type Attempt struct {
 	abandon  clockwork.Timer // set once it is stuck
 }
 
+// InitClosure is Init for a closure, which has its submitter's values, and whose owner calls Expire at its deadline.
+func (a *Attempt) InitClosure(host *Host, owner Owner, r *driver.Record, inherited Values) {
+	a.Init(host, owner, r, r.Deadline)
+	a.context.inherited, a.context.ownerTimes = inherited, true
+}
+
 // Init prepares an attempt at a task that has just been leased. deadline is the task's, on the host's clock.
-func (a *Attempt) Init(host *Host, owner Owner, r *driver.Record, deadline time.Time, inherited Values) {
-	a.host, a.Owner, a.deadline, a.inherited = host, owner, deadline, inherited
+func (a *Attempt) Init(host *Host, owner Owner, r *driver.Record, deadline time.Time) {
+	a.host, a.Owner = host, owner
+	a.context.attempt, a.context.deadline = a, deadline
 	a.Kind, a.Queue, a.Spec = r.Kind, r.Queue, r.Spec
 	a.Number, a.Token = r.Attempt, r.Token
 	a.Waited = max(r.StartedAt.Sub(r.DueAt()), 0)
@@ -126,18 +130,21 @@ func (a *Attempt) Command(verb rules.Verb) rules.Command {
 // Call calls the body, and has the owner record how it ended, also after a panic or runtime.Goexit. An
 // attempt that was interrupted while it waited for its slot is declined instead.
 func (a *Attempt) Call(body Body) {
-	if a.context.Load() != nil {
+	ctx := &a.context
+	if ctx.ending.Load() != nil {
 		a.Decline(0)
 		return
 	}
 	if a.Spec.Timeout > 0 {
 		at := a.host.Clock.Now().Add(a.Spec.Timeout)
-		if a.deadline.IsZero() || at.Before(a.deadline) {
-			a.deadline, a.isTimeout = at, true
-			a.ExpectReturnBy(at)
+		if ctx.deadline.IsZero() || at.Before(ctx.deadline) {
+			ctx.deadline, ctx.isTimeout = at, true
 		}
 	}
-	safe.Do(func() error { return body.Run((*handlerContext)(a), a) }, a.handlerReturned)
+	if !ctx.deadline.IsZero() && (ctx.isTimeout || !ctx.ownerTimes) {
+		a.expectReturnBy(ctx.deadline)
+	}
+	safe.Do(func() error { return body.Run(ctx, a) }, a.handlerReturned)
 }
 
 // Decline ends an attempt whose handler has not been called. The task may be claimed again after wait.
@@ -150,7 +157,7 @@ func (a *Attempt) Decline(wait time.Duration) {
 func (a *Attempt) handlerReturned(err error) { a.finish(a.outcome(err)) }
 
 func (a *Attempt) finish(outcome rules.Command) {
-	a.endContext()
+	a.context.end(byReturn)
 	a.mu.Lock()
 	abandoned := a.ended
 	a.ended, a.returned = true, true
@@ -175,7 +182,8 @@ func (a *Attempt) outcome(err error) rules.Command {
 	if err == nil {
 		return a.Command(rules.Complete)
 	}
-	cause := context.Cause((*handlerContext)(a))
+	a.context.expireIfLate()
+	cause := context.Cause(&a.context)
 	stopped := (a.host.Life.CutShort(err) || errors.Is(cause, belfry.ErrStopped)) && !Panicked(err)
 	if stopped && !a.Spec.AtMostOnce && !errors.As(err, new(Snoozed)) {
 		return a.Command(rules.Release)
@@ -186,7 +194,7 @@ func (a *Attempt) outcome(err error) rules.Command {
 	case c.Verb != rules.Fail:
 	case stopped:
 		c.Failure.Ends = driver.Canceled
-	case errors.Is(cause, rules.ErrDeadline) && !a.isTimeout:
+	case errors.Is(cause, rules.ErrDeadline) && !a.context.isTimeout:
 		c.Failure.Ends = driver.Expired
 	}
 	return c
@@ -213,6 +221,13 @@ func (a *Attempt) UnlessEnded(keep func()) {
 	}
 }
 
+// Abandoned reports whether the attempt is over although its handler has not returned.
+func (a *Attempt) Abandoned() bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.ended && !a.returned
+}
+
 // Ended reports whether the attempt is over, whether or not its outcome has been recorded.
 func (a *Attempt) Ended() bool {
 	a.mu.Lock()
@@ -222,14 +237,20 @@ func (a *Attempt) Ended() bool {
 
 // Interrupt ends the handler's context.
 func (a *Attempt) Interrupt(cause error) {
-	if a.cancelContext(cause) {
-		a.ExpectReturnBy(a.host.Clock.Now())
+	if a.context.ending.Load() == nil && a.context.end(newEnding(context.Canceled, cause)) {
+		a.expectReturnBy(a.host.Clock.Now())
 	}
 }
 
-// ExpectReturnBy has the handler reported as stuck if it runs long past t, when its context ends. It
+// Expire ends the handler's context, because the task's deadline has come.
+func (a *Attempt) Expire(deadline time.Time) {
+	a.context.end(byDeadline)
+	a.expectReturnBy(deadline)
+}
+
+// expectReturnBy has the handler reported as stuck if it runs long past t, when its context ends. It
 // keeps its slot all the same, so that the limit on executions holds.
-func (a *Attempt) ExpectReturnBy(t time.Time) {
+func (a *Attempt) expectReturnBy(t time.Time) {
 	a.watchdog.Arm(a.host.Clock, t.Add(lifecycle.StuckAfter), a.reportStuck)
 }
 

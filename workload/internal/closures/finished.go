@@ -115,12 +115,12 @@ func sizeOfMetadata(spec *driver.Spec) (bytes int) {
 // forgetLocked lets go of a closure's function, and of all that only running it would need.
 func (t *Table) forgetLocked(c *closure) {
 	t.finished.retryable.Remove(&c.retained.retryable)
-	resultBytes := c.body.Forget()
 	c.retained.forgotten, c.values = true, attempt.Values{}
-	if c.KeyHold == driver.KeyFree {
+	switch {
+	case c.KeyHold == driver.KeyFree:
 		c.body = nil
-	} else {
-		t.finished.charge(c, resultBytes) // a submission with its key is given its handle
+	case !c.abandoned: // a submission with its key is given its handle
+		t.finished.charge(c, c.body.Forget())
 	}
 }
 
@@ -167,7 +167,7 @@ func (t *Table) dropLocked(c *closure) {
 
 // recycleLocked leaves the entry's table alone, which the attempts that it has had read without the lock.
 func (t *Table) recycleLocked(c *closure) {
-	c.Record, c.retained.forgotten = driver.Record{}, false
+	c.Record, c.retained.forgotten, c.abandoned = driver.Record{}, false, false
 	c.ref.Serial, c.body, c.values = 0, nil, attempt.Values{}
 	t.free = append(t.free, c)
 }

@@ -3,6 +3,7 @@ package closures
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/belfry-go/belfry/workload/driver"
 	"github.com/belfry-go/belfry/workload/internal/attempt"
@@ -13,8 +14,9 @@ import (
 // run is one attempt at a closure, and that attempt's [attempt.Owner].
 type run struct {
 	attempt.Attempt
-	closure *closure
-	ref     taskid.Ref // which the entry has only until it is reused
+	closure   *closure
+	ref       taskid.Ref // which the entry has only until it is reused
+	startedAt time.Time
 }
 
 // Run is called by the pool, in a slot.
@@ -26,7 +28,7 @@ func (c *closure) Run() {
 
 // start begins an attempt, unless the closure has stopped being ready since a worker took it.
 func (t *Table) start(c *closure) (*run, Body) {
-	now, r := t.now(), new(run)
+	now, r := t.nowAfter(c.CreatedAt), new(run)
 	t.lock()
 	defer t.unlockAndReport()
 	t.catchUpLocked(c, now)
@@ -36,8 +38,8 @@ func (t *Table) start(c *closure) (*run, Body) {
 		return nil, nil
 	}
 	_ = t.applyLocked(c, &rules.Command{Verb: rules.Acquire, Owner: t.config.Host.Instance}, now) // it is ready
-	r.closure, r.ref = c, c.ref
-	r.Init(t.config.Host, r, &c.Record, c.Deadline, c.values)
+	r.closure, r.ref, r.startedAt = c, c.ref, now
+	r.InitClosure(t.config.Host, r, &c.Record, c.values)
 	c.attempt = &r.Attempt
 	return r, c.body
 }
@@ -54,10 +56,13 @@ func (r *run) Write(command *rules.Command) error {
 
 func (r *run) End(outcome rules.Command) {
 	c, t := r.closure, r.closure.table
-	now := t.now()
+	now := t.nowAfter(r.startedAt)
 	t.lock()
 	defer t.unlockAndReport()
 	c.attempt = nil
+	if outcome.Verb != rules.Complete && r.Abandoned() {
+		c.abandoned = true
+	}
 	if t.applyLocked(c, &outcome, now) != nil { // it expired while its handler still ran
 		t.retainIfDoneLocked(c)
 	}

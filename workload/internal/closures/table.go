@@ -75,12 +75,13 @@ type Table struct {
 type closure struct {
 	driver.Record // ID is empty until someone has looked the closure up; State is zero in a free entry
 
-	table    *Table
-	ref      taskid.Ref
-	body     Body
-	values   attempt.Values
-	audience Audience
-	attempt  *attempt.Attempt // until that has ended, whatever the state
+	table     *Table
+	ref       taskid.Ref
+	body      Body
+	values    attempt.Values
+	audience  Audience
+	attempt   *attempt.Attempt // until that has ended, whatever the state
+	abandoned bool             // an attempt was, and may yet use the body
 
 	ticket   pool.Ticket
 	inPool   bool // from when it joins a queue until it is taken out, or Run has been called
@@ -102,6 +103,11 @@ func New(config Config) *Table {
 }
 
 func (t *Table) now() time.Time { return t.config.Host.Clock.Now() }
+
+// nowAfter is now for a caller who has an earlier reading. It reads one of the system's clocks and not two.
+func (t *Table) nowAfter(earlier time.Time) time.Time {
+	return earlier.Add(t.config.Host.Clock.Since(earlier))
+}
 
 // lock is mu.Lock for the path of every closure. A sync.Mutex parks at once when other goroutines are
 // runnable, which costs far more than the wait for a holder who is about to leave.
@@ -226,7 +232,7 @@ func (t *Table) applyLocked(c *closure, command *rules.Command, now time.Time) e
 		c.attempt.Interrupt(rules.ErrCanceled)
 	}
 	if c.attempt != nil && command.Verb == rules.Tick {
-		c.attempt.ExpectReturnBy(c.Deadline)
+		c.attempt.Expire(c.Deadline)
 	}
 	if t.config.Telemetry.Reports(from, &c.Record) {
 		t.noteTransitionLocked(from, c)

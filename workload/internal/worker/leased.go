@@ -28,7 +28,6 @@ type Leased struct {
 	keeper *lease.Keeper                 // nil if the lease does not expire
 	record atomic.Pointer[driver.Record] // as last seen
 
-	deadline       time.Time // the task's, on this process's clock
 	mayCrashWorker bool
 	partitionShare int
 
@@ -40,12 +39,9 @@ type Leased struct {
 
 func newLeased(w *Worker, claimed *driver.Record, body attempt.Body, g *grant) *Leased {
 	r := claimed.With(driver.WithCheckpoint) // a copy, lest one long task keep the whole claim alive
-	l := &Leased{
-		Payload: claimed.Payload, worker: w, id: r.ID, body: body, grant: g,
-		deadline: w.Client.LocalTime(r.Deadline), mayCrashWorker: rules.MayCrashWorker(&r),
-	}
+	l := &Leased{Payload: claimed.Payload, worker: w, id: r.ID, body: body, grant: g, mayCrashWorker: rules.MayCrashWorker(&r)}
 	l.record.Store(&r)
-	l.Init(w.Host, l, &r, l.deadline, attempt.Values{})
+	l.Init(w.Host, l, &r, w.Client.LocalTime(r.Deadline))
 	if g.lease > 0 {
 		l.keeper = lease.Keep(w.Host.Clock, g.lease, g.sentAt, l.renew, l.lose)
 	}
@@ -67,9 +63,6 @@ func (l *Leased) Run() {
 	// keeper's timer may not have had its turn yet.
 	if l.keeper != nil && l.age() > l.grant.lease/2 && l.renew(l.worker.notStopped) != nil {
 		l.lose()
-	}
-	if !l.deadline.IsZero() {
-		l.ExpectReturnBy(l.deadline)
 	}
 	l.Call(l.body)
 }
