@@ -158,7 +158,7 @@ func wereApplied(outcomes []outcome) []bool {
 // try, which waits a little, and only a caller's transaction outlasts that.
 func (s *taskStore) Apply(ctx context.Context, changes []driver.Change) ([]bool, error) {
 	if len(changes) == 0 {
-		return nil, wrap(s.db.confirm(ctx, laneOf(ctx)))
+		return nil, s.failure(s.db.confirm(ctx, laneOf(ctx)))
 	}
 	outcomes, err := s.applyOnce(ctx, changes, skipLocked)
 	if sqlState(err) == lockNotAvailable {

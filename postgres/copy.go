@@ -33,7 +33,7 @@ const selectSecured = `SELECT bool_or(row_security_active(format('%I.%I', $1::te
 
 // copyIn inserts with COPY, unless row-level security applies to the tables, which COPY does not support.
 func (s *taskStore) copyIn(ctx context.Context, in *insertion) error {
-	return wrap(s.db.use(ctx, laneOf(ctx), func(ctx context.Context, conn *pgx.Conn) error {
+	return s.failure(s.db.use(ctx, laneOf(ctx), func(ctx context.Context, conn *pgx.Conn) error {
 		var secured bool
 		var opening pgx.Batch
 		opening.Queue(begin)

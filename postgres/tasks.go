@@ -119,7 +119,15 @@ func (s *taskStore) queue(b *pgx.Batch, statements ...statement) {
 }
 
 func (s *taskStore) send(ctx context.Context, b *pgx.Batch) error {
-	return wrap(s.db.send(ctx, laneOf(ctx), b))
+	return s.failure(s.db.send(ctx, laneOf(ctx), b))
+}
+
+// failure returns the error to report for that of a call on Belfry's connections, which may be nil.
+func (s *taskStore) failure(err error) error {
+	if err != nil && s.db.closing.Err() != nil {
+		return wrap(driver.ErrClosed)
+	}
+	return wrap(err)
 }
 
 func laneOf(ctx context.Context) lane {

@@ -139,6 +139,8 @@ func (tx txSession) Apply(ctx context.Context, changes []driver.Change) ([]bool,
 	apply := tx.applyAny
 	if len(changes) == 1 && isOneWrite(&changes[0]) {
 		apply = tx.applyOneWrite
+	} else if slices.ContainsFunc(changes, takesKey) {
+		apply = tx.applyTakingKeys
 	}
 	result, xid, err := apply(ctx, changes)
 	if err != nil {
@@ -158,6 +160,27 @@ func (tx txSession) applyAny(ctx context.Context, changes []driver.Change) (resu
 	}
 	xid, err = tx.withSettings(ctx, slices.Concat(statements, a.statements, []statement{{sql: confirmReads}})...)
 	return wereApplied(a.outcomes), xid, err
+}
+
+// applyTakingKeys works within a savepoint. A rival may take a key after it has been checked, and the
+// error that the unique index then gives would abort the caller's transaction. The next try sees the rival.
+func (tx txSession) applyTakingKeys(ctx context.Context, changes []driver.Change) (result []bool, xid string, err error) {
+	if err := tx.run(ctx, statement{sql: "SAVEPOINT belfry"}); err != nil {
+		return nil, "", err
+	}
+	for range maxTries {
+		result, xid, err = tx.applyAny(ctx, changes)
+		if sqlState(err) != uniqueViolation {
+			break
+		}
+		if err := tx.run(ctx, statement{sql: "ROLLBACK TO SAVEPOINT belfry"}); err != nil {
+			return nil, "", err
+		}
+	}
+	if err != nil {
+		return nil, "", err
+	}
+	return result, xid, tx.run(ctx, statement{sql: "RELEASE SAVEPOINT belfry"})
 }
 
 func isOneWrite(c *driver.Change) bool {

@@ -1,9 +1,14 @@
 package postgres_test
 
 import (
+	"errors"
+	"fmt"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/jackc/pgx/v5/stdlib"
 
 	"github.com/belfry-go/belfry/internal/testserver"
 	"github.com/belfry-go/belfry/postgres"
@@ -121,5 +126,52 @@ func TestAProgramThatSubmitsAndExitsIsHeard(t *testing.T) {
 			time.Sleep(50 * time.Millisecond)
 			return heard.Swap(false)
 		})
+	}
+}
+
+func TestLosingARaceForAKeyDoesNotAbortTheCallersTransaction(t *testing.T) {
+	t.Parallel()
+	s := newTaskTables(t, serverURL(t), postgres.Options{})
+	ctx := t.Context()
+	callers := stdlib.OpenDBFromPool(s.pool)
+	defer callers.Close()
+	sqlTx, err := callers.BeginTx(ctx, nil)
+	check(t, err)
+	defer sqlTx.Rollback() //nolint:errcheck // it has nothing to keep
+
+	for _, loser := range []driver.Tx{s.db.Tx(s.begin()), s.db.SQLTx(sqlTx)} {
+		first, rival := readyTasks(1, withKey), s.begin()
+		second := readyTasks(1, func(_ int, r *driver.Record) { r.Key, r.KeyHold = first[0].Key, driver.KeyHeld })
+		_, err := s.db.Tx(rival).Insert(ctx, first, nil)
+		check(t, err)
+		var committing sync.WaitGroup
+		committing.Go(func() {
+			waitUntil(t, "the loser waits for the key", func() bool {
+				return s.number(fmt.Sprintf("SELECT count(*) FROM pg_stat_activity WHERE %d = ANY (pg_blocking_pids(pid))", rival.Conn().PgConn().PID())) > 0
+			})
+			check(t, rival.Commit(ctx))
+		})
+		applied, err := loser.Apply(ctx, []driver.Change{{Inserts: second}})
+		committing.Wait()
+		check(t, err)
+		wantEqual(t, "applied", applied, []bool{false})
+		applyAll(t, loser, driver.Change{Inserts: readyTasks(1, withKey)})
+	}
+}
+
+func TestCallsAfterCloseSaySo(t *testing.T) {
+	t.Parallel()
+	s := newTaskTables(t, serverURL(t), postgres.Options{})
+	check(t, s.db.Close())
+	ctx := t.Context()
+	_, _, read := s.Get(ctx, idsOf(readyTasks(1)), 0)
+	_, _, poll := s.Poll(ctx, nil)
+	_, insert := s.Insert(ctx, readyTasks(1), nil)
+	_, bulk := s.Insert(ctx, readyTasks(500), nil)
+	_, confirm := s.Apply(ctx, nil)
+	for _, err := range []error{read, poll, insert, bulk, confirm} {
+		if !errors.Is(err, driver.ErrClosed) {
+			t.Errorf("got %v, want ErrClosed", err)
+		}
 	}
 }
