@@ -139,11 +139,11 @@ func TestSubmitEach(t *testing.T) {
 				{6, TaskOptions{}},
 			}))
 			equal(t, "holders", fmt.Sprint(ids[0], ids[2]), fmt.Sprint(held, ids[1]))
-			var payloads string
+			var payloads []byte
 			for _, id := range ids {
-				payloads += string(must(s.Contents(bg, id)).Payload)
+				payloads = append(payloads, must(s.Contents(bg, id)).Payload...)
 			}
-			equal(t, "payloads", payloads, map[bool]string{false: "13356", true: "24456"}[replace])
+			equal(t, "payloads", string(payloads), map[bool]string{false: "13356", true: "24456"}[replace])
 			equal(t, "options", fmt.Sprint(must(s.Status(bg, ids[1])).Queue, must(s.Status(bg, ids[3])).Priority), "q7")
 		}
 		before := must(s.Count(bg, workload.Filter{}))

@@ -105,8 +105,8 @@ func (r *referee) checkStart(partition string, concurrency int, rate Rate) {
 	if concurrency > 0 && running > concurrency {
 		r.violated("%d leases in partition %q under %+v", running, partition, *r.limits)
 	}
-	starts := append(r.starts[partition], time.Now())
-	r.starts[partition] = starts
+	r.starts[partition] = append(r.starts[partition], time.Now())
+	starts := r.starts[partition]
 	for i := 0; rate.Starts > 0 && i < len(starts); i++ {
 		if n, span := len(starts)-i, time.Since(starts[i]); n > rate.Burst+int(span*time.Duration(rate.Starts)/rate.Per) {
 			r.violated("%d starts in %v in partition %q under %+v", n, span, partition, *r.limits)

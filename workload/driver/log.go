@@ -12,7 +12,7 @@ type LogKey struct {
 	Index int64
 }
 
-// NextIndex, as the index of an item to append, has the store choose a number as it does for
+// NextIndex is an index to append at. It has the store choose a number as it does for
 // [Record.Position]. Such items may commit out of order.
 const NextIndex = -1
 

@@ -45,9 +45,7 @@ type line struct {
 	want    string
 }
 
-func claim(seconds int) Command {
-	return Command{Verb: Acquire, Length: time.Duration(seconds) * time.Second}
-}
+var claimFor30s = Command{Verb: Acquire, Length: 30 * time.Second}
 
 func failWith(err error) Command { return Command{Verb: Fail, Failure: NewFailure(err)} }
 
@@ -68,8 +66,8 @@ var transcripts = map[string]struct {
 }{
 	"a task runs and completes": {driver.Record{Spec: &driver.Spec{MaxAttempts: 1}}, []line{
 		{0, do(Accept), "ready, at the back"},
-		{1, claim(30), "running, attempt 1, wakes 31"},
-		{2, claim(30), "workload: task is leased"},
+		{1, claimFor30s, "running, attempt 1, wakes 31"},
+		{2, claimFor30s, "workload: task is leased"},
 		{10, Command{Verb: Renew, Length: time.Minute}, "running, attempt 1, wakes 70"},
 		{69, do(Complete), "completed, attempt 1"},
 		{69, do(Complete), "workload: stale lease"},
@@ -78,44 +76,44 @@ var transcripts = map[string]struct {
 	}},
 	"failures back off until the attempts are used up": {driver.Record{Key: "k", Spec: &driver.Spec{MaxAttempts: 2, Unique: driver.UnlessFailed}}, []line{
 		{0, do(Accept), "ready, holds its key, at the back"},
-		{0, claim(30), "running, attempt 1, wakes 30, holds its key"},
+		{0, claimFor30s, "running, attempt 1, wakes 30, holds its key"},
 		{1, failFor(9), "backing off, attempt 1, wakes 10, holds its key"},
 		{9, do(Tick), "workload: nothing to change"},
 		{10, do(Tick), "ready, attempt 1, holds its key, at the back"},
-		{10, claim(30), "running, attempt 2, wakes 40, holds its key"},
+		{10, claimFor30s, "running, attempt 2, wakes 40, holds its key"},
 		{11, failFor(9), "failed, attempt 2"},
 		{12, do(Retry), "ready, holds its key, at the back"},
 	}},
 	"a lost lease costs an attempt, and not the place in the queue": {driver.Record{Spec: &driver.Spec{MaxAttempts: 2}}, []line{
 		{0, do(Accept), "ready, at the back"},
-		{0, claim(30), "running, attempt 1, wakes 30"},
+		{0, claimFor30s, "running, attempt 1, wakes 30"},
 		{30, do(Complete), "workload: stale lease"},
 		{30, do(Tick), "ready, attempt 1"},
-		{31, claim(30), "running, attempt 2, wakes 61"},
+		{31, claimFor30s, "running, attempt 2, wakes 61"},
 		{61, do(Tick), "failed, attempt 2"},
 	}},
 	"handing back and snoozing cost no attempt": {driver.Record{Spec: &driver.Spec{MaxAttempts: 1}}, []line{
 		{0, do(Accept), "ready, at the back"},
-		{0, claim(30), "running, attempt 1, wakes 30"},
+		{0, claimFor30s, "running, attempt 1, wakes 30"},
 		{1, do(Release), "ready"},
-		{1, claim(30), "running, attempt 1, wakes 31"},
+		{1, claimFor30s, "running, attempt 1, wakes 31"},
 		{2, Command{Verb: Snooze, Length: time.Minute}, "scheduled, wakes 62"},
 		{3, do(Reschedule), "ready, at the back"},
 	}},
 	"an at-most-once task is handed back only before its handler is called": {driver.Record{Key: "k", Spec: &driver.Spec{AtMostOnce: true, MaxAttempts: 1, Unique: driver.UnlessFailed}}, []line{
 		{0, do(Accept), "ready, holds its key, at the back"},
-		{0, claim(30), "running, attempt 1, wakes 30, holds its key"},
+		{0, claimFor30s, "running, attempt 1, wakes 30, holds its key"},
 		{1, do(Decline), "ready, holds its key"},
-		{1, claim(30), "running, attempt 1, wakes 31, holds its key"},
+		{1, claimFor30s, "running, attempt 1, wakes 31, holds its key"},
 		{2, do(Release), "failed, attempt 1, holds its key"},
 	}},
 	"a cancel ends a running task unless it succeeds": {driver.Record{Spec: &driver.Spec{MaxAttempts: 5}}, []line{
 		{0, do(Accept), "ready, at the back"},
-		{0, claim(30), "running, attempt 1, wakes 30"},
+		{0, claimFor30s, "running, attempt 1, wakes 30"},
 		{1, do(Cancel), "running, attempt 1, wakes 30, asked to stop"},
 		{2, Command{Verb: Snooze, Length: time.Minute}, "canceled, attempt 1, asked to stop"},
 		{3, do(Retry), "ready, at the back"},
-		{3, claim(30), "running, attempt 1, wakes 33"},
+		{3, claimFor30s, "running, attempt 1, wakes 33"},
 		{4, do(Cancel), "running, attempt 1, wakes 33, asked to stop"},
 		{5, do(Complete), "completed, attempt 1, asked to stop"},
 	}},
@@ -123,7 +121,7 @@ var transcripts = map[string]struct {
 		{0, do(Accept), "scheduled, wakes 100"},
 		{1, Command{Verb: Reschedule, At: at(200)}, "scheduled, wakes 200"},
 		{200, do(Tick), "ready, wakes 210, at the back"},
-		{201, claim(30), "running, attempt 1, wakes 210"},
+		{201, claimFor30s, "running, attempt 1, wakes 210"},
 		{210, do(Tick), "running, attempt 1, wakes 215"},
 		{215, do(Tick), "expired, attempt 1"},
 	}},
@@ -132,34 +130,34 @@ var transcripts = map[string]struct {
 		{10, do(Tick), "ready, holds its key, at the back"},
 		{11, Command{Verb: Replace, At: at(21)}, "scheduled, wakes 21, holds its key"},
 		{21, do(Tick), "ready, holds its key, at the back"},
-		{21, claim(30), "running, attempt 1, wakes 51"},
+		{21, claimFor30s, "running, attempt 1, wakes 51"},
 		{22, do(Decline), "ready"},
 		{22, Command{Verb: Replace, At: at(40)}, "workload: nothing to change"},
 	}},
 	"a task with a partition is held whenever it becomes due": {driver.Record{Partition: "p", Spec: &driver.Spec{MaxAttempts: 5}}, []line{
 		{0, do(Accept), "held, at the back"},
-		{0, claim(30), "workload: no task is ready: it is held by a limit on its partition"},
+		{0, claimFor30s, "workload: no task is ready: it is held by a limit on its partition"},
 		{0, do(Admit), "ready, at the back"},
 		{0, do(Hold), "held"},
 		{0, do(Admit), "ready, at the back"},
-		{1, claim(30), "running, attempt 1, wakes 31"},
+		{1, claimFor30s, "running, attempt 1, wakes 31"},
 		{2, failFor(0), "held, attempt 1, at the back"},
 	}},
 	"only the failures since the last step count": {driver.Record{Spec: &driver.Spec{MaxAttempts: 2}}, []line{
 		{0, do(Accept), "ready, at the back"},
-		{0, claim(30), "running, attempt 1, wakes 30"},
+		{0, claimFor30s, "running, attempt 1, wakes 30"},
 		{0, failFor(0), "ready, attempt 1, at the back"},
-		{0, claim(30), "running, attempt 2, wakes 30"},
+		{0, claimFor30s, "running, attempt 2, wakes 30"},
 		{30, afterSteps(1, do(Tick)), "ready, attempt 2"},
-		{30, claim(30), "running, attempt 3, wakes 60"},
+		{30, claimFor30s, "running, attempt 3, wakes 60"},
 		{31, afterSteps(1, failFor(0)), "failed, attempt 3"},
 	}},
 	"a suspended task wakes for its wait, its time or its deadline": {driver.Record{Spec: &driver.Spec{MaxAttempts: 1, Deadline: time.Hour}}, []line{
 		{0, do(Accept), "ready, wakes 3600, at the back"},
-		{0, claim(30), "running, attempt 1, wakes 30"},
+		{0, claimFor30s, "running, attempt 1, wakes 30"},
 		{1, Command{Verb: Suspend, Suspension: &driver.Suspension{}}, "suspended, wakes 3600"},
 		{2, do(Wake), "ready, wakes 3600, at the back"},
-		{2, claim(30), "running, attempt 1, wakes 32"},
+		{2, claimFor30s, "running, attempt 1, wakes 32"},
 		{3, Command{Verb: Suspend, Suspension: &driver.Suspension{}, At: at(50)}, "suspended, wakes 50"},
 		{3600, do(Tick), "expired"},
 	}},
@@ -226,18 +224,18 @@ func TestChangesLeaveTheirMarks(t *testing.T) {
 		if err := Apply(&after, &c.command, epoch); err != nil {
 			t.Fatal(err)
 		}
-		var got string
+		var marks strings.Builder
 		for _, stored := range Change(&before, &after, &c.command, driver.Retention{}).Marks {
 			m := mark.Decode(stored)
-			got += fmt.Sprintf("%c %s", m.Topic, m.Subject)
+			fmt.Fprintf(&marks, "%c %s", m.Topic, m.Subject)
 			if m.Topic == mark.Partition && !m.HeldUntil().IsZero() {
-				got += fmt.Sprint(" until ", m.HeldUntil().Sub(epoch))
+				fmt.Fprint(&marks, " until ", m.HeldUntil().Sub(epoch))
 			}
 			if m.Topic == mark.Task && m.ChildMayHaveFailed() {
-				got += " after a failure"
+				marks.WriteString(" after a failure")
 			}
 		}
-		if got != c.want {
+		if got := marks.String(); got != c.want {
 			t.Errorf("%+v on %+v left %q, want %q", c.command, c.task, got, c.want)
 		}
 	}
