@@ -150,13 +150,19 @@ func (f *Fleet) deploy(m *member, _ *rand.Rand) func() {
 
 // killAll leaves the file's log for the next process to recover.
 func (f *Fleet) killAll(*member, *rand.Rand) func() {
+	f.Outage(0)
+	return nil
+}
+
+// Outage kills every member, and starts them again after d.
+func (f *Fleet) Outage(d time.Duration) {
 	for _, m := range f.members {
 		m.Kill()
 	}
+	time.Sleep(d)
 	for _, m := range f.members {
 		m.Process = f.start(m.index, m.address)
 	}
-	return nil
 }
 
 func freeze(m *member, _ *rand.Rand) func() {

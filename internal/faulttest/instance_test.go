@@ -65,13 +65,14 @@ var instanceRole = NewRole("instance", func(ctx context.Context, c instanceConfi
 	if ctx.Err() != nil {
 		return nil
 	}
-	in := &instance{report: report, book: markAndBook(ledger)}
+	in := &instance{report: report, book: markAndBook(ledger), changes: true}
 	return in.run(ctx, store.Guard, c.Skew, c.Schedules)
 })
 
 type instance struct {
 	report   func(sighting)
 	book     belfry.Job // adds the run to the ledger, once
+	changes  bool       // it also hosts the closing schedules, and keeps changing what it hosts
 	activeAt atomic.Int64
 }
 
@@ -89,6 +90,9 @@ func (in *instance) run(ctx context.Context, guard belfry.Guard, skew time.Durat
 	}, defs...)
 	if err == nil {
 		err = s.Start(context.Background())
+	}
+	if err == nil && in.changes {
+		err = in.keepChanging(ctx, s)
 	}
 	if err != nil {
 		return err
