@@ -303,16 +303,16 @@ func runAsFirstRelease(t *testing.T, g belfry.Guard, due time.Time) {
 		"due": at, "completed": now, "last.due": at, "last.started": now, "last.completed": now,
 		"last.attempt": "1", "last.outcome": "1", "last.instance": `"old"`,
 	}
-	var body string
+	var body []byte
 	for line := range strings.Lines(string(stored(t, g, "a").Data)) {
 		if key, _, _ := strings.Cut(line, " "); set[key] == "" && key != "crc" {
-			body += line
+			body = append(body, line...)
 		}
 	}
 	for key, value := range set {
-		body += key + " " + value + "\n"
+		body = fmt.Appendln(body, key, value)
 	}
-	overwrite(t, g, "a", fmt.Appendf(nil, "%scrc %x\n", body, crc32.ChecksumIEEE([]byte(body))))
+	overwrite(t, g, "a", fmt.Appendf(nil, "%scrc %x\n", body, crc32.ChecksumIEEE(body)))
 }
 
 func TestTheFirstReleaseLosesNoneOfTheBacklog(t *testing.T) {

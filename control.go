@@ -94,7 +94,10 @@ func (s *Scheduler) forget(ctx context.Context, name string) error {
 	l, err := s.find(name)
 	if err == nil {
 		defer l.replan(true)
-		_, store := l.current()
+		def, store := l.current()
+		if !def.Exclusive {
+			l.forgetOwnRuns()
+		}
 		return store.forget(ctx, l.running() != nil)
 	}
 	if s.fleet == nil {

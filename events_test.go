@@ -13,9 +13,6 @@ import (
 func TestEveryEventIsAsDocumented(t *testing.T) {
 	page, err := os.ReadFile("docs/observability.md")
 	must(t, err)
-	more, err := os.ReadFile("docs/schedules.md")
-	must(t, err)
-	page = append(page, more...)
 	for kind := belfry.EventStarted; kind.String() != ""; kind++ {
 		row := fmt.Sprintf("| `%v` | %v |", kind, kind.Level())
 		equal(t, row+" is there", strings.Contains(strings.ToLower(string(page)), strings.ToLower(row)), true)

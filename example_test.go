@@ -143,3 +143,71 @@ func ExampleOccurrences() {
 	// Mar 10 03:00 EDT
 	// Mar 11 02:30 EDT
 }
+
+// A job that is new can be run for days that are past.
+func ExampleScheduler_Backfill() {
+	ctx := context.Background()
+	days := make(chan time.Time)
+	s, err := belfry.New(belfry.Options{}, belfry.ScheduleDefinition{
+		Name:    "report",
+		Trigger: belfry.Cron("0 2 * * *"),
+		Job: func(_ context.Context, run belfry.ScheduledRun) error {
+			if run.Backfill != "" {
+				days <- run.DueAt
+			}
+			return nil
+		},
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	march := time.Date(2025, time.March, 1, 0, 0, 0, 0, time.UTC)
+	if err := errors.Join(s.Start(ctx), s.Backfill(ctx, "report", march, march.AddDate(0, 0, 3))); err != nil {
+		log.Fatal(err)
+	}
+	defer s.Close()
+	for range 3 {
+		fmt.Println((<-days).Format(time.DateTime))
+	}
+	// Output:
+	// 2025-03-01 02:00:00
+	// 2025-03-02 02:00:00
+	// 2025-03-03 02:00:00
+}
+
+// The history of an exclusive schedule is in the guard, where any process can read it.
+func ExampleScheduler_Runs() {
+	ctx := context.Background()
+	guard := belfry.NewMemoryGuard(nil) // or that of package postgres, sqlite or redisguard
+	started := make(chan struct{})
+	worker, err := belfry.New(belfry.Options{Guard: guard, Instance: "web-1"}, belfry.ScheduleDefinition{
+		Name: "billing", Trigger: belfry.FixedRate(time.Hour), Exclusive: true,
+		Job: func(context.Context, belfry.ScheduledRun) error {
+			close(started)
+			return nil
+		},
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	if err := worker.Start(ctx); err != nil {
+		log.Fatal(err)
+	}
+	<-started
+	if err := worker.Drain(ctx); err != nil {
+		log.Fatal(err)
+	}
+
+	admin, err := belfry.New(belfry.Options{Guard: guard})
+	if err != nil {
+		log.Fatal(err)
+	}
+	runs, err := admin.Runs(ctx, "billing", 10)
+	if err != nil {
+		log.Fatal(err)
+	}
+	for _, run := range runs {
+		fmt.Println(run.Outcome, "on", run.Instance)
+	}
+	// Output: succeeded on web-1
+}

@@ -81,6 +81,12 @@ func (l *loop) ownRuns(limit int) (records []RunRecord) {
 	return records
 }
 
+func (l *loop) forgetOwnRuns() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.stats.recent = nil
+}
+
 const keptRecent = 10
 
 // runStats is what a schedule has done on this instance.

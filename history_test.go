@@ -97,6 +97,8 @@ func TestALocalScheduleHasItsOwnRuns(t *testing.T) {
 		equal(t, "kept", len(runsOf(t, s, 0)), 10)
 		runs := runsOf(t, s, 2)
 		equal(t, "the last two", fmt.Sprint(len(runs), runs[0].DueAt.Sub(epoch), " ", runs[1].Instance), "2 1h0m0s instance-1")
+		must(t, errors.Join(s.Pause(bg, "a"), s.Forget(bg, "a")))
+		equal(t, "after Forget", len(runsOf(t, s, 0)), 0)
 		_, err := s.Runs(bg, "b", 1)
 		wantIs(t, err, belfry.ErrNotFound)
 	})

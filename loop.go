@@ -5,8 +5,6 @@ import (
 	"time"
 
 	"github.com/belfry-go/belfry/internal/lifecycle"
-	"github.com/belfry-go/belfry/internal/plan"
-	"github.com/belfry-go/belfry/internal/safe"
 )
 
 // serve is the schedule's goroutine, from its launch until it is removed or the scheduler stops.
@@ -18,11 +16,11 @@ func (l *loop) serve() {
 	pprof.SetGoroutineLabels(l.ctx)
 
 	for !l.isOver() {
-		r := l.planNext() // nil if there is only waiting to do
-		l.wait(r)
-		if r != nil && l.claim(r) {
-			l.execute(r)
-			l.record(r)
+		r := l.planNext()           // which run is next? nil if there is only waiting to do
+		l.wait(r)                   // until its time, or until something changes
+		if r != nil && l.claim(r) { // is it still right, and is it ours?
+			l.execute(r) // call the job, with retries
+			l.record(r)  // report and store the outcome
 		}
 	}
 	l.exit()
@@ -44,7 +42,8 @@ func (l *loop) planNext() *run {
 	return l.planned
 }
 
-// wait sleeps until the alarm rings, unless the run can start now.
+// wait sleeps until the alarm rings, unless the run can start now. If hundreds of schedules are due
+// at once, another goroutine may meanwhile claim the run and make its first attempt: see burst.go.
 func (l *loop) wait(r *run) {
 	if r == nil || !r.step.Ready {
 		l.alarm.Wait(nil)
@@ -126,74 +125,4 @@ func (l *loop) resume() {
 	defer l.restartAfterGoexit() // which goes on to serve, or back here if it happens again
 	l.execute(r)
 	l.record(r)
-}
-
-// choose applies the planning rules to the cursor. It returns the next run, if one can be named, and
-// when to wake on the scheduler's clock.
-func (l *loop) choose() (r *run, wake time.Time) {
-	l.closeFormerStores()
-	l.mu.Lock()
-	def, store, held := l.def, l.store, l.awaitsPredecessor
-	l.mu.Unlock()
-	if held {
-		return nil, time.Time{}
-	}
-	if retryAt, ok := store.refresh(); !ok {
-		return nil, retryAt
-	}
-
-	at := store.read(l.s.now())
-	step, tidied := l.applyRules(def, &at)
-	if tidied {
-		store.tidy(at.Version, at.Cursor)
-		l.alarm.Ring() // to plan again at once
-		return nil, time.Time{}
-	}
-	wake = at.local(step.Wake)
-	if step.Run.IsZero() {
-		return nil, wake
-	}
-	// A run that is made ready ahead of its time starts sooner, but it would be a quarter of an idle
-	// schedule's memory. So a long sleep ends a little early, and the run is made then.
-	const longSleep, warmUp = 10 * time.Second, 3 * time.Second
-	if step.Wake.Sub(at.Now) >= longSleep {
-		return nil, wake.Add(-warmUp)
-	}
-	return l.newRun(def, store, &step, at.Version, wake), wake
-}
-
-// applyRules plans a step, unless the cursor needed tidying first. A trigger of the user's that
-// fails is parked: it is not asked again, and only requests run.
-func (l *loop) applyRules(def *definition, at *position) (step plan.Step, tidied bool) {
-	if !def.rules.RunsUserCode() {
-		step, tidied, _ = tidyOrPlan(&def.rules, at, nil) // only a user's trigger can fail
-		return step, tidied
-	}
-
-	l.mu.Lock()
-	shared, parked := l.memo, l.parked != nil
-	l.mu.Unlock()
-	memo := *shared // snapshots may be reading it
-	if !parked {
-		safe.Do(func() (err error) {
-			step, tidied, err = tidyOrPlan(&def.rules, at, &memo)
-			return err
-		}, func(err error) {
-			parked = err != nil
-			l.keepAnswer(shared, memo, err)
-		})
-	}
-	if parked {
-		step, _ = def.rules.Parked().Plan(&at.Input, new(plan.Memo))
-		return step, false
-	}
-	return step, tidied
-}
-
-func tidyOrPlan(rules *plan.Rules, at *position, memo *plan.Memo) (step plan.Step, tidied bool, err error) {
-	if at.Unfinished == nil && at.HeldUntil.IsZero() && rules.Tidy(&at.Cursor) {
-		return step, true, nil
-	}
-	step, err = rules.Plan(&at.Input, memo)
-	return step, false, err
 }

@@ -29,7 +29,7 @@ func TestAOnceThatRemovesAndForgetsItselfRunsOnce(t *testing.T) {
 					}}))
 					h.Advance(0)
 				}
-				h.Advance(2 * day)
+				h.Advance(26 * hour) // past the tombstone's day
 				equal(t, "runs", len(h.Runs("a")), 1)
 			})
 		}

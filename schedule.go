@@ -11,8 +11,8 @@ import (
 	"github.com/belfry-go/belfry/internal/plan"
 )
 
-// loop is one schedule in one scheduler. loop.go has what its goroutine does, and this file what
-// other goroutines do to it.
+// loop is one schedule in one scheduler. loop.go has what its goroutine does, and this file its
+// state and what other goroutines do to it.
 type loop struct {
 	s       *Scheduler
 	name    string
@@ -146,28 +146,6 @@ func (l *loop) closeFormerStores() {
 		if !def.Exclusive {
 			old.withdrawTo(store)
 		}
-	}
-}
-
-// forgetAnswersLocked gives the trigger a fresh start.
-func (l *loop) forgetAnswersLocked() {
-	l.memo, l.parked = noMemo, nil
-	if l.def.rules.RunsUserCode() {
-		l.memo = new(plan.Memo) // a new address, which tells keepAnswer that it is too late
-	}
-}
-
-// keepAnswer stores what the user's trigger has said, or parks it if it has failed. It does nothing
-// if the trigger has been given a fresh start since the memo was read.
-func (l *loop) keepAnswer(read *plan.Memo, answer plan.Memo, err error) {
-	l.mu.Lock()
-	current := l.memo == read
-	if current {
-		l.memo, l.parked = &answer, err
-	}
-	l.mu.Unlock()
-	if current && err != nil {
-		l.s.emit(Event{Kind: EventParked, Schedule: l.name, Err: err})
 	}
 }
 

@@ -34,6 +34,7 @@ func stress(t *testing.T, seed int) {
 			Name: fmt.Sprint(i), Group: []string{"", "g"}[i%2], Exclusive: rand.IntN(2) == 0, Timeout: rand.N(2 * ms),
 			Trigger: []belfry.Trigger{belfry.FixedRate(ms), belfry.FixedDelay(ms), belfry.Cron("@every 2ms")}[rand.IntN(3)],
 			Retry:   belfry.RetryPolicy{MaxAttempts: 2, Backoff: ms / 10},
+			CatchUp: rand.IntN(4) == 0,
 		}
 		d.Job = func(ctx context.Context, _ belfry.ScheduledRun) error {
 			defer running[i].Add(-1)
@@ -62,6 +63,11 @@ func stress(t *testing.T, seed int) {
 			func() error { return s.Forget(ctx, name) },
 			func() error { return errors.Join(s.Pause(ctx, name), s.Resume(ctx, name)) },
 			func() error { return s.RunNow(ctx, name) },
+			func() error { return s.Backfill(ctx, name, time.Now().Add(-4*ms), time.Now()) },
+			func() error {
+				_, err := s.Runs(ctx, name, 0)
+				return errors.Join(err, s.CancelBackfill(ctx, name), s.Refresh(ctx))
+			},
 			func() error { s.State(name); s.Definition(name); s.States(); return errors.Join(s.Alive(), s.Ready()) },
 			func() error { return errors.New(belfry.Describe(s).String()) },
 		}

@@ -30,8 +30,8 @@ func (r *Record) encode() []byte {
 	c.out = append(strconv.AppendInt(append(c.out, recordMagic...), recordVersion, 10), '\n')
 	s := r.toStored()
 	s.fields(&c)
-	body := append(c.out, r.unknown...)
-	return appendChecksum(body, body)
+	c.out = append(c.out, r.unknown...)
+	return appendChecksum(c.out, c.out)
 }
 
 func appendChecksum(to, body []byte) []byte {

@@ -298,6 +298,12 @@ func (s *Schedule) upkeep(ctx context.Context, pending *registration) (wrote boo
 // Tidy stores a cursor that plan.Rules.Tidy has changed, unless the record has moved on from the
 // given version.
 func (s *Schedule) Tidy(ctx context.Context, version int64, c *plan.Cursor) {
+	s.mu.Lock()
+	edited := s.pending != nil
+	s.mu.Unlock()
+	if edited { // the cursor may show that edit, which would then be applied twice
+		return
+	}
 	_, s.writeErr = s.update(ctx, func(r *Record, v *view, _ time.Time) (bool, error) {
 		r.Backlog, r.Backfill = c.Backlog, c.Backfill
 		return v.version == version, nil
