@@ -67,13 +67,20 @@ type Request struct {
 	Count int    // of the tasks submitted, or the candidates of a fan-out
 }
 
+// ErrRefused is matched by the error of every call that Options.Admit has refused, as is Admit's own error.
+// The call changed nothing.
+var ErrRefused = errors.New("refused")
+
+// Admit asks Options.Admit about a call without making it, as a page does before it offers a button.
+func (s *Scheduler) Admit(ctx context.Context, req Request) error { return s.admit(ctx, req) }
+
 func (s *Scheduler) admit(ctx context.Context, req Request) error {
 	if s.opts.Admit == nil {
 		return nil
 	}
 	req.Metadata = maps.Clone(req.Metadata)
 	if err := s.opts.Admit(ctx, req); err != nil {
-		return fmt.Errorf("workload: %s refused: %w", req.Op, err)
+		return fmt.Errorf("workload: %s %w: %w", req.Op, ErrRefused, err)
 	}
 	return nil
 }

@@ -2,6 +2,7 @@ package workload
 
 import (
 	"errors"
+	"io/fs"
 	"time"
 
 	"github.com/belfry-go/belfry/workload/internal/attempt"
@@ -66,6 +67,9 @@ var (
 	// ErrLost means that the attempt's lease ran out.
 	ErrLost = rules.ErrLost
 )
+
+// invalid makes the error of a bad argument match [fs.ErrInvalid], and keeps its text.
+func invalid(err error) error { return rules.NewError(err.Error(), err, fs.ErrInvalid) }
 
 var errNilFunc = errors.New("workload: the function is nil")
 

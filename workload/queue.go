@@ -23,7 +23,7 @@ func (s *Scheduler) Queue(name string) *Queue { return &Queue{s, cmp.Or(name, De
 
 func (q *Queue) admit(ctx context.Context, op Op) error {
 	if err := checkName("a queue's name", q.name); err != nil {
-		return err
+		return invalid(err)
 	}
 	return q.s.admit(ctx, Request{Op: op, Queue: q.name})
 }
@@ -53,7 +53,7 @@ func (q *Queue) Resume(ctx context.Context) error {
 // starts meanwhile. If ctx ends before that is done, any started scheduler finishes it.
 func (q *Queue) SetLimits(ctx context.Context, l Limits) error {
 	if err := l.check(); err != nil {
-		return err
+		return invalid(err)
 	}
 	if err := q.admit(ctx, OpSetLimits); err != nil {
 		return err

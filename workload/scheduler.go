@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/belfry-go/belfry"
 	"github.com/belfry-go/belfry/internal/lifecycle"
 	"github.com/belfry-go/belfry/internal/safe"
 	"github.com/belfry-go/belfry/workload/driver"
@@ -90,6 +91,19 @@ func (s *Scheduler) Run(ctx context.Context) error {
 
 // Running reports whether the scheduler has started and has not begun to stop.
 func (s *Scheduler) Running() bool { return s.life.Phase() == lifecycle.Running }
+
+// Ready is a readiness check. It fails once the scheduler has begun to stop, and before Start if that leaves
+// work undone here: if it has handlers, or no Store. So a process that only submits is ready.
+func (s *Scheduler) Ready() error {
+	phase := s.life.Phase()
+	if phase > lifecycle.Running {
+		return belfry.ErrStopped
+	}
+	if phase == lifecycle.Created && (s.private != nil || len(s.worker.Kinds()) > 0) {
+		return errors.New("workload: scheduler not started")
+	}
+	return nil
+}
 
 // withUnrun adds to the error of a drain the tasks in memory that it has left. A drain that a handler
 // called has only begun, and has left none yet.

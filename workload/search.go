@@ -30,7 +30,7 @@ const maxClockStep = time.Hour
 // newSearch ignores f's Before and Limit.
 func (s *Scheduler) newSearch(ctx context.Context, op Op, f Filter) (*search, error) {
 	if err := f.check(); err != nil {
-		return nil, err
+		return nil, invalid(err)
 	}
 	if err := s.admit(ctx, Request{Op: op, Kind: f.Kind, Queue: f.Queue, Partition: f.Partition, Metadata: f.Metadata}); err != nil {
 		return nil, err
