@@ -26,9 +26,10 @@ const (
 	OpFail       Op = "fail"
 	OpCancel     Op = "cancel"
 	OpRetry      Op = "retry"
-	OpStatus     Op = "status" // and Watch
+	OpStatus     Op = "status" // and Watch and Steps
 	OpAwait      Op = "await"
-	OpContents   Op = "contents"
+	OpContents   Op = "contents" // and StepContents, and reading an output or a task's log
+	OpSignal     Op = "signal"
 	OpList       Op = "list" // and Count
 	OpCounts     Op = "counts"
 	OpReschedule Op = "reschedule"
@@ -63,6 +64,7 @@ type Request struct {
 	// filter's Group, and reaches only that.
 	Schedule, Group string
 
+	Name  string // of the signal that is sent, or the output that is read
 	Owner string // of a lease call
 	Count int    // of the tasks submitted, or the candidates of a fan-out
 }

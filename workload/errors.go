@@ -16,7 +16,7 @@ var (
 	// ErrOverloaded means that the scheduler already holds Options.MaxTasks unfinished tasks.
 	ErrOverloaded = room.ErrOverloaded
 
-	// ErrTooLarge means that a value is over one of the size limits in [Options].
+	// ErrTooLarge means that a value is over one of the size limits in [Options], or a workflow over one of its own.
 	ErrTooLarge = codec.ErrTooLarge
 
 	// ErrNotFound means that there is no such task, or that it is no longer retained.
@@ -47,7 +47,15 @@ var (
 	// likewise, could end.
 	ErrDeadlock = rules.ErrDeadlock
 
-	// ErrPartial means that a [ScatterGather] did not get the replies that it needed.
+	// ErrSuspended is what a workflow's wait returns when it is not over. The handler should return it, and
+	// is called again when the wait has ended. From then on its context is cancelled, later steps do not
+	// run, and whatever it returns is ignored.
+	ErrSuspended = rules.ErrSuspended
+
+	// ErrFinished means that a signal was sent to a task that has ended.
+	ErrFinished = rules.ErrFinished
+
+	// ErrPartial means that a [ScatterGather] or a [Kind.ScatterGather] did not get the replies that it needed.
 	ErrPartial = errors.New("workload: partial result")
 
 	// ErrNotAttempted is the error of a [Reply] whose candidate was never called.

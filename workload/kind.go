@@ -15,6 +15,7 @@ import (
 	"github.com/belfry-go/belfry/workload/internal/client"
 	"github.com/belfry-go/belfry/workload/internal/codec"
 	"github.com/belfry-go/belfry/workload/internal/taskid"
+	"github.com/belfry-go/belfry/workload/internal/workflow"
 )
 
 // Kind is a named task with arguments A and result R, both stored as JSON. Any process on the store
@@ -78,6 +79,9 @@ func (h *handler[A, R]) handle(ctx context.Context, t *Task) error {
 		return err
 	}
 	result, err := h.fn(ctx, t, args)
+	if run := workflow.Existing(t.leased()); run != nil {
+		err = run.Verdict(err) // for the middleware to see
+	}
 	if err != nil {
 		return err
 	}
@@ -159,7 +163,11 @@ func (k Kind[A, R]) records(ctx context.Context, s *Scheduler, args []A, o *Task
 	if err != nil {
 		return nil, err
 	}
-	records := make([]driver.Record, len(args))
+	return k.encodeRecords(s, args, o, spec)
+}
+
+func (k Kind[A, R]) encodeRecords(s *Scheduler, args []A, o *TaskOptions, spec *driver.Spec) (records []driver.Record, err error) {
+	records = make([]driver.Record, len(args))
 	for i := range records {
 		records[i] = o.record(k.name, spec)
 		records[i].Payload, err = s.opts.encodePayload(&args[i])

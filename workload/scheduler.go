@@ -173,9 +173,9 @@ func (e *engine) done() {
 func (s *Scheduler) call(ctx context.Context, a *attempt.Attempt, code code) error {
 	t := &Task{s: s, attempt: a, code: code}
 	if !s.telemetry.MeasuresAttempts() {
-		return s.chain(ctx, t)
+		return t.callChain(ctx)
 	}
-	return s.telemetry.MeasureAttempt(ctx, a, func(ctx context.Context) error { return s.chain(ctx, t) })
+	return s.telemetry.MeasureAttempt(ctx, a, t.callChain)
 }
 
 func (s *Scheduler) gauges() telemetry.Gauges {

@@ -79,6 +79,10 @@ type Status struct {
 	WaitingSince time.Time
 	WaitingUntil time.Time
 
+	// What else would wake a suspended workflow: the names of signals, and of its calls of children.
+	WaitingForSignals []string
+	WaitingForCalls   []string
+
 	Progress float64 // as last reported; 1 once the task has completed
 	Message  string
 
@@ -117,6 +121,12 @@ func statusOf(r *driver.Record, view *queues.View) Status {
 	}
 	st.Reason, st.HeldBy = reasonOf(r, view)
 	st.WaitingSince, st.WaitingUntil = waitingTimes(r)
+	if notes.Suspension != nil {
+		st.WaitingForSignals = slices.Clone(notes.Suspension.Signals)
+		for _, call := range notes.Suspension.Calls {
+			st.WaitingForCalls = append(st.WaitingForCalls, call.Name)
+		}
+	}
 	if r.State == Completed {
 		st.Progress = 1
 	}
@@ -215,6 +225,7 @@ func (s *Scheduler) Watch(ctx context.Context, id TaskID) iter.Seq2[Status, erro
 func (st *Status) looksLike(other *Status) bool {
 	return st.State == other.State && st.Attempt == other.Attempt && st.Retries == other.Retries &&
 		st.StartedAt.Equal(other.StartedAt) && st.RunAt.Equal(other.RunAt) && (st.Reason == Held) == (other.Reason == Held) &&
+		(st.Reason == Suspended) == (other.Reason == Suspended) &&
 		st.CancelRequested == other.CancelRequested && st.Progress == other.Progress && st.Message == other.Message
 }
 

@@ -1,6 +1,7 @@
 package workload
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -10,6 +11,7 @@ import (
 	"github.com/belfry-go/belfry/workload/internal/codec"
 	"github.com/belfry-go/belfry/workload/internal/rules"
 	"github.com/belfry-go/belfry/workload/internal/worker"
+	"github.com/belfry-go/belfry/workload/internal/workflow"
 )
 
 // Task is one attempt at a task, as its handler sees it. Its methods are safe for concurrent use.
@@ -94,6 +96,11 @@ func (t *Task) Checkpoint(_ context.Context, state any) (err error) {
 	if command.Data, err = t.s.opts.encodeCheckpoint(state); err != nil {
 		return err
 	}
+	if t.leased() != nil {
+		if err := cmp.Or(t.run().BeforeCheckpoint(), t.run().Flush()); err != nil {
+			return err
+		}
+	}
 	if err := t.attempt.Owner.Write(&command); err != nil {
 		return err
 	}
@@ -136,14 +143,29 @@ func (t *Task) CompleteTx(ctx context.Context, tx Tx, result any) error {
 	return t.writeIn(ctx, tx, rules.Complete, data)
 }
 
-func (t *Task) writeIn(ctx context.Context, tx Tx, verb rules.Verb, data []byte) error {
-	if t.leased() == nil || tx == nil {
-		return fmt.Errorf("workload: task %q needs to be of a Kind, and to be given a Tx", t.Kind())
-	}
-	if err := t.s.client.CheckTx(tx); err != nil {
+func (t *Task) writeIn(ctx context.Context, tx Tx, verb rules.Verb, data []byte) (err error) {
+	if err := t.checkTx(tx); err != nil {
 		return err
+	}
+	if verb == rules.Checkpoint {
+		if err := t.run().BeforeCheckpoint(); err != nil {
+			return err
+		}
 	}
 	command := t.attempt.Command(verb)
 	command.Data = data
+	if run := workflow.Existing(t.leased()); run != nil {
+		command.Appends, err = run.Unstored()
+		if err := cmp.Or(run.Verdict(nil), err); err != nil { // a suspended workflow must not complete
+			return err
+		}
+	}
 	return t.leased().WriteIn(ctx, tx, &command)
+}
+
+func (t *Task) checkTx(tx Tx) error {
+	if t.leased() == nil || tx == nil {
+		return fmt.Errorf("workload: task %q needs to be of a Kind, and to be given a Tx", t.Kind())
+	}
+	return t.s.client.CheckTx(tx)
 }

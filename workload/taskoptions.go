@@ -147,13 +147,20 @@ func (o *TaskOptions) check(metadataLimit codec.Limit) error {
 	case o.Delivery == AtMostOnce && o.retries():
 		return fmt.Errorf("workload: Retry.MaxAttempts of %d contradicts AtMostOnce", o.Retry.MaxAttempts)
 	case len(o.Key) > maxKey:
-		return fmt.Errorf("%w: Key has %d bytes, and the limit is %d", ErrTooLarge, len(o.Key), maxKey)
+		return checkKey(o.Key)
 	}
 	if err := retry.Policy(o.Retry).Validate(); err != nil {
 		return fmt.Errorf("workload: Retry.%w", err)
 	}
 	return cmp.Or(checkTime("RunAt", o.RunAt), checkNameIfSet("Queue", o.Queue), checkNameIfSet("Partition", o.Partition),
 		checkMetadata(o.Metadata, metadataLimit))
+}
+
+func checkKey(key string) error {
+	if len(key) > maxKey {
+		return fmt.Errorf("%w: Key has %d bytes, and the limit is %d", ErrTooLarge, len(key), maxKey)
+	}
+	return nil
 }
 
 func checkTime(what string, t time.Time) error {
@@ -216,13 +223,9 @@ func (s *Scheduler) checkSubmission(ctx context.Context, name string, o *TaskOpt
 	if ctx.Err() != nil {
 		return nil, rules.ContextError(ctx)
 	}
-	if err := cmp.Or(checkName("a task's name", name), o.check(s.opts.metadataLimit())); err != nil {
+	if err := s.checkOptions(name, o); err != nil {
 		return nil, err
 	}
-	if o.Key == "" && (o.Unique != 0 || o.Replace) {
-		return nil, errors.New("workload: Unique and Replace say what a Key does, and the task has none")
-	}
-	o.Queue = cmp.Or(o.Queue, DefaultQueue)
 	if s.opts.Admit != nil {
 		request := Request{Op: OpSubmit, Kind: name, Queue: o.Queue, Partition: o.Partition, Metadata: o.Metadata, Count: n}
 		if err := s.admit(ctx, request); err != nil {
@@ -230,6 +233,18 @@ func (s *Scheduler) checkSubmission(ctx context.Context, name string, o *TaskOpt
 		}
 	}
 	return o.spec(defaults, telemetry.SpanOf(ctx)), nil
+}
+
+// checkOptions checks the name and the options of new tasks, and fills in o's queue.
+func (s *Scheduler) checkOptions(name string, o *TaskOptions) error {
+	if err := cmp.Or(checkName("a task's name", name), o.check(s.opts.metadataLimit())); err != nil {
+		return err
+	}
+	if o.Key == "" && (o.Unique != 0 || o.Replace) {
+		return errors.New("workload: Unique and Replace say what a Key does, and the task has none")
+	}
+	o.Queue = cmp.Or(o.Queue, DefaultQueue)
+	return nil
 }
 
 // record returns a task of a kind that has yet to be accepted, without its payload.

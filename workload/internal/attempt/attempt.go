@@ -92,6 +92,7 @@ type Attempt struct {
 
 	host     *Host
 	context  handlerContext
+	lasting  atomic.Pointer[handlerContext] // see Lasting
 	watchdog lifecycle.Watchdog
 
 	mu       sync.Mutex
@@ -157,7 +158,7 @@ func (a *Attempt) Decline(wait time.Duration) {
 func (a *Attempt) handlerReturned(err error) { a.finish(a.outcome(err)) }
 
 func (a *Attempt) finish(outcome rules.Command) {
-	a.context.end(byReturn)
+	a.endContexts(byReturn)
 	a.mu.Lock()
 	abandoned := a.ended
 	a.ended, a.returned = true, true
@@ -182,8 +183,12 @@ func (a *Attempt) outcome(err error) rules.Command {
 	if err == nil {
 		return a.Command(rules.Complete)
 	}
-	a.context.expireIfLate()
-	cause := context.Cause(&a.context)
+	if suspended := (*Suspended)(nil); errors.As(err, &suspended) {
+		c := a.Command(rules.Suspend)
+		c.Suspension, c.At = &suspended.For, suspended.Until
+		return c
+	}
+	cause := a.Interruption()
 	stopped := (a.host.Life.CutShort(err) || errors.Is(cause, belfry.ErrStopped)) && !Panicked(err)
 	if stopped && !a.Spec.AtMostOnce && !errors.As(err, new(Snoozed)) {
 		return a.Command(rules.Release)
@@ -237,7 +242,7 @@ func (a *Attempt) Ended() bool {
 
 // Interrupt ends the handler's context.
 func (a *Attempt) Interrupt(cause error) {
-	if a.context.ending.Load() == nil && a.context.end(newEnding(context.Canceled, cause)) {
+	if a.Interruption() == nil && a.endContexts(newEnding(context.Canceled, cause)) {
 		a.expectReturnBy(a.host.Clock.Now())
 	}
 }

@@ -176,6 +176,15 @@ func (c *Client) Log(ctx context.Context, q driver.LogQuery) (driver.LogPage, er
 	return batched(ctx, c, &c.logs, q)
 }
 
+// LogIn is Log in a caller's transaction or, if tx is nil, outside any.
+func (c *Client) LogIn(ctx context.Context, tx driver.Tx, q driver.LogQuery) (driver.LogPage, error) {
+	if tx == nil {
+		return c.Log(ctx, q)
+	}
+	page, err := only(tx.Logs(ctx, []driver.LogQuery{q}))
+	return page, blameStore(ctx, err)
+}
+
 // Prune is [driver.Store.Prune].
 func (c *Client) Prune(ctx context.Context, p driver.Prune) (int, error) {
 	return call(ctx, c, 0, c.store.Prune, p)

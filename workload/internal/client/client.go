@@ -167,6 +167,9 @@ func (c *Client) observeClock(sent, now time.Time) {
 	c.syncedAt.Store(received.UnixNano())
 }
 
+// IsInMemory reports whether the store answers at once.
+func (c *Client) IsInMemory() bool { return c.config.InMemory }
+
 // Now estimates the store's time.
 func (c *Client) Now() time.Time { return c.clock.Now().Round(0).Add(c.skew.Offset()) }
 

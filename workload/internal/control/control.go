@@ -8,6 +8,7 @@ import (
 
 	"github.com/belfry-go/belfry/workload/driver"
 	"github.com/belfry-go/belfry/workload/internal/client"
+	"github.com/belfry-go/belfry/workload/internal/family"
 	"github.com/belfry-go/belfry/workload/internal/room"
 	"github.com/belfry-go/belfry/workload/internal/rules"
 	"github.com/belfry-go/belfry/workload/internal/taskid"
@@ -42,13 +43,25 @@ func Cancel(ctx context.Context, c *client.Client, tasks []client.Reading) ([]Pr
 	return proposeAll(ctx, c, tasks, rules.Cancel)
 }
 
-// Retry is the action that queues tasks again which did not complete.
+// Retry is the action that queues tasks again which did not complete. A workflow finds out by itself, when it
+// next runs, which step or children to try again.
 func Retry(ctx context.Context, c *client.Client, tasks []client.Reading) ([]Proposal, error) {
 	proposals, err := proposeAll(ctx, c, tasks, rules.Retry)
 	if err != nil {
 		return nil, err
 	}
-	return proposals, refuseIfKeyPassedOn(ctx, c, tasks, proposals)
+	if err := refuseIfKeyPassedOn(ctx, c, tasks, proposals); err != nil {
+		return nil, err
+	}
+	// The task's end cancels its children a moment later. That must be over before it runs again and retries them.
+	for i, r := range tasks {
+		if proposals[i].Refusal == nil && rules.HasChildren(r.Record) {
+			if err := family.Cancel(ctx, c, r.Record, nil); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return proposals, nil
 }
 
 func refuseIfKeyPassedOn(ctx context.Context, c *client.Client, tasks []client.Reading, proposals []Proposal) error {

@@ -8,7 +8,6 @@ package family
 import (
 	"context"
 	"slices"
-	"time"
 
 	"github.com/belfry-go/belfry/workload/driver"
 	"github.com/belfry-go/belfry/workload/internal/client"
@@ -26,8 +25,10 @@ type subject struct {
 	record             client.Reading
 	marks              []int64
 	childMayHaveFailed bool
+	hasEnded           bool // one of the marks is of its own end
 
-	wakes bool // it is suspended, and what it waits for has come
+	wakes  bool              // it is suspended, and what it waits for has come
+	failed []driver.Children // calls that one child's failure has ended
 }
 
 // Handle is an upkeep.MarkHandler.
@@ -77,6 +78,7 @@ func (m Marks) read(ctx context.Context, marks []mark.Mark) ([]*subject, error) 
 		}
 		s.marks = append(s.marks, mk.ID)
 		s.childMayHaveFailed = s.childMayHaveFailed || mk.ChildMayHaveFailed()
+		s.hasEnded = s.hasEnded || mk.IsEnd()
 	}
 	records, err := m.Client.GetAll(ctx, ids, 0)
 	for i, r := range records {
@@ -95,12 +97,18 @@ func (m Marks) decide(ctx context.Context, s *subject) (change driver.Change, fi
 	case r.State == 0:
 		// A signal may have been sent just as the task was deleted.
 		change.Removes = []driver.LogKey{{Task: s.id}}
-		finished, err = m.deleteChildren(ctx, s.id, r.Now)
+		finished, err = deleteChildren(ctx, m.Client, s.id)
 		return change, finished, err
-	case r.State.Terminal() && rules.HasChildren(r.Record):
-		finished, err = m.cancelChildren(ctx, r)
+	case r.State.Terminal() && s.hasEnded:
+		finished, err = tryCancel(ctx, m.Client, r.Record, nil)
 		return change, finished, err
 	case s.wakes:
+		// This cannot be left to the parent, which joins its queue behind those very children.
+		for i := range s.failed {
+			if finished, err := tryCancel(ctx, m.Client, r.Record, &s.failed[i]); !finished || err != nil {
+				return change, false, err
+			}
+		}
 		change, err = m.Client.Propose(r.Record, &rules.Command{Verb: rules.Wake}, r.Now)
 		return change, err == nil, err
 	}
@@ -152,9 +160,9 @@ func (m Marks) findFinishedCalls(ctx context.Context, suspended []*subject) erro
 	}
 	last, err := m.Client.GetAll(ctx, lastIDs, 0)
 	for i := 0; err == nil && i < len(calls); i++ {
-		if s := askers[i]; !s.wakes {
-			s.wakes, err = m.isFinished(ctx, s, calls[i], last[i].State)
-		}
+		var finished bool
+		finished, err = m.isFinished(ctx, askers[i], calls[i], last[i].State)
+		askers[i].wakes = askers[i].wakes || finished
 	}
 	return err
 }
@@ -165,14 +173,14 @@ func (m Marks) isFinished(ctx context.Context, parent *subject, call driver.Chil
 		return lastIsOver, nil
 	}
 	anyIn := func(phases []driver.Phase) (bool, error) {
-		found, err := m.Client.List(ctx, driver.Filter{
-			Parent: parent.id, Phases: phases, Limit: 1,
-			After: taskid.Neighbour(call.First, -1), Before: taskid.Neighbour(taskid.Offset(call.First, call.Count-1), +1),
-		})
+		filter := childrenOf(parent.id, &call)
+		filter.Phases, filter.Limit = phases, 1
+		found, err := m.Client.List(ctx, filter)
 		return len(found) > 0, err
 	}
 	if call.FailFast && parent.childMayHaveFailed {
 		if failed, err := anyIn(rules.PhasesOf(driver.Failed, driver.Canceled, driver.Expired)); failed || err != nil {
+			parent.failed = append(parent.failed, call)
 			return failed, err
 		}
 	}
@@ -181,50 +189,4 @@ func (m Marks) isFinished(ctx context.Context, parent *subject, call driver.Chil
 	}
 	unfinished, err := anyIn(rules.PhasesOf(driver.Queued, driver.Running))
 	return !unfinished, err
-}
-
-// cancelChildren cancels the unfinished children of a task that has ended, and reports whether it reached
-// them all. Each that ends in turn leaves a mark for its own.
-func (m Marks) cancelChildren(ctx context.Context, parent client.Reading) (bool, error) {
-	filter := driver.Filter{Parent: parent.ID, Phases: rules.PhasesOf(driver.Queued, driver.Running)}
-	return m.changeChildren(ctx, filter, func(child *driver.Record) (driver.Change, error) { return m.cancel(child, parent.Now) })
-}
-
-// deleteChildren deletes the children of a task that has been deleted, and reports whether it reached them
-// all. One that is unfinished is cancelled, and its end leaves another mark.
-func (m Marks) deleteChildren(ctx context.Context, parent driver.TaskID, now time.Time) (bool, error) {
-	return m.changeChildren(ctx, driver.Filter{Parent: parent}, func(child *driver.Record) (driver.Change, error) {
-		if child.State.Terminal() && child.Format <= driver.Format {
-			return rules.Delete(child), nil
-		}
-		return m.cancel(child, now)
-	})
-}
-
-func (m Marks) cancel(child *driver.Record, now time.Time) (driver.Change, error) {
-	return m.Client.Propose(child, &rules.Command{Verb: rules.Cancel}, now)
-}
-
-// changeChildren makes a change to each child for which propose has one, and reports whether all were made.
-func (m Marks) changeChildren(ctx context.Context, filter driver.Filter, propose func(*driver.Record) (driver.Change, error)) (bool, error) {
-	all := true
-	filter.Limit = client.BatchSize
-	for {
-		children, err := m.Client.List(ctx, filter)
-		if err != nil {
-			return false, err
-		}
-		var changes []driver.Change
-		for i := range children {
-			if change, err := propose(&children[i]); err == nil {
-				changes = append(changes, change)
-			}
-		}
-		applied, err := m.Client.ApplyAll(ctx, changes)
-		all = all && !slices.Contains(applied, false)
-		if err != nil || len(children) < filter.Limit {
-			return all, err
-		}
-		filter.Before = children[len(children)-1].ID
-	}
 }

@@ -66,19 +66,25 @@ func (m Mark) HeldUntil() (t time.Time) {
 	return t
 }
 
-// ForTask returns the mark for a task that may have something to wake up for, or children to cancel.
+// The details of a mark about a task.
+const (
+	childFailed = "failed"
+	ended       = "ended"
+)
+
+// ForTask returns the mark for a task that may have something to wake up for, or has been deleted.
 // Looking for a failure among many children is dear, so it is done only when a mark says that there may
 // be one.
 func ForTask(id driver.TaskID, childMayHaveFailed bool) driver.Mark {
 	m := Mark{Topic: Task, Subject: string(id)}
 	if childMayHaveFailed {
-		m.Detail = []byte("failed")
+		m.Detail = []byte(childFailed)
 	}
 	return m.Encode()
 }
 
 // ChildMayHaveFailed returns what [ForTask] was given.
-func (m Mark) ChildMayHaveFailed() bool { return len(m.Detail) > 0 }
+func (m Mark) ChildMayHaveFailed() bool { return string(m.Detail) == childFailed }
 
 // ForRun returns the mark for a run of a stored schedule, which the JSON describes. ending is a line of
 // package runlog, or empty if the task has been retried by hand.
@@ -91,3 +97,11 @@ func (m Mark) Run() (occurrence []byte, ending string) {
 	line, occurrence, _ := bytes.Cut(m.Detail, []byte("\n"))
 	return occurrence, string(line)
 }
+
+// ForEnd returns the mark for a task that has ended, and may have children to cancel.
+func ForEnd(id driver.TaskID) driver.Mark {
+	return Mark{Topic: Task, Subject: string(id), Detail: []byte(ended)}.Encode()
+}
+
+// IsEnd reports whether the mark comes from [ForEnd].
+func (m Mark) IsEnd() bool { return string(m.Detail) == ended }

@@ -224,6 +224,14 @@ func retryByHand(r *driver.Record, now time.Time) {
 	restart(r, now)
 }
 
+// Retries returns how often a task has been retried by hand.
+func Retries(r *driver.Record) int {
+	if r.Notes == nil {
+		return 0
+	}
+	return r.Notes.Retries
+}
+
 // reschedule moves a queued task's time. The deadline of one that has not started moves with it, as if
 // it had been submitted for that time.
 func reschedule(r *driver.Record, at, now time.Time) {

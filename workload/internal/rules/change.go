@@ -20,7 +20,7 @@ func Change(before, after *driver.Record, c *Command, finisher driver.Retention)
 		Leased:   c.Verb.NeedsLease(),
 		TakesKey: before.KeyHold == driver.KeyFree && after.KeyHold != driver.KeyFree,
 	}
-	return driver.Change{Writes: []driver.Write{write}, Marks: marksFor(before, after, c)}
+	return driver.Change{Writes: []driver.Write{write}, Appends: c.Appends, Marks: marksFor(before, after, c)}
 }
 
 // marksFor returns the marks that tell a task's partition, its parent, its children and its schedule of a change.
@@ -36,7 +36,7 @@ func marksFor(before, after *driver.Record, c *Command) (marks []driver.Mark) {
 		marks = append(marks, mark.ForTask(after.Parent, after.State != driver.Completed))
 	}
 	if after.State.Terminal() && HasChildren(after) {
-		marks = append(marks, mark.ForTask(after.ID, false))
+		marks = append(marks, mark.ForEnd(after.ID))
 	}
 	if after.Spec.Occurrence != nil && before.State.Terminal() != after.State.Terminal() {
 		marks = append(marks, runMark(after))

@@ -81,6 +81,9 @@ type Command struct {
 
 	// Steps is how many items the task's [StepLog] has, if that is known.
 	Steps int
+
+	// Appends are added to the task's logs in the same write.
+	Appends []driver.LogItem
 }
 
 // StepLog is the name of the log in which a task records its steps.

@@ -25,6 +25,8 @@ var (
 	ErrNewerRelease = errors.New("workload: the task needs a newer release of Belfry")
 	ErrDeadlock     = errors.New("workload: deadlock")
 	ErrCanceled     = errors.New("workload: task canceled")
+	ErrFinished     = errors.New("workload: task has finished")
+	ErrSuspended    = errors.New("workload: task is suspended")
 	ErrLost         = errors.New("workload: task lost its lease")
 
 	ErrDeadline = NewError("workload: task deadline passed", context.DeadlineExceeded)

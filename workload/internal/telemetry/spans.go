@@ -72,7 +72,9 @@ func describeOutcome(ctx context.Context, err error) (outcome string, isError bo
 		return "succeeded", false
 	case errors.As(err, new(attempt.Snoozed)):
 		return "snoozed", false
-	case ctx.Err() != nil:
+	case errors.As(err, new(*attempt.Suspended)):
+		return "suspended", false
+	case ctx.Err() != nil && !errors.Is(context.Cause(ctx), rules.ErrSuspended):
 		return "interrupted", true
 	}
 	return "failed", true

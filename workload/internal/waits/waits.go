@@ -150,6 +150,12 @@ func (ws *Waits) watch(w *wait) (stop func()) {
 	}
 }
 
+// Changes returns a channel that receives when a notice names a task, until stop is called.
+func (ws *Waits) Changes(id driver.TaskID) (changed alarm.Signal, stop func()) {
+	w := &wait{id: id, changed: alarm.NewSignal()}
+	return w.changed, ws.watch(w)
+}
+
 var errNotStarted = errors.New("the task is still queued: no started scheduler handles its kind and has a free slot, or its queue is paused")
 
 // Follow shows each reading of a task to more, until that returns false. It reads again when told of a

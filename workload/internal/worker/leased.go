@@ -35,6 +35,8 @@ type Leased struct {
 	result        []byte      // see SetResult
 	completedInTx atomic.Bool // unless that was rolled back
 	saving        saving      // the saver's own
+
+	workflow atomic.Pointer[Workflow] // or nil
 }
 
 func newLeased(w *Worker, claimed *driver.Record, body attempt.Body, g *grant) *Leased {
@@ -74,6 +76,9 @@ var errNotCommitted = errors.New("the handler called CompleteTx, but its transac
 
 // End is that of [attempt.Owner]. It does not wait for the store.
 func (l *Leased) End(outcome rules.Command) {
+	if w := l.Workflow(); w != nil {
+		outcome = w.Amend(outcome)
+	}
 	switch {
 	case outcome.Verb == rules.Complete && l.completedInTx.Load():
 		// This is stale, and changes nothing, if the transaction did commit.

@@ -1,0 +1,186 @@
+package workflow
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/belfry-go/belfry/internal/lifecycle"
+	"github.com/belfry-go/belfry/internal/retry"
+	"github.com/belfry-go/belfry/workload/internal/attempt"
+	"github.com/belfry-go/belfry/workload/internal/rules"
+)
+
+// call is one step or wait of a handler.
+type call struct {
+	*Run
+	callID
+	earlier   *Entry // what an earlier attempt recorded of it, or nil
+	startedAt time.Time
+
+	// The run's lock guards these.
+	isBusy, isDeciding bool
+	inTx               *Entry // of a step that has been recorded in a transaction, which may not commit
+}
+
+// String names the call in errors.
+func (id callID) String() string {
+	noun := string(id.typ)
+	if id.typ == TypeChildren {
+		noun = "call"
+	}
+	if id.occurrence == 0 {
+		return fmt.Sprintf("%s %q", noun, id.name)
+	}
+	return fmt.Sprintf("%s %q (number %d of that name)", noun, id.name, id.occurrence+1)
+}
+
+// begin starts a call, which the caller must end, or returns why the handler cannot make it.
+func (r *Run) begin(ctx context.Context, typ Type, name string) (*call, error) {
+	c := &call{Run: r, callID: callID{callName: callName{typ, name}}}
+	if r.isInStep(ctx) {
+		return nil, misuse("%v is inside a step, where a replay would not reach it: move it out, or make it a plain function call", c.callID)
+	}
+	if err := r.load(); err != nil {
+		return nil, r.fail(err)
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	switch {
+	case r.closed || r.lease.Ended():
+		return nil, rules.ErrStaleLease
+	case r.usesCheckpoints || r.lease.Checkpoint.Load() != nil:
+		return nil, errStepsAndCheckpoints
+	case r.busy[c.callName] && !r.suspended:
+		return nil, misuse("two goroutines are in %v at once, and a replay could swap their results: give each a name of its own", c.callID)
+	}
+	r.usesSteps = true
+	c.occurrence = r.counts[c.callName]
+	r.counts[c.callName]++
+	c.earlier = r.journal.earlier[c.callID]
+	if err := c.checkLocked(); err != nil {
+		return nil, err
+	}
+	if c.earlier.isFinal() && typ != TypeSleep {
+		return c, nil
+	}
+
+	c.startedAt = r.now()
+	if c.earlier != nil && !c.earlier.Retried {
+		c.startedAt = c.earlier.StartedAt
+	}
+	c.isBusy, r.busy[c.callName] = true, true
+	if typ == TypeStep {
+		r.steps++
+	} else {
+		c.isDeciding = true
+		r.deciding++
+	}
+	return c, nil
+}
+
+// checkLocked returns why the call cannot go ahead.
+func (c *call) checkLocked() error {
+	switch {
+	case c.failure != nil:
+		return c.failure
+	// Nothing new begins after a suspension. What is recorded is still replayed, so that other goroutines
+	// reach the waits that they began in earlier attempts.
+	case c.suspended && (c.earlier == nil || c.earlier.Retried || c.busy[c.callName]):
+		return rules.ErrSuspended
+	case c.earlier == nil && c.journal.stored >= MaxEntries:
+		return tooLarge("%v would be past the %d steps and waits that a task can record: "+
+			"give parts of the work to child tasks, or submit a new task to go on", c.callID, MaxEntries)
+	}
+	return nil
+}
+
+func (c *call) end() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.isBusy {
+		return
+	}
+	delete(c.busy, c.callName)
+	if c.typ == TypeStep {
+		c.steps--
+	}
+	c.decidedLocked()
+}
+
+func (c *call) decidedLocked() {
+	if c.isDeciding {
+		c.isDeciding = false
+		c.deciding--
+	}
+	c.changed.Broadcast()
+}
+
+// entry returns a new entry for the call.
+func (c *call) entry() *Entry {
+	return &Entry{Type: c.typ, Name: c.name, Occurrence: c.occurrence, StartedAt: c.startedAt}
+}
+
+// checkContext returns an error if a wait should not go on because its context has ended.
+func (c *call) checkContext(ctx context.Context) error {
+	if cause := c.lease.Interruption(); cause != nil {
+		return c.fail(interrupted(cause))
+	}
+	if ctx.Err() == nil || errors.Is(context.Cause(ctx), rules.ErrSuspended) {
+		return nil
+	}
+	if isCutShortByRecordedError(ctx) {
+		return rules.ContextError(ctx)
+	}
+	return c.fail(rules.ContextError(ctx))
+}
+
+// interrupted returns the error of a call that the end of the attempt's context has kept from running.
+func interrupted(cause error) error {
+	if errors.Is(cause, context.DeadlineExceeded) {
+		return cause
+	}
+	return rules.NewError(cause.Error(), cause, context.Canceled)
+}
+
+// isCutShortByRecordedError reports whether ctx was cancelled because of another call's recorded error, as an
+// errgroup does. That must not end the attempt, or the handler could not go on to compensate.
+func isCutShortByRecordedError(ctx context.Context) bool {
+	return errors.As(context.Cause(ctx), new(*recordedError))
+}
+
+// endsForGood decides what becomes of a call's error. It reports true if that is to be recorded, and
+// otherwise ends the attempt if it should, and returns the error for the handler.
+func (c *call) endsForGood(ctx context.Context, err error) (bool, error) {
+	cause := c.lease.Interruption()
+	c.mu.Lock()
+	suspended, isLast := c.suspended, c.failure == nil && rules.IsLastAttempt(c.lease.Record(), c.journal.stored)
+	c.mu.Unlock()
+	canceled := errors.Is(err, context.Canceled) || errors.Is(err, rules.ErrSuspended)
+	switch {
+	case cause != nil && !errors.Is(cause, rules.ErrTimedOut): // a stop, Cancel and Deadline run no compensation
+		return false, c.fail(lifecycle.Because(cause, err))
+	case suspended && canceled && cause == nil: // it used the handler's context in place of its own
+		return false, rules.ErrSuspended
+	case canceled && isCutShortByRecordedError(ctx):
+		return false, err
+	case errors.As(err, new(attempt.Snoozed)) && !attempt.Panicked(err):
+		return false, c.fail(err)
+	case isLast || retry.IsPermanent(err):
+		return true, err
+	}
+	return false, c.fail(err)
+}
+
+// Decoder reads a value into the caller's variable. what names the value in errors.
+type Decoder func(what func() string, data []byte) error
+
+// replay gives the handler what an entry holds. A value that no longer decodes ends the attempt, so that
+// nothing is compensated for it, and a release that can read it may take the next attempt.
+func (c *call) replay(e *Entry, decode Decoder) error {
+	if e.Failed {
+		return e.err()
+	}
+	return c.fail(decode(func() string { return fmt.Sprintf("the recorded result of %v", c.callID) }, e.Value))
+}

@@ -1,0 +1,154 @@
+package workflow
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"time"
+
+	"github.com/belfry-go/belfry/workload/driver"
+	"github.com/belfry-go/belfry/workload/internal/client"
+	"github.com/belfry-go/belfry/workload/internal/rules"
+)
+
+// Type is the sort of call that an entry records. Stores keep these names.
+type Type string
+
+// The types.
+const (
+	TypeStep     Type = "step"
+	TypeSleep    Type = "sleep"
+	TypeSignal   Type = "signal"
+	TypeChildren Type = "children"
+
+	// typeWrites records no call, only Writes.
+	typeWrites Type = "writes"
+)
+
+// Entry is an item of a task's step log. It is stored as a line of JSON, followed by its Value.
+//
+// Entries are only ever added. A later one for the same call takes the place of an earlier one.
+type Entry struct {
+	Type       Type   `json:"type"`
+	Name       string `json:"name,omitempty"`
+	Occurrence int    `json:"n,omitempty"` // how often the name had come before
+
+	// Open says that a wait for a signal or for children has begun, and that another entry will end it.
+	Open      bool      `json:"open,omitempty"`
+	StartedAt time.Time `json:"started,omitzero"`
+	Until     time.Time `json:"until,omitzero"` // the end of a sleep or of a timeout
+
+	Failed   bool   `json:"failed,omitempty"`
+	Error    string `json:"error,omitempty"` // of children, the first
+	TooLarge bool   `json:"too_large,omitempty"`
+
+	TimedOut bool   `json:"timed_out,omitempty"`
+	Key      []byte `json:"key,omitempty"` // of the signal that was received
+
+	First driver.TaskID `json:"first,omitempty"` // child; the IDs of the others follow
+	Count int           `json:"count,omitempty"`
+
+	// Retries is how often the task had been retried by hand.
+	Retries int `json:"retries,omitempty"`
+
+	// Writes is how many writes the handler had made to each output, outside steps.
+	Writes map[string]int64 `json:"writes,omitempty"`
+
+	// Value is a step's result, a signal's value, or the outcomes of children.
+	Value []byte `json:"-"`
+
+	// These come from the item that holds the entry.
+	Index   int64     `json:"-"`
+	At      time.Time `json:"-"`
+	Attempt int       `json:"-"`
+
+	// Retried says that this is a failure which a Retry has taken back.
+	Retried bool `json:"-"`
+}
+
+// callID tells one of a handler's calls from the others, on every replay.
+type callID struct {
+	callName
+	occurrence int
+}
+
+type callName struct {
+	typ  Type
+	name string
+}
+
+func (e *Entry) id() callID { return callID{callName{e.Type, e.Name}, e.Occurrence} }
+
+// isFinal reports whether a replay is given what e holds. e may be nil.
+func (e *Entry) isFinal() bool { return e != nil && !e.Open && !e.Retried }
+
+func (e *Entry) err() error {
+	if !e.Failed {
+		return nil
+	}
+	return recorded(e.Error, e.TooLarge)
+}
+
+func (e *Entry) encode() []byte {
+	header, _ := json.Marshal(e) // it has no field that could fail
+	return append(append(header, '\n'), e.Value...)
+}
+
+func decodeEntry(item driver.LogItem) (*Entry, error) {
+	header, value, _ := bytes.Cut(item.Data, []byte{'\n'})
+	e := &Entry{Value: value, Index: item.Index, At: item.At, Attempt: item.Attempt}
+	if err := json.Unmarshal(header, e); err != nil {
+		return nil, damaged(item)
+	}
+	return e, nil
+}
+
+func damaged(item driver.LogItem) error {
+	return fmt.Errorf("workload: item %d of the log %q of task %s is damaged", item.Index, item.Log, item.Task)
+}
+
+// ReadEntries returns a task's journal.
+//
+// Retry changes no log. It only counts up the task's retries, and each entry says what those were when it
+// was written. So a failure was the last thing recorded before a Retry if what follows it has a higher count.
+func ReadEntries(ctx context.Context, c *client.Client, task *driver.Record) (entries []*Entry, err error) {
+	for item, err := range items(ctx, c.Log, task.ID, rules.StepLog, 0) {
+		if err != nil {
+			return nil, err
+		}
+		e, err := decodeEntry(item)
+		if err != nil {
+			return nil, err
+		}
+		entries = append(entries, e)
+	}
+	laterRetries := rules.Retries(task)
+	for i := len(entries) - 1; i >= 0; i-- {
+		if e := entries[i]; e.Type != typeWrites {
+			e.Retried, laterRetries = e.Failed && e.Retries < laterRetries, e.Retries
+		}
+	}
+	return entries, nil
+}
+
+// Calls returns an entry for each call in a journal, in the order in which they were first recorded. A
+// failure that was retried counts as a call of its own.
+func Calls(entries []*Entry) (calls []*Entry) {
+	open := map[callID]int{}
+	for _, e := range entries {
+		if e.Type == typeWrites {
+			continue
+		}
+		place, begun := open[e.id()]
+		if !begun {
+			place, calls = len(calls), append(calls, nil)
+		}
+		calls[place] = e
+		delete(open, e.id())
+		if e.Open {
+			open[e.id()] = place
+		}
+	}
+	return calls
+}

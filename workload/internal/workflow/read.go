@@ -1,0 +1,105 @@
+package workflow
+
+import (
+	"bytes"
+	"context"
+	"iter"
+	"strconv"
+
+	"github.com/belfry-go/belfry/workload/driver"
+	"github.com/belfry-go/belfry/workload/internal/client"
+	"github.com/belfry-go/belfry/workload/internal/rules"
+	"github.com/belfry-go/belfry/workload/internal/waits"
+)
+
+// pageBytes bounds one read of a log, so that it does not run out of time on a slow link.
+const pageBytes = 1 << 20
+
+type logReader func(context.Context, driver.LogQuery) (driver.LogPage, error)
+
+// items yields the items of a log from an index on, a page at a time. An error ends the sequence.
+func items(ctx context.Context, read logReader, task driver.TaskID, log string, from int64) iter.Seq2[driver.LogItem, error] {
+	return func(yield func(driver.LogItem, error) bool) {
+		q := driver.LogQuery{Task: task, Log: log, From: from, Limit: client.BatchSize, MaxBytes: pageBytes}
+		for {
+			page, err := read(ctx, q)
+			if err != nil {
+				yield(driver.LogItem{}, err)
+				return
+			}
+			size := 0
+			for _, item := range page.Items {
+				if !yield(item, nil) {
+					return
+				}
+				q.From, size = item.Index+1, size+len(item.Data)
+			}
+			if len(page.Items) < q.Limit && size < q.MaxBytes {
+				return
+			}
+		}
+	}
+}
+
+// totalOf returns the size of an output up to the end of a pack.
+func totalOf(pack driver.LogItem) int64 {
+	header, _, _ := bytes.Cut(pack.Data, []byte{'\n'})
+	total, _ := strconv.ParseInt(string(header), 10, 64) // it serves only the limit
+	return total
+}
+
+// Reader reads one of a task's outputs.
+type Reader struct {
+	Client *client.Client
+	Task   driver.TaskID
+	Log    string
+	Next   int64 // the offset of the next item
+
+	// Yield is given each item, and reports whether to go on.
+	Yield func(offset int64, attempt int, data []byte) bool
+
+	stopped bool
+}
+
+// ReadStored yields the items that are stored now.
+func (r *Reader) ReadStored(ctx context.Context) error {
+	for pack, err := range items(ctx, r.Client.Log, r.Task, r.Log, r.Next) {
+		if err != nil {
+			return err
+		}
+		lines := bytes.Split(pack.Data, []byte{'\n'})[1:]
+		first := pack.Index + 1 - int64(len(lines))
+		if first > r.Next {
+			return damaged(pack)
+		}
+		for _, line := range lines[r.Next-first:] {
+			r.Next++
+			if !r.Yield(r.Next-1, pack.Attempt, line) {
+				r.stopped = true
+				return nil
+			}
+		}
+	}
+	return nil
+}
+
+// Follow yields the items as they are stored, until the task ends, and then returns the task's error.
+func (r *Reader) Follow(ctx context.Context, ws *waits.Waits) error {
+	var last *driver.Record
+	var readErr error
+	// The record is read before the log, so when it shows that the task has ended, the log is whole.
+	err := ws.Follow(ctx, r.Task, func(task *driver.Record) (more bool) {
+		last, readErr = task, r.ReadStored(ctx)
+		if readErr == nil && !r.stopped && task.State.Terminal() {
+			_, readErr = r.Client.Get(ctx, r.Task) // a task that was deleted meanwhile has taken its log along
+		}
+		return client.MayPass(readErr) || readErr == nil && !r.stopped && !task.State.Terminal()
+	})
+	switch {
+	case err != nil:
+		return err
+	case readErr != nil || r.stopped:
+		return readErr
+	}
+	return rules.ErrorOf(last)
+}

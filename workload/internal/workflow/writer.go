@@ -1,0 +1,170 @@
+package workflow
+
+import (
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/belfry-go/belfry/workload/driver"
+	"github.com/belfry-go/belfry/workload/internal/rules"
+	"github.com/belfry-go/belfry/workload/internal/worker"
+)
+
+const (
+	// maxPackBytes ends a pack, so that a reader who starts in the middle of one reads little too much.
+	maxPackBytes = 64 << 10
+
+	// maxAheadBytes is how much output may wait for the next commit before Write blocks.
+	maxAheadBytes = 1 << 20
+)
+
+// writer makes an attempt's appends, one commit at a time. What is added during a commit shares the next.
+// So nothing is stored before what was added earlier, and after a commit has failed nothing more is.
+type writer struct {
+	lease *worker.Leased
+
+	mu      sync.Mutex
+	changed sync.Cond
+	next    driver.Change    // for the next commit
+	packs   map[string]*pack // for the next commit too, and still growing; by log
+	ahead   int              // bytes of output in those two
+	sending *driver.Change   // the commit under way, or nil
+	begun   int              // commits
+	ended   int
+	drainer bool // a goroutine is committing output that nobody waits for
+	err     error
+}
+
+// pack is consecutive items of an output, which are stored as one item of its log. The index of that is the
+// last one's offset. Its data has a line for each, after a line with the output's size in bytes so far.
+type pack struct {
+	last, total int64
+	at          time.Time
+	lines       []byte
+}
+
+func (w *writer) init(l *worker.Leased) { w.lease, w.changed.L = l, &w.mu }
+
+// commit returns when the appends and removes of a change are stored, with all that was added before.
+func (w *writer) commit(change driver.Change) error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.next.Appends = append(w.next.Appends, change.Appends...)
+	w.next.Removes = append(w.next.Removes, change.Removes...)
+	needed := w.begun
+	if w.hasNextLocked() {
+		needed++
+	}
+	for w.ended < needed && w.err == nil {
+		w.advanceLocked()
+	}
+	if w.ended >= needed {
+		return nil
+	}
+	return w.err
+}
+
+func (w *writer) hasNextLocked() bool {
+	return len(w.next.Appends)+len(w.next.Removes)+len(w.packs) > 0
+}
+
+// advanceLocked waits for the commit under way or, if there is none, makes the next. It gives up the lock
+// meanwhile.
+func (w *writer) advanceLocked() {
+	if w.sending != nil {
+		w.changed.Wait()
+		return
+	}
+	w.sealAllLocked()
+	change := w.next
+	w.sending, w.next, w.ahead = &change, driver.Change{}, 0
+	w.begun++
+	w.changed.Broadcast()
+	w.mu.Unlock()
+	err := w.lease.Commit(&change, nil)
+	w.mu.Lock()
+	w.sending, w.err = nil, err
+	if err == nil {
+		w.ended++
+	}
+	w.changed.Broadcast()
+}
+
+// addItem has an item of an output stored soon. total is the size of the output with it.
+func (w *writer) addItem(log string, offset, total int64, at time.Time, data []byte) error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.err != nil {
+		return w.err
+	}
+	p := w.packs[log]
+	if p == nil {
+		p = &pack{at: at}
+		put(&w.packs, log, p)
+	}
+	p.last, p.total, p.lines = offset, total, append(append(p.lines, '\n'), data...)
+	w.ahead += len(data) + 1
+	if len(p.lines) >= maxPackBytes {
+		w.sealLocked(log)
+	}
+	if !w.drainer {
+		w.drainer = true
+		go w.drain()
+	}
+	return nil
+}
+
+func (w *writer) drain() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for w.hasNextLocked() && w.err == nil {
+		w.advanceLocked()
+	}
+	w.drainer = false
+}
+
+// awaitRoom blocks while too much output is waiting.
+func (w *writer) awaitRoom() error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for w.ahead > maxAheadBytes && w.err == nil {
+		w.changed.Wait()
+	}
+	return w.err
+}
+
+func (w *writer) sealLocked(log string) {
+	p := w.packs[log]
+	delete(w.packs, log)
+	w.next.Appends = append(w.next.Appends, driver.LogItem{
+		LogKey: driver.LogKey{Task: w.lease.ID(), Log: log, Index: p.last}, Attempt: w.lease.Number, At: p.at,
+		Data: append(strconv.AppendInt(make([]byte, 0, 12+len(p.lines)), p.total, 10), p.lines...),
+	})
+}
+
+func (w *writer) sealAllLocked() {
+	for log := range w.packs {
+		w.sealLocked(log)
+	}
+}
+
+// unstoredOutput returns the packs that may not be stored yet. The writer goes on to store them too, which
+// does no harm, since an append whose index is taken is left out.
+func (w *writer) unstoredOutput() ([]driver.LogItem, error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.sealAllLocked()
+	var sending []driver.LogItem
+	if w.sending != nil {
+		sending = w.sending.Appends
+	}
+	return slices.DeleteFunc(slices.Concat(sending, w.next.Appends), func(item driver.LogItem) bool { return item.Log == rules.StepLog }), w.err
+}
+
+// isFlushed reports whether all that was added is stored.
+func (w *writer) isFlushed() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.begun == w.ended && !w.hasNextLocked()
+}
