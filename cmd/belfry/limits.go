@@ -1,0 +1,161 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/belfry-go/belfry/workload"
+)
+
+// limits is the JSON form of a queue's limits. Its fields are named after the flags that set them.
+type limits struct {
+	Concurrency          int    `json:"concurrency,omitzero"`
+	Rate                 string `json:"rate,omitzero"`
+	Burst                int    `json:"burst,omitzero"`
+	PartitionConcurrency int    `json:"partitionConcurrency,omitzero"`
+	PartitionRate        string `json:"partitionRate,omitzero"`
+	PartitionBurst       int    `json:"partitionBurst,omitzero"`
+	Ordered              bool   `json:"ordered,omitzero"`
+}
+
+func limitsOf(l workload.Limits) limits {
+	return limits{
+		Concurrency: l.Concurrency, Rate: rateText(l.Rate), Burst: l.Rate.Burst,
+		PartitionConcurrency: l.PartitionConcurrency, PartitionRate: rateText(l.PartitionRate), PartitionBurst: l.PartitionRate.Burst,
+		Ordered: l.Ordered,
+	}
+}
+
+func (l limits) String() string {
+	number := func(label string, n int) string { return when(n > 0, fmt.Sprintf("%s %d", label, n)) }
+	return list(
+		number("concurrency", l.Concurrency), when(l.Rate != "", "rate "+l.Rate), number("burst", l.Burst),
+		number("partition-concurrency", l.PartitionConcurrency), when(l.PartitionRate != "", "partition-rate "+l.PartitionRate),
+		number("partition-burst", l.PartitionBurst), when(l.Ordered, "ordered"),
+	)
+}
+
+func (a *app) limitCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "limit QUEUE...",
+		Aliases: []string{"limits"},
+		Short:   "Set a queue's limits, for the whole fleet",
+		Long: `Set a queue's limits, for the whole fleet. Those that you do not name stay as
+they are, and 0 removes one. A program that calls SetLimits when it starts will
+put its own back.`,
+		Example: `  belfry queues limit mail --concurrency 20 --rate 100/s
+  belfry queues limit sync --partition-rate 10/5m --ordered
+  belfry queues limit mail --clear`,
+	}
+	var given workload.Limits
+	var clearAll bool
+	flags := cmd.Flags()
+	flags.IntVar(&given.Concurrency, "concurrency", 0, "the most tasks that run at once")
+	flags.Var((*rateFlag)(&given.Rate), "rate", "the most starts in a period, such as 100/s or 10/5m")
+	flags.IntVar(&given.Rate.Burst, "burst", 0, "the most starts at once under --rate (default: a tenth of a second's worth)")
+	flags.IntVar(&given.PartitionConcurrency, "partition-concurrency", 0, "--concurrency for each partition")
+	flags.Var((*rateFlag)(&given.PartitionRate), "partition-rate", "--rate for each partition")
+	flags.IntVar(&given.PartitionRate.Burst, "partition-burst", 0, "--burst for each partition")
+	flags.BoolVar(&given.Ordered, "ordered", false, "run each partition's tasks one at a time, in order; --ordered=false ends that")
+	flags.BoolVar(&clearAll, "clear", false, "remove every limit that is not named")
+	cmd.MarkFlagsOneRequired("concurrency", "rate", "burst", "partition-concurrency", "partition-rate", "partition-burst", "ordered", "clear")
+
+	return a.queueChangeCommand(cmd, func(q *workload.Queue, ctx context.Context) error {
+		stats, err := q.Stats(ctx)
+		if err != nil {
+			return err
+		}
+		l := stats.Limits
+		if clearAll {
+			l = workload.Limits{}
+		}
+		if flags.Changed("concurrency") {
+			l.Concurrency = given.Concurrency
+		}
+		if flags.Changed("partition-concurrency") {
+			l.PartitionConcurrency = given.PartitionConcurrency
+		}
+		if flags.Changed("ordered") {
+			l.Ordered = given.Ordered
+		}
+		err = errors.Join(changeRate(&l.Rate, given.Rate, flags, ""), changeRate(&l.PartitionRate, given.PartitionRate, flags, "partition-"))
+		if err != nil {
+			return err
+		}
+		return q.SetLimits(ctx, l)
+	})
+}
+
+// changeRate applies the flags for a rate and its burst, whose names begin with prefix.
+func changeRate(rate *workload.Rate, given workload.Rate, flags *pflag.FlagSet, prefix string) error {
+	if flags.Changed(prefix + "rate") {
+		rate.Starts, rate.Per = given.Starts, given.Per
+	}
+	if flags.Changed(prefix+"burst") || rate.Starts == 0 {
+		rate.Burst = given.Burst
+	}
+	if rate.Starts == 0 && rate.Burst != 0 {
+		return fmt.Errorf("--%[1]sburst needs a --%[1]srate", prefix)
+	}
+	return nil
+}
+
+// rateFlag is the value of --rate. It leaves Burst to the flag for that.
+type rateFlag workload.Rate
+
+func (r *rateFlag) Type() string { return "rate" }
+
+func (r *rateFlag) String() string {
+	if r.Starts == 0 {
+		return "0"
+	}
+	return rateText(workload.Rate(*r))
+}
+
+var ratePattern = regexp.MustCompile(`^(\d+) *(?:/|per) *(\d*)(.+)$`)
+
+func (r *rateFlag) Set(text string) error {
+	text = strings.ToLower(strings.TrimSpace(text))
+	if text == "0" || text == "none" {
+		r.Starts, r.Per = 0, 0
+		return nil
+	}
+	match := ratePattern.FindStringSubmatch(text)
+	if match == nil {
+		return errors.New("write a whole number of starts and a period, such as 100/s or 10/5m, or 0 for no limit")
+	}
+	starts, err := strconv.Atoi(match[1])
+	if err != nil {
+		return errors.New("the number of starts is too large")
+	}
+	if starts == 0 {
+		return errors.New(`to start nothing, use "belfry queues pause"; for no limit, write 0`)
+	}
+	period := match[2] + match[3]
+	if match[2] == "" && !strings.HasPrefix(period, ".") {
+		period = "1" + period
+	}
+	r.Starts = starts
+	r.Per, err = parseDuration(period)
+	return err
+}
+
+// rateText returns a rate as its flag takes it, or "" for no limit.
+func rateText(r workload.Rate) string {
+	if r.Starts == 0 {
+		return ""
+	}
+	period := durationText(r.Per)
+	if r.Per == time.Second || r.Per == time.Minute || r.Per == time.Hour {
+		period = strings.TrimPrefix(period, "1")
+	}
+	return fmt.Sprintf("%d/%s", r.Starts, period)
+}

@@ -1,0 +1,243 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/belfry-go/belfry/workload"
+)
+
+// taskChange is something that is done to tasks: to those named, or to all that match a filter.
+type taskChange struct {
+	verb, done string           // such as "retry" and "Retried"
+	states     []workload.State // of the tasks that it can change
+
+	one func(*workload.Scheduler, context.Context, workload.TaskID) error
+	all func(*workload.Scheduler, context.Context, workload.Filter) (int, error)
+}
+
+func (a *app) retryCommand() *cobra.Command {
+	return a.taskChangeCommand(&cobra.Command{
+		Use:   "retry [ID...]",
+		Short: "Queue failed, canceled or expired tasks again",
+		Example: `  belfry tasks retry 1a2b3c4d5e6f7a8b
+  belfry tasks retry --state failed --kind send-mail --since 2h`,
+	}, taskChange{
+		verb: "retry", done: "Retried", states: []workload.State{workload.Failed, workload.Canceled, workload.Expired},
+		one: (*workload.Scheduler).Retry, all: (*workload.Scheduler).RetryAll,
+	})
+}
+
+func (a *app) cancelCommand() *cobra.Command {
+	return a.taskChangeCommand(&cobra.Command{
+		Use:   "cancel [ID...]",
+		Short: "Cancel queued tasks, and ask running ones to stop",
+		Example: `  belfry tasks cancel 1a2b3c4d5e6f7a8b
+  belfry tasks cancel --partition acme --yes`,
+	}, taskChange{
+		verb: "cancel", done: "Canceled or asked to stop", states: []workload.State{workload.Queued, workload.Running},
+		one: (*workload.Scheduler).Cancel, all: (*workload.Scheduler).CancelAll,
+	})
+}
+
+func (a *app) deleteCommand() *cobra.Command {
+	return a.taskChangeCommand(&cobra.Command{
+		Use:     "delete",
+		Short:   "Delete the finished tasks that match, for good",
+		Example: "  belfry tasks delete --state failed --until 7d",
+	}, taskChange{
+		verb: "delete", done: "Deleted", states: []workload.State{workload.Completed, workload.Failed, workload.Canceled, workload.Expired},
+		all: (*workload.Scheduler).DeleteAll,
+	})
+}
+
+func (a *app) runTaskCommand() *cobra.Command {
+	runNow := taskChange{
+		verb: "run", states: []workload.State{workload.Queued},
+		one: func(w *workload.Scheduler, ctx context.Context, id workload.TaskID) error {
+			return w.Reschedule(ctx, id, time.Time{})
+		},
+	}
+	return &cobra.Command{
+		Use:               "run ID...",
+		Aliases:           []string{"run-now"},
+		Short:             "Make a task that is scheduled or backing off due now",
+		Example:           "  belfry tasks run 1a2b3c4d5e6f7a8b",
+		Args:              checkArguments,
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: a.onTasks(readWrite, func(ctx context.Context, w *workload.Scheduler, ids []string) error {
+			return a.changeNamedTasks(ctx, w, runNow, ids)
+		}),
+	}
+}
+
+func (a *app) taskChangeCommand(cmd *cobra.Command, change taskChange) *cobra.Command {
+	flags := a.addFilterFlags(cmd)
+	yes := addYesFlag(cmd)
+	cmd.ValidArgsFunction = cobra.NoFileCompletions
+	cmd.Args = func(cmd *cobra.Command, ids []string) error {
+		switch {
+		case len(ids) == 0 && flags.isEmpty():
+			return usageError(cmd, fmt.Errorf("say which tasks to %s, by %sa filter such as --state", change.verb, when(change.one != nil, "their IDs or by ")))
+		case len(ids) > 0 && change.one == nil:
+			return usageError(cmd, fmt.Errorf("unexpected argument %q: select the tasks by a filter such as --key", ids[0]))
+		case len(ids) > 0 && !flags.isEmpty():
+			return usageError(cmd, fmt.Errorf("give IDs or a filter, not both: %q was taken for an ID", ids[0]))
+		}
+		return checkArguments(cmd, ids)
+	}
+	cmd.RunE = a.onTasks(readWrite, func(ctx context.Context, w *workload.Scheduler, ids []string) error {
+		if len(ids) > 0 {
+			return a.changeNamedTasks(ctx, w, change, ids)
+		}
+		filter, err := a.parseFilter(ctx, w, flags)
+		if err != nil {
+			return err
+		}
+		return a.changeMatchingTasks(ctx, w, change, filter, *yes)
+	})
+	return cmd
+}
+
+// changeNamedTasks changes nothing if an ID is wrong. Otherwise it changes the tasks that it can, and shows
+// them as they then are.
+func (a *app) changeNamedTasks(ctx context.Context, w *workload.Scheduler, change taskChange, typed []string) error {
+	var named []workload.Status
+	seen := map[workload.TaskID]bool{}
+	for _, text := range typed {
+		status, err := findTask(ctx, w, text)
+		if err != nil {
+			return err
+		}
+		if !seen[status.ID] {
+			named = append(named, status)
+		}
+		seen[status.ID] = true
+	}
+
+	page := taskPage{Tasks: []task{}}
+	var failures []error
+	for _, status := range named {
+		changed, err := change.apply(ctx, w, status)
+		if err != nil {
+			failures = append(failures, fmt.Errorf("cannot %s task %s: %w", change.verb, status.ID, err))
+		} else {
+			page.Tasks = append(page.Tasks, taskOf(changed))
+		}
+		if isLostReply(err) {
+			break
+		}
+	}
+	if len(page.Tasks) > 0 {
+		failures = append(failures, a.result(page, func() { a.printTasks(page.Tasks) }))
+	}
+	return errors.Join(failures...)
+}
+
+func (c *taskChange) apply(ctx context.Context, w *workload.Scheduler, before workload.Status) (workload.Status, error) {
+	if !slices.Contains(c.states, before.State) { // Cancel would report success
+		return before, fmt.Errorf("it is already %s", before.State)
+	}
+	if err := c.one(w, ctx, before.ID); err != nil {
+		return before, err
+	}
+	return w.Status(ctx, before.ID)
+}
+
+func addYesFlag(cmd *cobra.Command) *bool {
+	return cmd.Flags().BoolP("yes", "y", false, "do not ask before a bulk change")
+}
+
+type bulkResult struct {
+	Matched int `json:"matched"`
+	Changed int `json:"changed"`
+}
+
+func (a *app) changeMatchingTasks(ctx context.Context, w *workload.Scheduler, change taskChange, f workload.Filter, yes bool) error {
+	// The count must leave out the tasks that the change would pass over.
+	if len(f.States) == 0 {
+		f.States = change.states
+	}
+	f.States = slices.DeleteFunc(slices.Clone(f.States), func(s workload.State) bool { return !slices.Contains(change.states, s) })
+	if len(f.States) == 0 {
+		return fmt.Errorf("only tasks in the states %v are there to %s, and --state names none of those", change.states, change.verb)
+	}
+	matched, err := w.Count(ctx, f)
+	if err != nil {
+		return err
+	}
+	if matched == 0 {
+		return a.result(bulkResult{}, func() { a.line("There is no matching task to %s.", change.verb) })
+	}
+	if !yes {
+		f.Until, err = endOfMatches(ctx, w, f)
+		if err != nil {
+			return err
+		}
+	}
+	a.note("This will %s %s.", change.verb, plural(matched, "task"))
+	if !yes {
+		if err := a.confirm(ctx); err != nil {
+			return err
+		}
+	}
+
+	stopProgress := a.showProgress(ctx, w, f, matched)
+	changed, err := change.all(w, ctx, f)
+	stopProgress()
+	if err != nil {
+		return fmt.Errorf("stopped after %d of %s: %w", changed, plural(matched, "task"), err)
+	}
+	if changed < matched {
+		a.note("Passed over: %s. Such a task has changed meanwhile, has lost its key to another, or is left to its parent.", plural(matched-changed, "task"))
+	}
+	return a.result(bulkResult{matched, changed}, func() { a.line("%s %s.", change.done, plural(changed, "task")) })
+}
+
+// endOfMatches returns an Until for f that leaves out the tasks which are submitted while the user thinks.
+func endOfMatches(ctx context.Context, w *workload.Scheduler, f workload.Filter) (time.Time, error) {
+	end := time.Now()
+	newest, err := listTasks(ctx, w, query{Filter: f}, 1)
+	if len(newest) > 0 && !newest[0].CreatedAt.Before(end) { // this host's clock is behind the store's
+		end = newest[0].CreatedAt.Add(time.Microsecond)
+	}
+	if !f.Until.IsZero() && f.Until.Before(end) {
+		end = f.Until
+	}
+	return end, err
+}
+
+const progressEvery = time.Second
+
+// showProgress says now and then how many tasks still match, until stop is called.
+func (a *app) showProgress(ctx context.Context, w *workload.Scheduler, f workload.Filter, total int) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	stopped := make(chan struct{})
+	go func() {
+		defer close(stopped)
+		for sleep(ctx, progressEvery) == nil {
+			left, err := w.Count(ctx, f)
+			if err == nil { // a store that fails ends the change too, with its own error
+				a.note("%d of %d left", min(left, total), total)
+			}
+		}
+	}()
+	return func() {
+		cancel()
+		<-stopped
+	}
+}
+
+func sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}

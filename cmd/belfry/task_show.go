@@ -1,0 +1,114 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+
+	"github.com/spf13/cobra"
+
+	"github.com/belfry-go/belfry/workload"
+)
+
+// taskDetails is all that "tasks show" says of a task.
+type taskDetails struct {
+	task
+	Children int `json:"children,omitzero"`
+
+	Payload    json.RawMessage `json:"payload,omitempty"`
+	Checkpoint json.RawMessage `json:"checkpoint,omitempty"`
+	Result     json.RawMessage `json:"result,omitempty"`
+}
+
+func (a *app) showTaskCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "show ID",
+		Short: "Show one task, with its errors and its steps",
+		Example: `  belfry tasks show 1a2b3c4d5e6f7a8b
+  belfry tasks show 1a2b3c4d5e6f7a8b --show-contents`,
+		Args:              checkArguments,
+		ValidArgsFunction: cobra.NoFileCompletions,
+	}
+	withContents := cmd.Flags().Bool("show-contents", false, "show its payload, checkpoint and result, and the results of its steps")
+	cmd.RunE = a.onTasks(readOnly, func(ctx context.Context, w *workload.Scheduler, args []string) error {
+		details, err := readTask(ctx, w, args[0], *withContents)
+		if err != nil {
+			return err
+		}
+		return a.result(details, func() { a.printTask(details) })
+	})
+	return cmd
+}
+
+func readTask(ctx context.Context, w *workload.Scheduler, typed string, withContents bool) (*taskDetails, error) {
+	status, err := findTask(ctx, w, typed)
+	if err != nil {
+		return nil, err
+	}
+	d := &taskDetails{task: taskOf(status)}
+	d.Children, err = w.Count(ctx, workload.Filter{Parent: d.ID})
+	if err != nil || !withContents {
+		return d, err
+	}
+	contents, err := w.Contents(ctx, d.ID)
+	d.Payload, d.Checkpoint, d.Result = contents.Payload, contents.Checkpoint, contents.Result
+	return d, err
+}
+
+func (a *app) printTask(d *taskDetails) {
+	fields := [][]string{
+		{"ID", string(d.ID)},
+		{"Kind", d.Kind},
+		{"Queue", d.Queue},
+		{"Key", d.Key},
+		{"Partition", d.Partition},
+		{"Priority", when(d.Priority != 0, strconv.Itoa(d.Priority))},
+		{"Parent", string(d.Parent)},
+		{"Children", when(d.Children > 0, fmt.Sprintf("%d (belfry tasks --parent %s)", d.Children, d.ID))},
+		{"State", d.stateText()},
+		{"Held by", list(d.HeldBy...)},
+		{"Waiting since", a.timeText(d.WaitingSince)},
+		{"Waiting until", a.timeText(d.WaitingUntil)},
+		{"Attempt", d.attemptText()},
+		{"Retried", when(d.Retries > 0, plural(d.Retries, "time"))},
+		{"Owner", d.Owner},
+		{"Lease ends", a.timeText(d.LeaseExpiresAt)},
+		{"Progress", list(when(d.Progress > 0, fmt.Sprintf("%d%%", int(d.Progress*100+1e-9))), d.Message)},
+		{"Submitted", a.timeText(d.CreatedAt)},
+		{"Started", a.timeText(d.StartedAt)},
+		{"Finished", a.timeText(d.FinishedAt)},
+		{"Deadline", a.timeText(d.Deadline)},
+		{"Note", when(d.NeedsNewerRelease, "only a later release of Belfry can run or change this task")},
+	}
+	for _, name := range slices.Sorted(maps.Keys(d.Metadata)) {
+		fields = append(fields, []string{"Metadata", name + "=" + d.Metadata[name]})
+	}
+	a.fields(fields)
+	a.printAttemptErrors(d.EarlierErrors, ", before a retry")
+	a.printAttemptErrors(d.Errors, "")
+	a.printContent("Payload", d.Payload)
+	a.printContent("Checkpoint", d.Checkpoint)
+	a.printContent("Result", d.Result)
+}
+
+func (a *app) printAttemptErrors(errs []workload.AttemptError, remark string) {
+	for _, e := range errs {
+		a.line("")
+		a.line("Attempt %d failed at %s%s:", e.Attempt, a.timeText(e.At), remark)
+		a.block(e.Message)
+	}
+}
+
+func (a *app) printContent(title string, value json.RawMessage) {
+	var indented bytes.Buffer
+	if json.Indent(&indented, value, "", "  ") != nil { // there is none
+		return
+	}
+	a.line("")
+	a.line("%s:", title)
+	a.block(indented.String())
+}
