@@ -36,6 +36,8 @@ func checkPartitionFront(c *storeCheck) {
 	}
 	c.update(&moved, func(r *driver.Record) { r.Position = 0 })
 	inLine = append(inLine, moved)
+	first := c.add(here, waiting(driver.BackingOff))
+	c.update(&first, func(r *driver.Record) { r.Position = -1 }) // as the task that has its partition's turn
 	entry := c.putEntry(driver.Entry{EntryKey: driver.PartitionKey(testQueue, oddText), Version: newVersion(), Data: []byte("data")})
 
 	cases := []struct {
@@ -43,9 +45,9 @@ func checkPartitionFront(c *storeCheck) {
 		limit   int
 		want    []driver.Record
 	}{
-		{true, 1, inLine[:1]},
-		{true, 4, inLine[:4]},
-		{true, 99, inLine},
+		{true, 1, []driver.Record{first}},
+		{true, 4, append([]driver.Record{first}, inLine[:3]...)},
+		{true, 99, append([]driver.Record{first}, inLine...)},
 		{false, 1, []driver.Record{inLine[5], inLine[6]}},
 		{false, 2, []driver.Record{inLine[5], inLine[1], inLine[6]}},
 		{false, 99, []driver.Record{inLine[5], inLine[1], inLine[4], moved, inLine[6]}},

@@ -15,12 +15,18 @@ const (
 	// placeInPartition is the last column of the index belfry_tasks_partition.
 	placeInPartition = `(CASE WHEN ready OR state = 2 THEN 0 ELSE position END)`
 
+	// placesInLine is followed by a comparison. The task that has an ordered partition's turn waits at a
+	// negative place, and the active ones lie between that and the others.
+	placesInLine = `SELECT ctid, ` + placeInPartition + ` AS place` + ofPartition + ` AND q.ordered AND state < 3 AND ` + placeInPartition
+
 	// The kinds are found from the back of the index, where no dead entries lie.
 	selectPartitions = `SELECT t.*, i FROM unnest($1::text[], $2::text[], $3::bool[], $4::int8[]) WITH ORDINALITY AS q (queue, partition, ordered, most, i),
 	LATERAL (
 		SELECT ctid` + ofPartition + ` AND state < 3 AND ` + placeInPartition + ` = 0
 		UNION ALL
-		(SELECT ctid` + ofPartition + ` AND q.ordered AND state < 3 AND ` + placeInPartition + ` > 0 ORDER BY ` + placeInPartition + ` LIMIT q.most)
+		(SELECT ctid FROM (
+			(` + placesInLine + ` < 0 ORDER BY place LIMIT q.most) UNION ALL (` + placesInLine + ` > 0 ORDER BY place LIMIT q.most)) line
+		ORDER BY place LIMIT q.most)
 		UNION ALL
 		(WITH RECURSIVE kinds (kind) AS (
 			(SELECT kind` + ofPartition + ` AND NOT q.ordered AND reason = 4 ` + lastHeld + `)

@@ -45,6 +45,7 @@ type Record struct {
 	// Position orders the records of a partition. When a record that has a Partition is inserted or
 	// written with Position 0, the store gives it a positive number, higher than any that it gave in
 	// a call that had returned before this one began, and rising in the order of the call's records.
+	// The scheduler may write a negative one.
 	Position int64
 
 	RunAt, Deadline       time.Time
