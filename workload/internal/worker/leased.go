@@ -27,6 +27,7 @@ type Leased struct {
 	ticket pool.Ticket
 	keeper *lease.Keeper                 // nil if the lease does not expire
 	record atomic.Pointer[driver.Record] // as last seen
+	upload atomic.Pointer[chan struct{}] // closed when the latest has ended; see upload.go
 
 	mayCrashWorker bool
 	partitionShare int
@@ -124,6 +125,7 @@ func (l *Leased) lose() {
 
 // renew reads the record first, so that the new expiry comes from the store's own clock.
 func (l *Leased) renew(ctx context.Context) error {
+	l.awaitUpload(ctx)
 	command := l.Command(rules.Renew)
 	command.Length = l.grant.lease
 	began := l.worker.Host.Clock.Now()
@@ -171,6 +173,13 @@ func (l *Leased) Write(command *rules.Command) error {
 func (l *Leased) WriteWith(command *rules.Command, extend func(*driver.Change) error) error {
 	c := l.worker.Client
 	return l.KeepTrying(func(ctx context.Context) error {
+		if isLarge(command) {
+			endUpload, err := l.queueUpload(ctx, command)
+			if err != nil {
+				return err
+			}
+			defer endUpload()
+		}
 		// The record has mostly not changed since it was last seen, which saves a read.
 		if change, err := c.Propose(l.Record(), command, c.Now()); err == nil && (extend == nil || extend(&change) == nil) {
 			applied, err := c.Apply(ctx, &change)

@@ -119,6 +119,11 @@ func (s *saver) save(batch []*Leased) {
 }
 
 func (s *saver) apply(ctx context.Context, tasks []*Leased, changes []driver.Change) ([]bool, error) {
+	for _, l := range tasks {
+		if isLarge(&l.saving.outcome) {
+			defer l.beginUpload()()
+		}
+	}
 	if tasks[0].Record().Partition == "" {
 		return s.Client.ApplyAll(ctx, changes)
 	}

@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/jonboulle/clockwork"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/belfry-go/belfry/internal/clocks"
 	"github.com/belfry-go/belfry/internal/lifecycle"
@@ -63,6 +64,8 @@ type Worker struct {
 	claimer *claimer
 	saver   *saver
 
+	uploadBytes *semaphore.Weighted // see upload.go
+
 	started    atomic.Bool
 	caughtUp   atomic.Pointer[time.Time] // see catchUpIfUnstarted
 	working    context.Context           // ends when no more tasks will be claimed
@@ -73,7 +76,7 @@ type Worker struct {
 
 // New returns a worker that handles no kind, and has not been started.
 func New(config Config) *Worker {
-	w := &Worker{Config: config, pace: newPace(config.Host.Clock, config.Lease)}
+	w := &Worker{Config: config, pace: newPace(config.Host.Clock, config.Lease), uploadBytes: semaphore.NewWeighted(client.BatchBytes)}
 	w.handlers.Store(&map[string]attempt.Body{})
 	w.working, w.stopWork = context.WithCancel(context.Background())
 	w.notStopped, w.stop = context.WithCancel(context.Background())
