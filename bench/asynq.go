@@ -43,14 +43,19 @@ func (q *asynqQueue) start(handle func(job) error) {
 	})))
 }
 
-func (q *asynqQueue) count() (stored, completed int) {
+func (q *asynqQueue) stored() int { return q.info().Size + q.completed() }
+
+func (q *asynqQueue) completed() int {
+	info := q.info()
+	return info.ProcessedTotal - info.FailedTotal
+}
+
+func (q *asynqQueue) info() *asynq.QueueInfo {
 	inspector := asynq.NewInspectorFromRedisClient(q.redis)
 	if len(must(inspector.Queues())) == 0 {
-		return 0, 0
+		return &asynq.QueueInfo{}
 	}
-	info := must(inspector.GetQueueInfo(queueName(0)))
-	completed = info.ProcessedTotal - info.FailedTotal
-	return info.Size + completed, completed
+	return must(inspector.GetQueueInfo(queueName(0)))
 }
 
 func (q *asynqQueue) close() {

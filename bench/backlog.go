@@ -2,73 +2,83 @@ package main
 
 import (
 	"bufio"
-	"errors"
 	"fmt"
 	"io"
 	"os"
 	"slices"
 	"strconv"
 	"sync"
-	"sync/atomic"
 	"time"
 )
 
 // backlog measures how fast workers get through waiting tasks.
 type backlog struct {
-	tasks      int
-	setup      setup
-	processes  int  // of workers; 0 for this one
-	staleStats bool // PostgreSQL last analyzed the tables when they were empty
+	tasks     int
+	setup     setup
+	processes int // of workers; 0 for this one
+
+	filled      bool // the tasks are in the database already
+	staleStats  bool // PostgreSQL last analyzed the tables when they were empty
+	toTheEnd    bool // every task is run, however long that takes
+	notesMemory bool // the result says how much memory the worker holds
 }
 
 func (b backlog) measure(library string, at site) result {
-	tasks := scaled(b.tasks)
+	tasks, d := scaled(b.tasks), at.near().Database
 	near := openQueue(library, at.near(), b.setup)
 	defer near.close()
+	storedBefore, completedBefore := near.stored(), near.completed() // of a fill
 	if b.staleStats {
-		at.near().Database.analyze()
+		d.analyze()
 	}
-	submitBacklog(near, b.setup, tasks)
-	if !b.staleStats {
-		at.near().Database.analyze()
+	if !b.filled {
+		submitBacklog(near, b.setup, tasks)
+		storedBefore += tasks
 	}
+	if !b.staleStats && !b.filled {
+		d.analyze()
+	}
+	completed := func() int { return near.completed() - completedBefore }
 
 	runs := newLedger(tasks, b.setup)
+	var memoryBefore float64
+	if b.notesMemory {
+		memoryBefore = liveBytes()
+	}
 	stop := b.startWorkers(library, at, runs)
-	res := b.time(near, runs, tasks)
+	res := b.time(runs, tasks, completed)
+	if b.notesMemory {
+		res.Note = fmt.Sprintf("the worker holds %.1f MB", (liveBytes()-memoryBefore)/1e6)
+	}
 	stop()
 
-	stored, completedInAll := near.count()
-	expect("tasks stored", stored, tasks)
-	expect("tasks completed, of those that ran", completedInAll, runs.total())
+	expect("tasks stored", near.stored(), storedBefore)
+	expect("tasks completed, of those that ran", completed(), runs.total())
 	if b.setup.CompleteInTx {
-		expect("transactions committed", countOrders(at.near().Database), completedInAll)
+		expect("transactions committed", countOrders(d), runs.total())
 	}
 	return res
 }
 
 // time returns the rate from the first start until the store shows every task completed. Workers that
 // are too slow for that are judged by the completions stored in one window, after a warm-up.
-func (b backlog) time(near queue, runs *ledger, tasks int) result {
+func (b backlog) time(runs *ledger, tasks int, completed func() int) result {
 	waitUntil(func() bool { return runs.total() > 0 })
 	allRunWithin := func(d time.Duration) bool {
 		end := time.Now().Add(d)
 		waitUntil(func() bool { return runs.total() == tasks || time.Now().After(end) })
 		return runs.total() == tasks
 	}
-	// Tasks that fail once are never cut short, since no completion shows the work on first attempts.
-	if !b.setup.FailOnce && !allRunWithin(warmUp()) {
-		from := time.Now()
-		_, before := near.count()
+	if !b.toTheEnd && !allRunWithin(warmUp()) {
+		from, before := time.Now(), completed()
 		for !allRunWithin(window()) {
-			until := time.Now()
-			_, after := near.count()
+			until, after := time.Now(), completed()
 			if after > before {
 				return rate(after-before, until.Sub(from))
 			}
 		}
 	}
-	return rate(tasks, awaitCompleted(near, runs, tasks).Sub(runs.firstStart()))
+	return rate(tasks, runs.awaitCompleted(tasks, completed).Sub(runs.firstStart()))
 }
 
 func submitBacklog(q queue, s setup, tasks int) {
@@ -93,56 +103,6 @@ func (b backlog) startWorkers(library string, at site, runs *ledger) (stop func(
 	}
 	return func() { callEach(len(workers), len(workers), func(i int) { workers[i].stop() }) }
 }
-
-// awaitCompleted returns the time at which the store first showed n completions. It asks only once
-// the handlers have run, since counting is work for the database.
-func awaitCompleted(q queue, runs *ledger, n int) (at time.Time) {
-	waitUntil(func() bool { return runs.total() >= n })
-	waitUntil(func() bool {
-		at = time.Now()
-		_, completed := q.count()
-		return completed >= n
-	})
-	return at
-}
-
-// ledger records which tasks have run. It fails the measurement if one runs twice or out of its order.
-type ledger struct {
-	setup       setup
-	failed, ran []atomic.Bool // by the job's number
-	count       atomic.Int64
-	first       atomic.Pointer[time.Time]
-}
-
-func newLedger(tasks int, s setup) *ledger {
-	return &ledger{setup: s, failed: make([]atomic.Bool, tasks), ran: make([]atomic.Bool, tasks)}
-}
-
-var errFirstAttempt = errors.New("the first attempt fails")
-
-// record is the handler of every task.
-func (l *ledger) record(j job) error {
-	if l.first.Load() == nil {
-		l.first.CompareAndSwap(nil, new(time.Now()))
-	}
-	if l.setup.FailOnce && !l.failed[j.N].Swap(true) {
-		return errFirstAttempt
-	}
-	expect("bytes of payload", len(j.Text), l.setup.PayloadBytes)
-	before := j.N - l.setup.Partitions // the one before it in its partition
-	if l.setup.Limits.Ordered && before >= 0 && !l.ran[before].Load() {
-		panic(fmt.Sprintf("task %d ran before task %d of its partition", j.N, before))
-	}
-	if l.ran[j.N].Swap(true) {
-		panic(fmt.Sprintf("task %d ran twice", j.N))
-	}
-	l.count.Add(1)
-	return nil
-}
-
-func (l *ledger) total() int { return int(l.count.Load()) }
-
-func (l *ledger) firstStart() time.Time { return *l.first.Load() }
 
 // workerProcess is a process of runWorker.
 type workerProcess struct {

@@ -105,15 +105,13 @@ func (q *belfryQueue) start(handle func(job) error) {
 	check(q.Start(background))
 }
 
-func (q *belfryQueue) count() (stored, completed int) {
-	for _, c := range must(q.Counts(background)) {
-		stored += c.Tasks
-		if c.State == workload.Completed {
-			completed += c.Tasks
-		}
-	}
-	return stored, completed
+func (q *belfryQueue) stored() int { return must(q.Count(background, workload.Filter{})) }
+
+func (q *belfryQueue) completed() int {
+	return must(q.Count(background, workload.Filter{State: workload.Completed}))
 }
+
+func (q *belfryQueue) stats() workload.QueueStats { return must(q.Queue("").Stats(background)) }
 
 func (q *belfryQueue) close() {
 	check(q.Drain(background))

@@ -59,6 +59,7 @@ func runAsChild() bool {
 		return true
 	case fillRole:
 		o.contender().fill.build(o.Site)
+		o.Site.Database.settle()
 	case measureRole:
 		c := o.contender()
 		restartProfile()

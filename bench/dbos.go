@@ -104,13 +104,17 @@ func (q *dbosQueue) start(handle func(job) error) {
 	q.launch()
 }
 
-func (q *dbosQueue) count() (stored, completed int) {
-	query := "SELECT count(*), count(*) FILTER (WHERE status = 'SUCCESS') FROM "
+func (q *dbosQueue) stored() int { return q.countWhere("true") }
+
+func (q *dbosQueue) completed() int { return q.countWhere("status = 'SUCCESS'") }
+
+func (q *dbosQueue) countWhere(condition string) (n int) {
+	table := "workflow_status"
 	if q.config.SystemDBPool != nil {
-		query += "dbos."
+		table = "dbos." + table
 	}
-	check(q.counter.QueryRow(query+"workflow_status").Scan(&stored, &completed))
-	return stored, completed
+	check(q.counter.QueryRow("SELECT count(*) FROM " + table + " WHERE " + condition).Scan(&n))
+	return n
 }
 
 func (q *dbosQueue) close() {

@@ -18,8 +18,8 @@ var ordered = workload.Limits{Ordered: true}
 func limitRows() []row {
 	beside := func(name, job string, target float64, s setup, dbosTasks int) []row {
 		return row{name: name, job: job, unit: perSecond, contenders: []contender{
-			queueMeasure(backlog{tasks: 30_000, setup: s}.measure).ours(),
-			queueMeasure(backlog{tasks: dbosTasks, setup: s}.measure).peer(dbosLibrary, target),
+			libraryMeasure(backlog{tasks: 30_000, setup: s}.measure).ours(),
+			libraryMeasure(backlog{tasks: dbosTasks, setup: s}.measure).peer(dbosLibrary, target),
 		}}.on(everyStore...)
 	}
 	return slices.Concat(
@@ -64,7 +64,7 @@ func shareOfRate(perSecond int) func(site) result {
 			lastStart.Store(new(time.Now()))
 			return runs.record(j)
 		})
-		awaitCompleted(near, runs, tasks)
+		runs.awaitCompleted(tasks, near.completed)
 		last := *lastStart.Load()
 		expect("the limit held", float64(tasks) <= allowedIn(last.Sub(began)), true)
 		return result{Value: 100 * float64(tasks) / allowedIn(last.Sub(runs.firstStart()))}

@@ -33,7 +33,7 @@ var (
 	only        = flag.String("only", "", "measure only the contenders whose name has this `prefix`, such as belfry")
 	profilePath = flag.String("cpuprofile", "", "write a CPU profile to this `file`, or one beside it for each measurement")
 	scale       = flag.Float64("scale", 1, "multiply sizes and durations by this: 0.02 to see that the rows work, 5 for a longer profile")
-	timeout     = flag.Duration("timeout", 30*time.Second, "give up on a measurement after this long; a large fill gets ten times as long")
+	timeout     = flag.Duration("timeout", 30*time.Second, "give up on a measurement after this long; the suite million gets longer")
 	list        = flag.Bool("list", false, "list the rows, and measure nothing")
 )
 
@@ -46,8 +46,13 @@ type suite struct {
 // suites returns every row. The first suite is the default.
 func suites() []suite {
 	return []suite{
-		{"peers", slices.Concat(taskRows(), limitRows(), closureRows(), cronRows(), scheduleRows(), exclusiveRows())},
+		{"peers", slices.Concat(
+			taskRows(), limitRows(), workflowRows(), storedScheduleRows(),
+			closureRows(), cronRows(), scheduleRows(), exclusiveRows(),
+		)},
 		{"limits", limitRowsWithoutPeer()},
+		{"sizes", sizeRows()},
+		{"million", millionRows()},
 	}
 }
 

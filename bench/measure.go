@@ -95,6 +95,12 @@ func waitUntil(done func() bool) {
 	}
 }
 
+func timeOf(do func()) time.Duration {
+	began := time.Now()
+	do()
+	return time.Since(began)
+}
+
 func rate(n int, took time.Duration) result { return result{Value: float64(n) / took.Seconds()} }
 
 func inMilliseconds(d time.Duration) float64 { return d.Seconds() * 1e3 }

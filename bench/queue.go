@@ -23,8 +23,9 @@ type queue interface {
 	// start begins to run tasks. An error from handle fails the attempt.
 	start(handle func(job) error)
 
-	// count reads from the store how many tasks there are, and how many of them have completed.
-	count() (stored, completed int)
+	// These count tasks in the store: all of them, and those that have completed.
+	stored() int
+	completed() int
 
 	// close lets the running tasks finish, and stores their outcomes.
 	close()
@@ -77,6 +78,7 @@ type setup struct {
 
 const (
 	defaultSlots = 64               // Belfry's, which the peers are given too
+	tenants      = 10               // in the metadata
 	retryBackoff = time.Millisecond // for all libraries, so that waiting is not what is measured
 )
 
@@ -107,7 +109,7 @@ func (s setup) metadataOf(j job) map[string]string {
 	if !s.Metadata {
 		return nil
 	}
-	return map[string]string{"tenant": "tenant" + strconv.Itoa(j.N%1000), "request": "request" + strconv.Itoa(j.N)}
+	return map[string]string{"tenant": "tenant" + strconv.Itoa(j.N%tenants), "request": "request" + strconv.Itoa(j.N)}
 }
 
 // jobs returns n jobs, numbered from first.

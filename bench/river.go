@@ -114,10 +114,13 @@ func (q *riverQueue[Tx]) start(handle func(job) error) {
 	check(q.client.Start(background))
 }
 
-func (q *riverQueue[Tx]) count() (stored, completed int) {
-	const query = "SELECT count(*), count(*) FILTER (WHERE state = 'completed') FROM river_job"
-	check(q.driver.GetExecutor().QueryRow(background, query).Scan(&stored, &completed))
-	return stored, completed
+func (q *riverQueue[Tx]) stored() int { return q.countWhere("true") }
+
+func (q *riverQueue[Tx]) completed() int { return q.countWhere("state = 'completed'") }
+
+func (q *riverQueue[Tx]) countWhere(condition string) (n int) {
+	check(q.driver.GetExecutor().QueryRow(background, "SELECT count(*) FROM river_job WHERE "+condition).Scan(&n))
+	return n
 }
 
 func (q *riverQueue[Tx]) close() {

@@ -8,6 +8,7 @@ type row struct {
 	job   string
 	store store
 	unit  unit
+	slow  bool // it may take several times -timeout
 
 	// contenders has Belfry first. The others are what it is compared with: a peer, or Belfry
 	// itself in easier circumstances.
@@ -96,4 +97,13 @@ func ours(measure func(site) result) contender {
 // peer returns a contender that Belfry aims to beat by the target.
 func peer(name string, target float64, measure func(site) result) contender {
 	return contender{name: name, target: target, measure: measure}
+}
+
+// libraryMeasure is a measurement that is the same for every library.
+type libraryMeasure func(library string, at site) result
+
+func (m libraryMeasure) ours() contender { return m.peer(belfryLibrary, 0) }
+
+func (m libraryMeasure) peer(library string, target float64) contender {
+	return peer(library, target, func(at site) result { return m(library, at) })
 }

@@ -9,6 +9,7 @@ import (
 	"log"
 	"os"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 )
@@ -25,8 +26,13 @@ type entry struct{ row, contender string }
 // runner measures contenders, each in a child process, on servers that they all share.
 type runner struct {
 	servers servers
-	fills   map[string]filled // by the names of the fill and the database's engine
-	several bool              // whether there is more than one contender to profile
+	fills   map[fillKey]*filled
+	several bool // whether there is more than one contender to profile
+}
+
+type fillKey struct {
+	fill  *fill
+	store store
 }
 
 // filled is a database that has been given a fill, or the reason why that failed.
@@ -38,8 +44,9 @@ type filled struct {
 // measureAll returns each contender's outcomes, one for each round. A round goes through all the
 // rows, so that a slow minute of the machine touches only one of a row's outcomes.
 func measureAll(ctx context.Context, rows []row) map[entry][]outcome {
-	r := runner{fills: map[string]filled{}, several: len(rows) > 1 || len(chosen(rows[0])) > 1}
+	r := runner{fills: map[fillKey]*filled{}, several: len(rows) > 1 || len(chosen(rows[0])) > 1}
 	defer r.servers.close()
+	r.buildFills(ctx, rows)
 	outcomes := map[entry][]outcome{}
 	for round := range *rounds {
 		for _, row := range rows {
@@ -87,7 +94,7 @@ func (r *runner) measure(ctx context.Context, row row, c contender) (res result,
 		name = r.servers.create(row.store)
 		defer r.servers.drop(row.store, name)
 	} else {
-		f := r.fill(ctx, row.store, c.fill, o)
+		f := r.fills[fillKey{c.fill, row.store}]
 		if f.err != nil {
 			return result{}, fmt.Errorf("filling the database: %w", f.err)
 		}
@@ -98,25 +105,32 @@ func (r *runner) measure(ctx context.Context, row row, c contender) (res result,
 	if o.Profile != "" && r.several {
 		o.Profile += "." + strings.NewReplacer("/", "-", " ", "-").Replace(o.Row+"."+o.Contender)
 	}
+	if row.slow {
+		return runChild(ctx, o, *timeout*4)
+	}
 	return runChild(ctx, o, *timeout)
 }
 
-// fill returns the database that holds f, and builds it at the first call.
-func (r *runner) fill(ctx context.Context, s store, f *fill, o order) filled {
-	if s == onFarPostgres {
-		s = onPostgres
+// buildFills makes the large databases that the rows need. Nothing is being timed yet, so it makes
+// them all at once.
+func (r *runner) buildFills(ctx context.Context, rows []row) {
+	var building sync.WaitGroup
+	for _, row := range rows {
+		for _, c := range chosen(row) {
+			key := fillKey{c.fill, row.store}
+			if c.fill == nil || r.fills[key] != nil {
+				continue
+			}
+			f := &filled{name: r.servers.create(row.store)}
+			r.fills[key] = f
+			o := order{Role: fillRole, Row: row.fullName(), Contender: c.name, Scale: *scale, Site: r.servers.site(row.store, f.name)}
+			building.Go(func() {
+				took := timeOf(func() { _, f.err = runChild(ctx, o, *timeout*30) })
+				log.Printf("%5.1fs  the fill %s/%s has ended", took.Seconds(), c.fill.name, row.store.name)
+			})
+		}
 	}
-	key := f.name + "/" + s.name
-	done, ok := r.fills[key]
-	if !ok {
-		began := time.Now()
-		done.name = r.servers.create(s)
-		o.Role, o.Site = fillRole, r.servers.site(s, done.name)
-		_, done.err = runChild(ctx, o, *timeout*10)
-		r.fills[key] = done
-		log.Printf("%5.1fs  of the next went on the fill %s", time.Since(began).Seconds(), key)
-	}
-	return done
+	building.Wait()
 }
 
 // runChild carries out an order in a new process. If that fails, the error names a file with all

@@ -70,6 +70,14 @@ func (d database) analyze() {
 	}
 }
 
+// settle leaves PostgreSQL no work to catch up with after a large fill.
+func (d database) settle() {
+	if d.isPostgres() {
+		d.exec("VACUUM ANALYZE")
+		d.exec("CHECKPOINT")
+	}
+}
+
 // servers is what all the measurements share. The zero value starts them when they are first needed.
 type servers struct {
 	folder                             string // of the SQLite files

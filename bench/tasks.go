@@ -11,7 +11,7 @@ import (
 // taskRows are the durable tasks, beside River and Asynq.
 func taskRows() []row {
 	// beside returns a row at both distances, with the same target at each.
-	beside := func(name, job string, u unit, target float64, m queueMeasure) []row {
+	beside := func(name, job string, u unit, target float64, m libraryMeasure) []row {
 		return row{name: name, job: job, unit: u, contenders: []contender{m.ours(), m.peer(riverLibrary, target)}}.on(onPostgres, onFarPostgres)
 	}
 	mixed := setup{Kinds: 10, PayloadBytes: 1000, Metadata: true}
@@ -32,9 +32,10 @@ func taskRows() []row {
 		beside("mixed", "Work off 10 kinds, with 1 KB and metadata", perSecond, 2, backlog{tasks: 20_000, setup: mixed}.measure),
 		beside("mixed-2000", "Work off 10 kinds, with 1 KB and metadata, 2,000 slots", perSecond, 2,
 			backlog{tasks: 20_000, setup: mixedWide}.measure)[:1],
-		beside("retry", "Every task fails once", perSecond, 2, backlog{tasks: 6000, setup: setup{FailOnce: true}}.measure),
+		// These run to the end, since half way no completion shows the work done on first attempts.
+		beside("retry", "Every task fails once", perSecond, 2, backlog{tasks: 6000, toTheEnd: true, setup: setup{FailOnce: true}}.measure),
 		beside("retry-2000", "Every task fails once, 2,000 slots", perSecond, 2,
-			backlog{tasks: 20_000, setup: setup{FailOnce: true, Slots: 2000}}.measure)[:1],
+			backlog{tasks: 20_000, toTheEnd: true, setup: setup{FailOnce: true, Slots: 2000}}.measure)[:1],
 		beside("idle", "Submit to start when idle, p99", milliseconds, 1, idleLatency(setup{}, 99)),
 	)
 }
@@ -48,12 +49,12 @@ func basicTaskRows() []row {
 	)
 	var (
 		submit = submitting(64, setup{})
-		bulk   = queueMeasure(submitInBulk)
-		work   = queueMeasure(backlog{tasks: 60_000, setup: setup{Slots: 2000}}.measure)
+		bulk   = libraryMeasure(submitInBulk)
+		work   = libraryMeasure(backlog{tasks: 60_000, setup: setup{Slots: 2000}}.measure)
 
 		// These two peers take long to fill, and do not get through more in the time.
-		asynqWork     = queueMeasure(backlog{tasks: 20_000, setup: setup{Slots: 2000}}.measure)
-		riverLiteWork = queueMeasure(backlog{tasks: 4000, setup: setup{Slots: 2000}}.measure)
+		asynqWork     = libraryMeasure(backlog{tasks: 20_000, setup: setup{Slots: 2000}}.measure)
+		riverLiteWork = libraryMeasure(backlog{tasks: 4000, setup: setup{Slots: 2000}}.measure)
 	)
 	rates := func(name, job string, on store, contenders ...contender) row {
 		return row{name: name, job: job, store: on, unit: perSecond, contenders: contenders}
@@ -70,15 +71,6 @@ func basicTaskRows() []row {
 	}
 }
 
-// queueMeasure is a measurement that is the same for every library with a queue.
-type queueMeasure func(library string, at site) result
-
-func (m queueMeasure) ours() contender { return m.peer(belfryLibrary, 0) }
-
-func (m queueMeasure) peer(library string, target float64) contender {
-	return peer(library, target, func(at site) result { return m(library, at) })
-}
-
 // openBoth returns a client that fills and checks the store without a proxy, and one to be measured.
 // The first also makes the tables.
 func openBoth(library string, at site, s setup) (near, measured queue) {
@@ -87,7 +79,7 @@ func openBoth(library string, at site, s setup) (near, measured queue) {
 }
 
 // submitting measures callers who each submit one task at a time.
-func submitting(callers int, s setup) queueMeasure {
+func submitting(callers int, s setup) libraryMeasure {
 	return func(library string, at site) result {
 		near, q := openBoth(library, at, s)
 		defer near.close()
@@ -100,10 +92,9 @@ func submitting(callers int, s setup) queueMeasure {
 		if s.Keyed {
 			q.submit(job{N: 0}) // its key is held, so it must add nothing
 		}
-		stored, _ := near.count()
-		expect("tasks stored", stored, int(submitted.Load()))
+		expect("tasks stored", near.stored(), int(submitted.Load()))
 		if s.SubmitInTx {
-			expect("transactions committed", countOrders(at.near().Database), stored)
+			expect("transactions committed", countOrders(at.near().Database), near.stored())
 		}
 		return result{Value: perSecond}
 	}
@@ -117,8 +108,7 @@ func submitInBulk(library string, at site) result {
 	jobs := setup{}.jobs(0, scaled(10_000))
 	q.submitAll(jobs) // opens the connection
 	calls, took := callFor(window(), 1, 0, func(int) { q.submitAll(jobs) })
-	stored, _ := near.count()
-	expect("tasks stored", stored, (calls+1)*len(jobs))
+	expect("tasks stored", near.stored(), (calls+1)*len(jobs))
 	return rate(calls*len(jobs), took)
 }
 
@@ -130,12 +120,12 @@ func submitWhileWorking(library string, at site) result {
 	q.start(runs.record)
 	submit := func(n int) { q.submit(job{N: n}) }
 	warm, _ := callFor(warmUp(), 64, 0, submit)
-	awaitCompleted(near, runs, warm)
+	runs.awaitCompleted(warm, near.completed)
 
 	restartProfile()
 	began := time.Now()
 	calls, _ := callFor(window(), 64, warm, submit)
-	ended := awaitCompleted(near, runs, warm+calls)
+	ended := runs.awaitCompleted(warm+calls, near.completed)
 	q.close()
 	expect("tasks run", runs.total(), warm+calls)
 	return rate(calls, ended.Sub(began))
@@ -143,7 +133,7 @@ func submitWhileWorking(library string, at site) result {
 
 // idleLatency measures a percentile of the time from a submission to its start. It submits through
 // one client and works through another, as two processes would.
-func idleLatency(s setup, p int) queueMeasure {
+func idleLatency(s setup, p int) libraryMeasure {
 	return func(library string, at site) result {
 		near, worker := openBoth(library, at, s)
 		near.close()

@@ -1,0 +1,216 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"runtime"
+	"slices"
+	"strconv"
+	"sync/atomic"
+	"time"
+
+	"github.com/belfry-go/belfry"
+	"github.com/belfry-go/belfry/workload"
+)
+
+const (
+	million = 1_000_000
+	aYear   = 365 * 24 * time.Hour
+)
+
+// The fills. Each is made through the public API, so it is what a real store would hold.
+var (
+	heldTasks         = &fill{"held", fillHeld}
+	scheduledTasks    = &fill{"scheduled", fillScheduled}
+	sleepingWorkflows = &fill{"sleeping", fillSleeping}
+	storedSchedules   = &fill{"schedules", fillSchedules}
+
+	// customers is a million ready tasks, each with a key, metadata and a partition of its own.
+	customers     = &fill{"customers", fillCustomers}
+	customerSetup = setup{Partitions: million, Limits: ordered, Keyed: true, Metadata: true}
+)
+
+// millionRows show whether Belfry slows down or grows in a large store.
+func millionRows() []row {
+	among := func(f *fill, measure func(site) result) contender {
+		return contender{name: belfryLibrary, measure: measure, fill: f}
+	}
+	work := func(b backlog) func(site) result {
+		b.notesMemory = true
+		return func(at site) result { return b.measure(belfryLibrary, at) }
+	}
+	compared := func(name, job string, f *fill, large, small backlog) row {
+		return row{name: name, job: job, unit: perSecond, contenders: []contender{
+			among(f, work(large)), peer("without them", withinAFifth, work(small)),
+		}}
+	}
+	// These backlogs run to their end, so that the next round finds the fill as it was.
+	plain := backlog{tasks: 40_000, toTheEnd: true}
+	partitioned := backlog{tasks: 20_000, toTheEnd: true, setup: setup{Partitions: 100, Limits: ordered}}
+	read := func(name, job string, f *fill, bound float64, call func(q *belfryQueue, i int)) row {
+		return row{name: name, job: job, unit: milliseconds, bound: bound, contenders: []contender{among(f, slowestRead(call))}}
+	}
+
+	var rows []row
+	for _, r := range []row{
+		compared("million-held", "Work off ordered partitions, behind a million held tasks of one", heldTasks, partitioned, partitioned),
+		compared("million-scheduled", "Work off a backlog, behind a million scheduled tasks", scheduledTasks, plain, plain),
+		compared("million-sleeping", "Work off a backlog, behind a million sleeping workflows", sleepingWorkflows, plain, plain),
+		compared("million-schedules", "Work off a backlog, behind a million stored schedules", storedSchedules, plain, plain),
+		{name: "million-stored", job: storedBurstJob + ", among a million", unit: milliseconds, contenders: []contender{
+			among(storedSchedules, belfryStoredBurst), peer(dbosLibrary, 4, dbosStoredBurst),
+		}},
+		read("million-group", "List a group's schedules, among a million", storedSchedules, 100, listGroup),
+		read("million-key", "Search by key, among a million", customers, 100, searchByKey),
+		read("million-partition", "Search by partition, among a million", customers, 100, searchByPartition),
+		read("million-metadata", "Search by a common and a rare item of metadata, among a million", customers, 100, searchByMetadata),
+		read("million-stats", "`Stats`, among a million", customers, 10, readStats),
+		{name: "million-retry", job: "`RetryAll` of 100,000, among a million", unit: perSecond, contenders: []contender{among(customers, retryATenth)}},
+		compared("million-partitions", "Work off ordered partitions, among a million", customers,
+			backlog{tasks: million, setup: customerSetup, filled: true}, backlog{tasks: 50_000, setup: customerSetup}),
+	} {
+		r.slow = true
+		rows = append(rows, r.on(onPostgres, onSQLite)...)
+	}
+	return slices.Concat(rows, largeTransactionRows())
+}
+
+// largeTransactionRows are completions in the handler's transaction, at the sizes and with the
+// statistics that have led PostgreSQL to a bad plan.
+func largeTransactionRows() []row {
+	beside := func(name, job string, b backlog) row {
+		b.setup = setup{Slots: 32, CompleteInTx: true}
+		m := libraryMeasure(b.measure)
+		return row{
+			name: name, job: "Complete in the handler's transaction, " + job, store: onPostgres, unit: perSecond, slow: true,
+			contenders: []contender{m.ours(), m.peer(riverLibrary, 2)},
+		}
+	}
+	return []row{
+		beside("complete-tx-1000", "of 1,000", backlog{tasks: 1000}),
+		beside("complete-tx-stale", "of 50,000, with stale statistics", backlog{tasks: 50_000, staleStats: true}),
+		beside("complete-tx-million", "of a million", backlog{tasks: million}),
+	}
+}
+
+func withBelfry(at site, s setup, use func(*belfryQueue)) {
+	q := openBelfry(at.Database, s)
+	defer q.close()
+	use(q)
+}
+
+// submitMillion submits a million tasks with the same options.
+func submitMillion(q *belfryQueue, kind workload.Kind[job, struct{}], o workload.TaskOptions) {
+	for jobs := range slices.Chunk(q.setup.jobs(0, scaled(million)), 10_000) {
+		must(kind.SubmitMany(background, q.Scheduler, jobs, o))
+	}
+}
+
+// fillHeld puts them behind a task that is not due, and keeps its turn.
+func fillHeld(at site) {
+	withBelfry(at, setup{Limits: ordered}, func(q *belfryQueue) {
+		must(q.kinds[0].Submit(background, q.Scheduler, job{}, workload.TaskOptions{Partition: "blocked", RunAt: time.Now().Add(aYear)}))
+		submitMillion(q, q.kinds[0], workload.TaskOptions{Partition: "blocked"})
+		expect("tasks held", q.stats().Held, scaled(million))
+	})
+}
+
+func fillScheduled(at site) {
+	withBelfry(at, setup{}, func(q *belfryQueue) {
+		submitMillion(q, q.kinds[0], workload.TaskOptions{RunAt: time.Now().Add(aYear)})
+		expect("tasks scheduled", q.stats().Scheduled, scaled(million))
+	})
+}
+
+// fillSleeping uses the kind that the backlog has, so that its workers cannot pass over these by kind.
+func fillSleeping(at site) {
+	withBelfry(at, setup{Slots: 2000}, func(q *belfryQueue) {
+		var began atomic.Int64
+		check(q.kinds[0].Handle(q.Scheduler, func(ctx context.Context, t *workload.Task, _ job) (struct{}, error) {
+			began.Add(1)
+			return struct{}{}, t.Sleep(ctx, "sleep", aYear)
+		}))
+		submitMillion(q, q.kinds[0], workload.TaskOptions{})
+		check(q.Start(background))
+		waitUntil(func() bool { return int(began.Load()) >= scaled(million) && q.stats().Suspended == scaled(million) })
+	})
+}
+
+func fillCustomers(at site) {
+	withBelfry(at, customerSetup, func(q *belfryQueue) { submitBacklog(q, customerSetup, scaled(million)) })
+}
+
+func fillSchedules(at site) {
+	withBelfry(at, setup{}, func(q *belfryQueue) { storeSchedules(q, scaled(million)) })
+}
+
+// scheduleGroups is how many groups the stored schedules are in.
+const scheduleGroups = 100
+
+// storeSchedules stores n schedules that are not due for months.
+func storeSchedules(q *belfryQueue, n int) {
+	callEach(n, 512, func(i int) {
+		options := workload.ScheduleOptions{Group: strconv.Itoa(i % scheduleGroups)}
+		check(reportKind.Schedule(background, q.Scheduler, scheduleName(i), belfry.Cron(yearlySpec(i)), i, options))
+	})
+}
+
+// slowestRead measures the slowest of twenty calls, for tasks from all over the fill.
+func slowestRead(call func(q *belfryQueue, i int)) func(site) result {
+	return func(at site) result {
+		q := openBelfry(at.Database, setup{})
+		defer q.close()
+		call(q, 1) // opens the connection
+		var slowest time.Duration
+		for i := range 20 {
+			slowest = max(slowest, timeOf(func() { call(q, scaled(million)/20*i+i%2) }))
+		}
+		return result{Value: inMilliseconds(slowest)}
+	}
+}
+
+func listGroup(q *belfryQueue, i int) {
+	group := strconv.Itoa(i % scheduleGroups)
+	page := must(q.Schedules().List(background, workload.ScheduleFilter{Group: group, After: scheduleName(i)}))
+	expect("the first schedule", page.Schedules[0].Name, scheduleName(i+scheduleGroups))
+}
+
+// expectOnly checks that a filter finds the task with the given number, and no other.
+func expectOnly(q *belfryQueue, f workload.Filter, n int) {
+	page := must(q.List(background, f))
+	expect("tasks found", len(page.Tasks), 1)
+	expect("the task found", page.Tasks[0].Key, keyOf(n))
+}
+
+func searchByKey(q *belfryQueue, i int) { expectOnly(q, workload.Filter{Key: keyOf(i)}, i) }
+
+func searchByPartition(q *belfryQueue, i int) {
+	expectOnly(q, workload.Filter{Partition: customerSetup.partitionOf(job{N: i})}, i)
+}
+
+func searchByMetadata(q *belfryQueue, i int) {
+	expectOnly(q, workload.Filter{Metadata: customerSetup.metadataOf(job{N: i})}, i)
+}
+
+func readStats(q *belfryQueue, _ int) {
+	stats := q.stats()
+	expect("some tasks wait", stats.Ready+stats.Held > 0, true)
+}
+
+// retryATenth cancels one tenant's tasks, and measures retrying them.
+func retryATenth(at site) result {
+	q := openBelfry(at.Database, setup{})
+	defer q.close()
+	tenant := workload.Filter{Metadata: map[string]string{"tenant": "tenant9"}}
+	canceled := must(q.CancelAll(background, tenant))
+	runtime.GC()
+	restartProfile()
+	took := timeOf(func() { expect("tasks retried", must(q.RetryAll(background, tenant)), canceled) })
+	expect("tasks still canceled", must(q.Count(background, workload.Filter{State: workload.Canceled})), 0)
+
+	var memory runtime.MemStats
+	runtime.ReadMemStats(&memory)
+	res := rate(canceled, took)
+	res.Note = fmt.Sprintf("%s tasks, with a heap of at most %d MB", whole(canceled), memory.HeapSys/1e6)
+	return res
+}
