@@ -91,7 +91,7 @@ func (r row) on(stores ...store) []row {
 
 // ours returns Belfry's contender.
 func ours(measure func(site) result) contender {
-	return contender{name: "Belfry", measure: measure}
+	return contender{name: belfryLibrary, measure: measure}
 }
 
 // peer returns a contender that Belfry aims to beat by the target.
