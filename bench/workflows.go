@@ -76,7 +76,7 @@ func outputRate(library string, at site) result {
 	if library == dbosLibrary {
 		items = 1000
 		if at.Near != nil {
-			items = 100
+			items = 300
 		}
 	}
 	var checks []func()
@@ -104,8 +104,11 @@ func signalRate(library string, at site) result {
 	if library == dbosLibrary && !at.Database.isPostgres() {
 		trips, note = 1, "on SQLite it looks for signals once a second, and has no setting for that"
 	}
-	rallies := callRate(32, func(int) { expect("the number", w.rally(trips), trips) })
-	return result{rallies * float64(trips), note}
+	const pairs = 32
+	callEach(pairs, pairs, func(int) { w.rally(trips / 10) }) // to warm up
+	restartProfile()
+	rallies, took := callFor(window(), pairs, 0, func(int) { expect("the number", w.rally(trips), trips) })
+	return result{rate(rallies*trips, took).Value, note}
 }
 
 // player is the arguments of a workflow in a rally. The one that is given its partner serves.
