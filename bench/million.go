@@ -64,6 +64,7 @@ func millionRows() []row {
 		read("million-key", "Search by key, among a million", customers, 100, searchByKey),
 		read("million-partition", "Search by partition, among a million", customers, 100, searchByPartition),
 		read("million-metadata", "Search by a common and a rare item of metadata, among a million", customers, 100, searchByMetadata),
+		read("million-tenant", "Search by a common item of metadata, among a million", customers, 100, searchByTenant),
 		read("million-stats", "`Stats`, among a million", customers, 10, readStats),
 		{name: "million-retry", job: "`RetryAll` of 100,000, among a million", unit: perSecond, contenders: []contender{among(customers, retryATenth)}},
 		compared("million-partitions", "Work off ordered partitions, among a million", customers,
@@ -151,7 +152,7 @@ const scheduleGroups = 100
 func storeSchedules(q *belfryQueue, n int) {
 	callEach(n, 512, func(i int) {
 		options := workload.ScheduleOptions{Group: strconv.Itoa(i % scheduleGroups)}
-		check(reportKind.Schedule(background, q.Scheduler, scheduleName(i), belfry.Cron(yearlySpec(i)), i, options))
+		check(reportKind.Schedule(background, q.Scheduler, scheduleName(i), belfry.Cron(yearlySpec(i%24)), i, options))
 	})
 }
 
@@ -190,6 +191,13 @@ func searchByPartition(q *belfryQueue, i int) {
 
 func searchByMetadata(q *belfryQueue, i int) {
 	expectOnly(q, workload.Filter{Metadata: customerSetup.metadataOf(job{N: i})}, i)
+}
+
+func searchByTenant(q *belfryQueue, i int) {
+	tenant := customerSetup.metadataOf(job{N: i})["tenant"]
+	page := must(q.List(background, workload.Filter{Metadata: map[string]string{"tenant": tenant}}))
+	expect("tasks found", len(page.Tasks), 100)
+	expect("the last one's tenant", page.Tasks[99].Metadata["tenant"], tenant)
 }
 
 func readStats(q *belfryQueue, _ int) {
