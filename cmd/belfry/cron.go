@@ -74,6 +74,6 @@ func (a *app) printCron(result cronResult, withZone bool) {
 	}
 	a.table(rows)
 	if len(rows) == 0 {
-		a.line("It has had its last occurrence.")
+		a.line("It has no occurrence to come.")
 	}
 }

@@ -198,9 +198,7 @@ func (c *scheduleCommands) printSchedule(s *schedule) {
 	}
 	c.fields(fields)
 	if s.LastFailure.Err != nil {
-		c.line("")
-		c.line("The last failure:")
-		c.block(s.LastFailure.Err.Error())
+		c.section("The last failure", s.LastFailure.Err.Error())
 	}
 }
 

@@ -89,7 +89,7 @@ func (f fleet) fill() []string {
 	must(f.t, f.tasks.Schedules().RunNow(f.t.Context(), "digest"))
 	f.submitFailed("past its retention", workload.TaskOptions{FailedRetention: time.Millisecond})
 	id := f.submit(workload.TaskOptions{Key: "k", Deadline: time.Millisecond})
-	return append(reads, "schedules runs digest", "queues", "tasks list k", "tasks show --show-contents "+id)
+	return append(reads, "schedules runs digest", "queues", "tasks list k", "tasks log "+id, "tasks show --show-contents "+id)
 }
 
 func (s shell) runAll(commands []string) {

@@ -16,6 +16,7 @@ import (
 type taskChange struct {
 	verb, done string           // such as "retry" and "Retried"
 	states     []workload.State // of the tasks that it can change
+	passedOver string           // why a bulk change may leave such a task alone
 
 	one func(*workload.Scheduler, context.Context, workload.TaskID) error
 	all func(*workload.Scheduler, context.Context, workload.Filter) (int, error)
@@ -29,7 +30,8 @@ func (a *app) retryCommand() *cobra.Command {
   belfry tasks retry --state failed --kind send-mail --since 2h`,
 	}, taskChange{
 		verb: "retry", done: "Retried", states: []workload.State{workload.Failed, workload.Canceled, workload.Expired},
-		one: (*workload.Scheduler).Retry, all: (*workload.Scheduler).RetryAll,
+		passedOver: "whose key another task now holds",
+		one:        (*workload.Scheduler).Retry, all: (*workload.Scheduler).RetryAll,
 	})
 }
 
@@ -41,7 +43,8 @@ func (a *app) cancelCommand() *cobra.Command {
   belfry tasks cancel --partition acme --yes`,
 	}, taskChange{
 		verb: "cancel", done: "Canceled or asked to stop", states: []workload.State{workload.Queued, workload.Running},
-		one: (*workload.Scheduler).Cancel, all: (*workload.Scheduler).CancelAll,
+		passedOver: "had been asked to stop already",
+		one:        (*workload.Scheduler).Cancel, all: (*workload.Scheduler).CancelAll,
 	})
 }
 
@@ -52,7 +55,8 @@ func (a *app) deleteCommand() *cobra.Command {
 		Example: "  belfry tasks delete --state failed --until 7d",
 	}, taskChange{
 		verb: "delete", done: "Deleted", states: []workload.State{workload.Completed, workload.Failed, workload.Canceled, workload.Expired},
-		all: (*workload.Scheduler).DeleteAll,
+		passedOver: "can only be deleted with a parent",
+		all:        (*workload.Scheduler).DeleteAll,
 	})
 }
 
@@ -194,7 +198,7 @@ func (a *app) changeMatchingTasks(ctx context.Context, w *workload.Scheduler, ch
 		return fmt.Errorf("stopped after %d of %s: %w", changed, plural(matched, "task"), err)
 	}
 	if changed < matched {
-		a.note("Passed over: %s. Such a task has changed meanwhile, has lost its key to another, or is left to its parent.", plural(matched-changed, "task"))
+		a.note("Passed over %s that no longer matched, or %s.", plural(matched-changed, "task"), change.passedOver)
 	}
 	return a.result(bulkResult{matched, changed}, func() { a.line("%s %s.", change.done, plural(changed, "task")) })
 }

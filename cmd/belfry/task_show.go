@@ -17,7 +17,8 @@ import (
 // taskDetails is all that "tasks show" says of a task.
 type taskDetails struct {
 	task
-	Children int `json:"children,omitzero"`
+	Children int    `json:"children,omitzero"`
+	Steps    []step `json:"steps,omitempty"`
 
 	Payload    json.RawMessage `json:"payload,omitempty"`
 	Checkpoint json.RawMessage `json:"checkpoint,omitempty"`
@@ -51,6 +52,10 @@ func readTask(ctx context.Context, w *workload.Scheduler, typed string, withCont
 	}
 	d := &taskDetails{task: taskOf(status)}
 	d.Children, err = w.Count(ctx, workload.Filter{Parent: d.ID})
+	if err != nil || d.NeedsNewerRelease {
+		return d, err
+	}
+	d.Steps, err = readSteps(ctx, w, &d.task, withContents)
 	if err != nil || !withContents {
 		return d, err
 	}
@@ -71,6 +76,8 @@ func (a *app) printTask(d *taskDetails) {
 		{"Children", when(d.Children > 0, fmt.Sprintf("%d (belfry tasks --parent %s)", d.Children, d.ID))},
 		{"State", d.stateText()},
 		{"Held by", list(d.HeldBy...)},
+		{"Waits for signal", list(d.WaitingForSignals...)},
+		{"Waits for call", list(d.WaitingForCalls...)},
 		{"Waiting since", a.timeText(d.WaitingSince)},
 		{"Waiting until", a.timeText(d.WaitingUntil)},
 		{"Attempt", d.attemptText()},
@@ -88,6 +95,7 @@ func (a *app) printTask(d *taskDetails) {
 		fields = append(fields, []string{"Metadata", name + "=" + d.Metadata[name]})
 	}
 	a.fields(fields)
+	a.printSteps(d.Steps)
 	a.printAttemptErrors(d.EarlierErrors, ", before a retry")
 	a.printAttemptErrors(d.Errors, "")
 	a.printContent("Payload", d.Payload)
@@ -97,18 +105,13 @@ func (a *app) printTask(d *taskDetails) {
 
 func (a *app) printAttemptErrors(errs []workload.AttemptError, remark string) {
 	for _, e := range errs {
-		a.line("")
-		a.line("Attempt %d failed at %s%s:", e.Attempt, a.timeText(e.At), remark)
-		a.block(e.Message)
+		a.section(fmt.Sprintf("Attempt %d failed at %s%s", e.Attempt, a.timeText(e.At), remark), e.Message)
 	}
 }
 
 func (a *app) printContent(title string, value json.RawMessage) {
 	var indented bytes.Buffer
-	if json.Indent(&indented, value, "", "  ") != nil { // there is none
-		return
+	if json.Indent(&indented, value, "", "  ") == nil { // which it is not if there is no value
+		a.section(title, indented.String())
 	}
-	a.line("")
-	a.line("%s:", title)
-	a.block(indented.String())
 }

@@ -33,6 +33,9 @@ type task struct {
 	WaitingSince time.Time       `json:"waitingSince,omitzero"`
 	WaitingUntil time.Time       `json:"waitingUntil,omitzero"`
 
+	WaitingForSignals []string `json:"waitingForSignals,omitempty"`
+	WaitingForCalls   []string `json:"waitingForCalls,omitempty"`
+
 	Progress float64 `json:"progress"`
 	Message  string  `json:"message,omitzero"`
 
@@ -55,6 +58,7 @@ func taskOf(s workload.Status) task {
 		ID: s.ID, Kind: s.Kind, Queue: s.Queue, Key: s.Key, Partition: s.Partition, Parent: s.Parent, Priority: s.Priority, Metadata: s.Metadata,
 		State: s.State, CancelRequested: s.CancelRequested, Attempt: s.Attempt, MaxAttempts: s.MaxAttempts, Owner: s.Owner,
 		Reason: s.Reason, HeldBy: s.HeldBy, WaitingSince: s.WaitingSince, WaitingUntil: s.WaitingUntil,
+		WaitingForSignals: s.WaitingForSignals, WaitingForCalls: s.WaitingForCalls,
 		Progress: s.Progress, Message: s.Message, Errors: s.Errors, EarlierErrors: s.EarlierErrors, Retries: s.Retries,
 		CreatedAt: s.CreatedAt, RunAt: s.RunAt, Deadline: s.Deadline, StartedAt: s.StartedAt, LeaseExpiresAt: s.LeaseExpiresAt,
 		FinishedAt: s.FinishedAt, NeedsNewerRelease: s.NeedsNewerRelease,
@@ -86,7 +90,7 @@ func (a *app) tasksCommand() *cobra.Command {
   belfry tasks list order-1042
   belfry tasks retry --state failed --kind send-mail`,
 	}
-	return withList(parent, a.listTasksCommand(), a.countTasksCommand(), a.showTaskCommand(),
+	return withList(parent, a.listTasksCommand(), a.countTasksCommand(), a.showTaskCommand(), a.logCommand(), a.signalCommand(),
 		a.retryCommand(), a.cancelCommand(), a.deleteCommand(), a.runTaskCommand())
 }
 

@@ -61,8 +61,13 @@ func (t *terminal) line(format string, args ...any) {
 	fmt.Fprintln(t.out, escape(fmt.Sprintf(format, args...)))
 }
 
-// block prints text of several lines, such as a stack, indented so that none can pass for one of ours.
-func (t *terminal) block(text string) {
+// section prints text of several lines, such as a stack, if there is any. It is indented, so that no line
+// can pass for one of ours.
+func (t *terminal) section(title, text string) {
+	if text != "" {
+		t.line("")
+		t.line("%s:", title)
+	}
 	for line := range strings.Lines(text) {
 		t.line("    %s", strings.ReplaceAll(strings.TrimSuffix(line, "\n"), "\t", "    "))
 	}
@@ -105,7 +110,9 @@ func (t *terminal) printError(err error) {
 	message := strings.NewReplacer("\t", "  ", "context canceled", "interrupted").Replace(hidePasswords(err.Error()))
 	lead := "belfry: "
 	for line := range strings.Lines(message) {
-		line = strings.TrimPrefix(strings.TrimPrefix(line, "belfry: "), "workload: ")
+		for _, packageName := range []string{"belfry: ", "belfry/", "workload: "} {
+			line = strings.TrimPrefix(line, packageName)
+		}
 		t.note("%s%s", lead, strings.TrimSuffix(line, "\n"))
 		lead = "  "
 	}

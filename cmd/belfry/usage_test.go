@@ -66,7 +66,7 @@ func TestCron(t *testing.T) {
 	shown := s.ok("cron", "CRON_TZ=Europe/Paris 0 9 * * mon-fri", "--after", "2030-03-29", "-n", "2", "--zone", "utc")
 	contains(t, shown, "at 09:00 every weekday, Europe/Paris",
 		"Fri 2030-03-29 09:00:00 CET Fri 2030-03-29 08:00:00 UTC Mon 2030-04-01 09:00:00 CEST Mon 2030-04-01 07:00:00 UTC")
-	contains(t, s.ok("cron", "@at 2020-01-01T00:00:00Z"), "last occurrence")
+	contains(t, s.ok("cron", "@at 2020-01-01T00:00:00Z"), "no occurrence to come")
 
 	for after, next := range map[string]string{
 		"2030-07-01":                "2030-06-30T23:30:00Z",

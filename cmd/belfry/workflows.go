@@ -1,0 +1,187 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/belfry-go/belfry/workload"
+)
+
+// step is the JSON form of a workflow's step or wait.
+type step struct {
+	Type       workload.StepType `json:"type"`
+	Name       string            `json:"name"`
+	Occurrence int               `json:"occurrence,omitzero"`
+	Attempt    int               `json:"attempt"`
+	StartedAt  time.Time         `json:"startedAt,omitzero"`
+	FinishedAt time.Time         `json:"finishedAt,omitzero"`
+	Until      time.Time         `json:"until,omitzero"`
+	Outcome    string            `json:"outcome"`
+	Error      string            `json:"error,omitzero"`
+	Children   int               `json:"children,omitzero"`
+	Result     json.RawMessage   `json:"result,omitempty"`
+}
+
+func readSteps(ctx context.Context, w *workload.Scheduler, t *task, withContents bool) ([]step, error) {
+	read := w.Steps
+	if withContents {
+		read = w.StepContents
+	}
+	recorded, err := read(ctx, t.ID)
+	steps := make([]step, len(recorded))
+	for i, s := range recorded {
+		steps[i] = step{
+			Type: s.Type, Name: s.Name, Occurrence: s.Occurrence, Attempt: s.Attempt, StartedAt: s.StartedAt, FinishedAt: s.FinishedAt,
+			Until: s.Until, Outcome: stepOutcome(&s, t.State), Error: s.Error, Children: s.Children, Result: s.Result,
+		}
+	}
+	return steps, err
+}
+
+func stepOutcome(s *workload.StepStatus, taskState workload.State) string {
+	switch {
+	case s.Retried:
+		return "retried"
+	case s.Failed:
+		return "failed"
+	case s.TimedOut:
+		return "timed out"
+	case !s.FinishedAt.IsZero():
+		return "done"
+	case taskState.Terminal():
+		return "unfinished"
+	}
+	return "waiting"
+}
+
+// label tells the passes of a loop apart.
+func (s *step) label() string {
+	return s.Name + when(s.Occurrence > 0, fmt.Sprintf(" #%d", s.Occurrence+1))
+}
+
+func (a *app) printSteps(steps []step) {
+	if len(steps) == 0 {
+		return
+	}
+	rows := [][]string{{"STEP", "TYPE", "STARTED", "TOOK", "OUTCOME"}}
+	for _, s := range steps {
+		outcome := s.Outcome + when(s.Outcome == "waiting" && !s.Until.IsZero(), " until "+a.timeText(s.Until))
+		stepType := string(s.Type) + when(s.Children > 0, fmt.Sprintf(" (%d)", s.Children))
+		rows = append(rows, []string{s.label(), stepType, a.timeText(s.StartedAt), spanText(s.StartedAt, s.FinishedAt), outcome})
+	}
+	a.line("")
+	a.table(rows)
+	for _, s := range steps {
+		a.section("Error of "+s.label(), s.Error)
+		a.printContent("Result of "+s.label(), s.Result)
+	}
+}
+
+// logLine is the JSON form of a line of a task's log.
+type logLine struct {
+	Offset  int64 `json:"offset"`
+	Attempt int   `json:"attempt"`
+	workload.LogLine
+}
+
+func (a *app) logCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "log ID",
+		Aliases: []string{"logs"},
+		Short:   "Print a task's log, or follow it",
+		Long: `Print what a task has logged with Task.Logger. With --follow, go on until the
+task ends, and fail unless it completed. With --json, each line is an object.`,
+		Example: `  belfry tasks log 1a2b3c4d5e6f7a8b
+  belfry tasks log 1a2b3c4d5e6f7a8b --follow`,
+		Args:              checkArguments,
+		ValidArgsFunction: cobra.NoFileCompletions,
+	}
+	follow := cmd.Flags().BoolP("follow", "f", false, "wait for more lines until the task ends")
+	cmd.RunE = a.onTasks(readOnly, func(ctx context.Context, w *workload.Scheduler, args []string) error {
+		status, err := findTask(ctx, w, args[0])
+		if err != nil {
+			return err
+		}
+		read := workload.TaskLog().ReadStored
+		if *follow {
+			read = workload.TaskLog().Read
+		}
+		printed := 0
+		for item, err := range read(ctx, w, status.ID, 0) {
+			if *follow && ctx.Err() != nil { // Ctrl-C is the usual way to stop following
+				return nil
+			}
+			if err != nil {
+				return fmt.Errorf("task %s: %w", status.ID, err)
+			}
+			line := logLine{item.Offset, item.Attempt, item.Value}
+			if err := a.result(line, func() { a.printLogLine(line) }); err != nil {
+				return err
+			}
+			printed++
+		}
+		if printed == 0 {
+			a.note("The task has logged nothing.")
+		}
+		return nil
+	})
+	return cmd
+}
+
+func (a *app) printLogLine(l logLine) {
+	attempt := when(l.Attempt > 1, fmt.Sprintf("(attempt %d) ", l.Attempt))
+	a.line("%s  %-5s  %s%s%s", a.timeText(l.Time), l.Level, attempt, l.Message, when(len(l.Attrs) > 0, "  "+string(l.Attrs)))
+}
+
+func (a *app) signalCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "signal ID NAME VALUE",
+		Short: "Send a signal to a workflow",
+		Long: `Send a signal to a workflow, which keeps it until it is received. VALUE is JSON,
+of the type that the workflow expects: this command cannot check that.`,
+		Example: `  belfry tasks signal 1a2b3c4d5e6f7a8b approval true
+  belfry tasks signal 1a2b3c4d5e6f7a8b address '{"city": "Lyon"}' --key ticket-7`,
+		Args:              checkArguments,
+		ValidArgsFunction: cobra.NoFileCompletions,
+	}
+	key := cmd.Flags().String("key", "", "makes it safe to repeat: the task receives only the first signal with this name and `key`")
+	cmd.RunE = a.onTasks(readWrite, func(ctx context.Context, w *workload.Scheduler, args []string) error {
+		name := strings.TrimSpace(args[1])
+		var value json.RawMessage
+		if err := json.Unmarshal([]byte(args[2]), &value); err != nil {
+			return fmt.Errorf(`VALUE is not JSON: %w`+"\n"+`Write true, 42, '"some text"' or '{"a": 1}'.`, err)
+		}
+		status, err := findTask(ctx, w, args[0])
+		if err != nil {
+			return err
+		}
+		// Any name is accepted, since a signal may come before the task waits for it. But a mistyped one
+		// would wait unseen.
+		awaited := status.WaitingForSignals
+		isUnexpected := len(awaited) > 0 && !slices.Contains(awaited, name)
+		similar := slices.IndexFunc(awaited, func(other string) bool { return strings.EqualFold(other, name) })
+		if isUnexpected && similar >= 0 {
+			return fmt.Errorf("the task does not wait for a signal %q%s", name, didYouMean(awaited[similar:]))
+		}
+
+		err = workload.NewSignal[json.RawMessage](name).Send(ctx, w, status.ID, value, workload.SignalOptions{Key: *key})
+		if errors.Is(err, workload.ErrFinished) {
+			return fmt.Errorf("task %s has finished, and takes no more signals", status.ID)
+		}
+		if err != nil {
+			return err
+		}
+		if isUnexpected {
+			a.note("The task waits for %q, not for %q. It keeps this signal until it asks for it.", awaited, name)
+		}
+		return a.result(map[string]any{"id": status.ID, "signal": name}, func() { a.line("Sent %q to task %s.", name, status.ID) })
+	})
+	return cmd
+}
