@@ -110,12 +110,14 @@ func (g *guardStore) claim(r *run, _ instant) bool {
 
 // noteProgress stores the attempt's number and whether it is stuck, without waiting for the next
 // renewal. If it cannot, that renewal does it.
-func (g *guardStore) noteProgress(r *run) {
+func (g *guardStore) noteProgress(r *run) (stored bool) {
 	ctx, cancel := g.l.s.life.Grace()
 	defer cancel()
-	if err := g.shared.Renew(ctx, r); errors.Is(err, lease.ErrGone) {
+	err := g.shared.Renew(ctx, r)
+	if errors.Is(err, lease.ErrGone) {
 		r.ClaimLost()
 	}
+	return err == nil
 }
 
 func (g *guardStore) giveBack() { g.letGo(g.shared.GiveBack) }

@@ -19,6 +19,7 @@ type RunRecord struct {
 	Outcome     Outcome   `json:"outcome,omitzero"`
 	Err         error     `json:"-"`
 	Instance    string    `json:"instance,omitzero"` // set in a FleetState, and by Runs
+	Task        string    `json:"task,omitzero"`     // the ID of the run's task, in the history of a stored schedule
 
 	// These are as in [ScheduledRun].
 	Backfill        string    `json:"backfill,omitzero"`
@@ -29,7 +30,7 @@ type RunRecord struct {
 func recordOf(r runlog.Run) RunRecord {
 	return RunRecord{
 		DueAt: r.DueAt, StartedAt: r.StartedAt, CompletedAt: r.CompletedAt,
-		Attempt: r.Attempt, Manual: r.Manual, Outcome: Outcome(r.Outcome), Err: r.Err, Instance: r.Instance,
+		Attempt: r.Attempt, Manual: r.Manual, Outcome: Outcome(r.Outcome), Err: r.Err, Instance: r.Instance, Task: r.Task,
 		Backfill: r.Backfill, PassedOver: r.Passed.Count, FirstPassedOver: r.Passed.First,
 	}
 }

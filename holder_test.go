@@ -368,3 +368,15 @@ func TestAHungGuardLeavesAGroupsSlotsToLocalSchedules(t *testing.T) {
 		l.set(nil)
 	})
 }
+
+func TestARecoveryDoesNotRepeatTheNumberOfAnAttempt(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, h *harness) {
+		store, d := belfry.NewMemoryGuard(nil), shared("@rate 24h", firstThen(fail, takes(minute)))
+		d.Recover, d.Retry = true, belfry.RetryPolicy{MaxAttempts: 5}
+		_, l := startLinked(h, store, "x", d)
+		l.set(down) // before the first retry
+		startLinked(h, store, "y", d)
+		h.Advance(hour)
+		equal(t, "history", history(h), "[x 0s #1 failed y 0s #2 succeeded]")
+	})
+}

@@ -184,3 +184,24 @@ func TestRequestsRunOnceHoweverExclusiveIsTurned(t *testing.T) {
 		})
 	}
 }
+
+func TestAnUpdateIsStoredThoughTheSchedulerStopsBeforeItPlansAgain(t *testing.T) {
+	for _, job := range []belfry.Job{takes(30 * minute), succeed} { // during a run, and between runs
+		inFakeTime(t, func(t *testing.T, h *harness) {
+			s, d := h.Start(options{}, shared("@rate 24h", job)), shared("15 */2 * * *", succeed)
+			must(t, errors.Join(s.Update(d), s.Drain(bg)))
+			h.Advance(hour)
+			h.Start(options{}, d)
+			equal(t, "runs", hours(h), "0 0.25")
+		})
+	}
+}
+
+func TestAnIntervalDoesNotKeepTheZoneOfTheTriggerBefore(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, h *harness) {
+		s := h.Start(options{}, def{Name: "a", Trigger: belfry.Cron("CRON_TZ=Asia/Kathmandu @hourly"), Job: succeed})
+		h.NextRun("a")
+		must(t, s.Update(def{Name: "a", Trigger: belfry.FixedRate(hour), Job: succeed}))
+		equal(t, "zone", h.NextRun("a").DueAt.Location(), h.Now().Location())
+	})
+}

@@ -26,15 +26,29 @@ func (l *loop) awaitRetry(r *run) bool {
 			l.sleepUntil(time.Time{})
 		case wait > 0:
 			l.sleepUntil(now.wall.Add(wait))
-		case l.takeSlot(r.def):
-			l.mu.Lock()
-			r.info.Attempt++
-			r.info.StartedAt, r.attempting, r.attemptIsDue, r.retryAt = now.wall, true, true, time.Time{}
-			l.mu.Unlock()
-			r.store.noteProgress(r)
+		case l.takeSlot(r.def) && l.beginRetry(r, now):
 			return true
 		}
 	}
+}
+
+// beginRetry counts the next attempt, and reports whether it may start. One that could be recovered
+// waits until the guard has its number, or a recovery would use that number again.
+func (l *loop) beginRetry(r *run, now instant) bool {
+	l.mu.Lock()
+	r.info.Attempt++
+	l.mu.Unlock()
+	mustWait := !r.store.noteProgress(r) && r.def.Recover || r.ctx.Err() != nil
+
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if mustWait {
+		r.info.Attempt--
+		r.retryAt = now.steady().Add(time.Second)
+		return false
+	}
+	r.info.StartedAt, r.attempting, r.retryAt = now.wall, true, time.Time{}
+	return true
 }
 
 // sleepUntil waits, without the group's slot, for the given time or for a change to the schedule.

@@ -39,7 +39,7 @@ type cursorStore interface {
 	// or noted before each attempt and released after the last.
 	claim(r *run, now instant) bool
 	giveBack()
-	noteProgress(r *run) // is also called, from any goroutine, when the job is found stuck
+	noteProgress(r *run) (stored bool) // is also called, from any goroutine, when the job is found stuck
 	release(r *run)
 
 	// close ends the loop's use of the store. It is followed by markRemoved if the schedule has been
@@ -120,6 +120,7 @@ func (m *localStore) redefine(def *definition, edited bool, now instant) {
 	}
 	if m.rules.Trigger.Text != old {
 		m.rules.Edit(&m.cursor, old, now.wall)
+		m.cursor.DueAt = inZone(m.cursor.DueAt, now.wall.Location()) // or an interval would keep the old zone
 	}
 	if !def.CatchUp {
 		m.cursor.Backlog = nil
@@ -196,7 +197,7 @@ func (m *localStore) refresh() (time.Time, bool) { return time.Time{}, true }
 func (m *localStore) nextRenewal() time.Time     { return time.Time{} }
 func (m *localStore) polledAs() *claim.Schedule  { return nil }
 func (m *localStore) giveBack()                  {}
-func (m *localStore) noteProgress(*run)          {}
+func (m *localStore) noteProgress(*run) bool     { return true }
 func (m *localStore) close()                     {}
 func (m *localStore) markRemoved(instant)        {}
 func (m *localStore) withdrawTo(cursorStore)     {}

@@ -111,7 +111,7 @@ func (s *Schedule) NextRenewal() time.Time {
 // did. A write that loses to another, such as a pause, is made again.
 func (s *Schedule) whileHeld(ctx context.Context, change func(r *Record, now time.Time)) (bool, error) {
 	s.mu.Lock()
-	nonce, unreadable := s.nonce, s.view.err != nil
+	nonce, pending, unreadable := s.nonce, s.pending, s.view.err != nil
 	s.mu.Unlock()
 	if unreadable {
 		if err := s.load(ctx); err != nil {
@@ -122,6 +122,7 @@ func (s *Schedule) whileHeld(ctx context.Context, change func(r *Record, now tim
 		held := r.Run.nonce == nonce
 		if held {
 			change(r, now)
+			s.applyPending(pending, r, now) // an edit during a long run must outlive a stop or a crash
 		}
 		return held, nil
 	})
@@ -187,17 +188,25 @@ func (s *Schedule) Abandon() {
 	s.nonce, s.fresh = newNonce(), true
 }
 
-// Close gives back a claim that may have been granted unseen. It writes in any case, so that a
-// request still on its way is refused. If that fails, the claim expires.
+// Close stores an edit that is still pending, and gives back a claim that may have been granted
+// unseen. For such a claim it writes in any case, so that a request still on its way is refused. If
+// that fails, the claim expires.
 func (s *Schedule) Close(ctx context.Context) {
-	if !s.unsure {
+	s.mu.Lock()
+	edit := s.pending
+	s.mu.Unlock()
+	if edit != nil && !edit.addedAt.IsZero() {
+		edit = nil // this instance never took part, and a stop need not wait for it
+	}
+	if !s.unsure && edit == nil {
 		return
 	}
-	_, _ = s.update(ctx, func(r *Record, v *view, _ time.Time) (bool, error) {
+	_, _ = s.update(ctx, func(r *Record, v *view, now time.Time) (bool, error) {
 		if r.Run.nonce == s.nonce {
 			r.giveBack()
 		}
-		return v.version != 0, nil
+		edited := s.applyPending(edit, r, now)
+		return v.version != 0 && (s.unsure || edited), nil
 	})
 }
 

@@ -41,6 +41,7 @@ type Run struct {
 	Outcome                       Outcome
 	Err                           error
 	Instance                      string
+	Task                          string
 	Backfill                      string
 	Passed                        plan.Passed
 }
@@ -63,6 +64,9 @@ func (r *Run) Line() string {
 	b = strconv.AppendQuote(b, r.Instance)
 	if r.Manual {
 		b = append(b, " manual=true"...)
+	}
+	if r.Task != "" {
+		b = strconv.AppendQuote(append(b, " task="...), r.Task)
 	}
 	if r.Backfill != "" {
 		b = strconv.AppendQuote(append(b, " backfill="...), r.Backfill)
@@ -101,6 +105,8 @@ func Parse(line string) (Run, error) {
 		switch value := p.value(); key {
 		case "manual":
 			r.Manual = true
+		case "task":
+			r.Task = value
 		case "backfill":
 			r.Backfill = value
 		case "passed":

@@ -19,7 +19,8 @@ func TestALineReadsBack(t *testing.T) {
 			DueAt: at("due"), StartedAt: at("start"), CompletedAt: at("end"), Attempt: rapid.IntMin(0).Draw(t, "attempt"),
 			Manual: rapid.Bool().Draw(t, "manual"), Outcome: Failed, Instance: rapid.String().Draw(t, "instance"),
 			Backfill: rapid.String().Draw(t, "backfill"), Passed: plan.Passed{First: at("first"), Count: 3},
-			Err: errors.New(rapid.StringN(0, 200, 800).Draw(t, "error")),
+			Task: rapid.String().Draw(t, "task"),
+			Err:  errors.New(rapid.StringN(0, 200, 800).Draw(t, "error")),
 		}
 		line := want.Line()
 		got, err := Parse(line + ` novel="a b" newer=1`)
