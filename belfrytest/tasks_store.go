@@ -15,6 +15,7 @@ import (
 type testStore struct {
 	*memstore.Store
 	submitted submissionLog
+	crashes   crasher
 
 	// sole is set while RunHandler is at work. No other task can then be claimed, and this one only once.
 	sole atomic.Pointer[driver.Record]
@@ -31,6 +32,7 @@ func (s *testStore) Insert(ctx context.Context, records []driver.Record, marks [
 }
 
 func (s *testStore) Apply(ctx context.Context, changes []driver.Change) ([]bool, error) {
+	defer crash(s.Store, s.crashes.beforeApply(s.Store, changes))
 	applied, err := s.Store.Apply(ctx, changes)
 	s.submitted.add(submittedByApply(changes, applied))
 	return applied, err

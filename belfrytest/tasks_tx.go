@@ -37,6 +37,7 @@ type recordingTx struct {
 
 	mu        sync.Mutex
 	submitted []driver.Record
+	doomed    driver.TaskID // to crash at the commit, or empty
 }
 
 func (tx *recordingTx) Store() driver.Store { return tx.store }
@@ -48,6 +49,11 @@ func (tx *recordingTx) Insert(ctx context.Context, records []driver.Record, mark
 }
 
 func (tx *recordingTx) Apply(ctx context.Context, changes []driver.Change) ([]bool, error) {
+	if id := tx.store.crashes.beforeApply(tx.store.Store, changes); id != "" {
+		tx.mu.Lock()
+		tx.doomed = id
+		tx.mu.Unlock()
+	}
 	applied, err := tx.Tx.Apply(ctx, changes)
 	tx.keep(submittedByApply(changes, applied))
 	return applied, err
@@ -66,5 +72,6 @@ func (tx *recordingTx) commit() error {
 		return err
 	}
 	tx.store.submitted.add(tx.submitted)
+	crash(tx.store.Store, tx.doomed)
 	return nil
 }

@@ -1,0 +1,203 @@
+package workload_test
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"go.opentelemetry.io/otel/codes"
+	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
+	"go.opentelemetry.io/otel/sdk/metric/metricdata"
+	sdktrace "go.opentelemetry.io/otel/sdk/trace"
+	"go.opentelemetry.io/otel/sdk/trace/tracetest"
+
+	"github.com/belfry-go/belfry/workload"
+	"github.com/belfry-go/belfry/workload/driver"
+)
+
+func onSlowStore(t *testing.T, test func(*testing.T, *Scheduler)) {
+	synctest.Test(t, func(t *testing.T) {
+		test(t, started(t, Options{Store: slow{workload.NewMemoryStore(nil), time.Second}}))
+	})
+}
+
+// meteredStore counts what goes to and comes from a store.
+type meteredStore struct {
+	workload.Store
+	changes, writes, appends          atomic.Int64
+	logQueries, logItems, recordsRead atomic.Int64
+}
+
+func (m *meteredStore) Apply(ctx context.Context, changes []driver.Change) ([]bool, error) {
+	for _, c := range changes {
+		m.changes.Add(1)
+		m.writes.Add(int64(len(c.Writes)))
+		m.appends.Add(int64(len(c.Appends)))
+	}
+	return m.Store.Apply(ctx, changes)
+}
+
+func (m *meteredStore) Logs(ctx context.Context, queries []driver.LogQuery) ([]driver.LogPage, error) {
+	pages, err := m.Store.Logs(ctx, queries)
+	for _, page := range pages {
+		m.logQueries.Add(1)
+		m.logItems.Add(int64(len(page.Items)))
+	}
+	return pages, err
+}
+
+func (m *meteredStore) Get(ctx context.Context, ids []driver.TaskID, parts driver.Parts) ([]driver.Record, time.Time, error) {
+	m.recordsRead.Add(int64(len(ids)))
+	return m.Store.Get(ctx, ids, parts)
+}
+
+func (m *meteredStore) Due(ctx context.Context, limit int) (driver.Due[driver.Record], error) {
+	due, err := m.Store.Due(ctx, limit)
+	m.recordsRead.Add(int64(len(due.Items)))
+	return due, err
+}
+
+func TestEachOfTenThousandStepsIsOneAppendAndIsReadOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const steps = 10_000
+		store := &meteredStore{Store: workload.NewMemoryStore(nil)}
+		s := started(t, Options{Store: store})
+		f := startFlow(t, s, TaskOptions{}, func(ctx context.Context, task *Task) (string, error) {
+			for range steps {
+				ok(t, workflowCalls["Step"](ctx, task))
+			}
+			return "", task.Sleep(ctx, "rest", time.Second)
+		})
+		wantSuspended(t, s, f.ID())
+		equal(t, "changes, rewrites, appends and reads of the first call",
+			fmt.Sprint(store.changes.Load(), store.writes.Load(), store.appends.Load(), store.logQueries.Load()), "10001 1 10001 0")
+		f.wantResult(t, "")
+		equal(t, "the queries and items of the replay", fmt.Sprint(store.logQueries.Load(), store.logItems.Load()), "11 10001")
+	})
+}
+
+func TestSuspendedWorkflowsCostNoReads(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := &meteredStore{Store: workload.NewMemoryStore(nil)}
+		s := started(t, Options{Store: store})
+		sleeper := workload.NewKind[int, string]("sleeper", TaskOptions{})
+		ok(t, sleeper.Handle(s, func(ctx context.Context, task *Task, _ int) (string, error) { return receiveAll(oneDay)(ctx, task) }))
+		must(sleeper.SubmitMany(bg, s, make([]int, 1000), TaskOptions{}))
+		time.Sleep(time.Minute)
+		equal(t, "suspended", must(s.Queue(workload.DefaultQueue).Stats(bg)).Suspended, 1000)
+		cost := func() int64 { return store.recordsRead.Load() + store.logQueries.Load() + store.changes.Load() }
+		before := cost()
+		time.Sleep(10 * time.Minute)
+		equal(t, "reads and writes", cost()-before, 0)
+	})
+}
+
+func TestOutputIsPacked(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := &meteredStore{Store: slow{workload.NewMemoryStore(nil), time.Millisecond}}
+		startFlow(t, started(t, Options{Store: store}), TaskOptions{}, func(ctx context.Context, task *Task) (string, error) {
+			for range 10_000 {
+				ok(t, lines.Write(ctx, task, "token"))
+			}
+			return "", nil
+		}).wantResult(t, "")
+		equal(t, "10,000 items take at most 3 appends", store.appends.Load() <= 3, true)
+	})
+}
+
+// slowLogs takes a millisecond over each read of a log.
+type slowLogs struct{ workload.Store }
+
+func (s slowLogs) Logs(ctx context.Context, queries []driver.LogQuery) ([]driver.LogPage, error) {
+	defer time.Sleep(time.Millisecond)
+	return s.Store.Logs(ctx, queries)
+}
+
+func TestQuickAnswersSpareAConversationItsReplays(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := started(t, Options{Store: slowLogs{workload.NewMemoryStore(nil)}})
+		f := startFlow(t, s, TaskOptions{}, receiveAll(make([]time.Duration, 21)...))
+		for range 20 {
+			time.Sleep(10 * time.Millisecond)
+			ok(t, approve(s, f.ID(), "a", ""))
+		}
+		time.Sleep(200 * time.Millisecond)
+		wantSuspended(t, s, f.ID())
+		equal(t, "calls", f.calls.Load(), 2)
+		ok(t, approve(s, f.ID(), "a", ""))
+		f.wantResult(t, strings.Repeat("a", 21))
+	})
+}
+
+func TestLimitsOfAWorkflowSayWhatToDo(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := workload.NewMemoryStore(nil)
+		s := started(t, Options{Store: store})
+		f := startFlow(t, s, TaskOptions{}, func(ctx context.Context, task *Task) (string, error) {
+			if err := task.Sleep(ctx, "fill", time.Hour); err != nil {
+				return "", err
+			}
+			is(t, workflowCalls["Step"](ctx, task), workload.ErrTooLarge, "100000 steps", "child tasks")
+			is(t, lines.Write(ctx, task, "more"), workload.ErrTooLarge, "is full", "another output")
+			for i := range 99 {
+				ok(t, workload.NewOutput[int](fmt.Sprint("output", i)).Write(ctx, task, 1))
+			}
+			is(t, workload.NewOutput[int]("one more").Write(ctx, task, 1), workload.ErrTooLarge, "the 100 that")
+			return "done", nil
+		})
+		wantSuspended(t, s, f.ID())
+
+		// To reach the limits through the scheduler would take too long.
+		var filling driver.Change
+		fill := func(log string, n int, data string) {
+			for i := range int64(n) {
+				key := driver.LogKey{Task: f.ID(), Log: log, Index: i + 1}
+				filling.Appends = append(filling.Appends, driver.LogItem{LogKey: key, Data: []byte(data)})
+			}
+		}
+		fill("steps", 99_999, "{}")
+		fill("signal:approval", 20_000, "6b\n1")
+		fill("output:lines", 1, fmt.Sprint(1<<30, "\n1"))
+		must(store.Apply(bg, []driver.Change{filling}))
+		is(t, approve(s, f.ID(), "more", ""), workload.ErrTooLarge, "20000 signals", "caught up")
+		ok(t, approve(s, f.ID(), "again", "k"))
+		f.wantResult(t, "done")
+	})
+}
+
+func TestSuspensionIsNoFailureAndAChildsSpanLinksToItsParents(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		spans, reader := tracetest.NewSpanRecorder(), sdkmetric.NewManualReader()
+		var seen []error
+		s := started(t, Options{
+			TracerProvider: sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(spans)),
+			MeterProvider:  sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader)),
+			MaxConcurrent:  1,
+			Middleware: []func(workload.Handler) workload.Handler{func(next workload.Handler) workload.Handler {
+				return func(ctx context.Context, task *Task) error {
+					seen = append(seen, next(ctx, task))
+					return seen[len(seen)-1]
+				}
+			}},
+		})
+		ok(t, double.Handle(s, doubled))
+		startFlow(t, s, TaskOptions{}, func(ctx context.Context, task *Task) (string, error) {
+			n, _ := double.Call(ctx, task, "child", 1, TaskOptions{})
+			return fmt.Sprint(n), nil
+		}).wantResult(t, "2")
+
+		is(t, seen[0], workload.ErrSuspended)
+		parent, child := spans.Ended()[0], spans.Ended()[1]
+		equal(t, "the parent's status", parent.Status().Code, codes.Unset)
+		equal(t, "the child's link", child.Links()[0].SpanContext.SpanID(), parent.SpanContext().SpanID())
+		var metrics metricdata.ResourceMetrics
+		ok(t, reader.Collect(bg, &metrics))
+		text := fmt.Sprint(metrics.ScopeMetrics)
+		equal(t, "an outcome is a suspension", strings.Contains(text, "suspended"), true)
+		equal(t, "an outcome is a failure", strings.Contains(text, "failed") || strings.Contains(text, "interrupted"), false)
+	})
+}
