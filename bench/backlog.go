@@ -20,6 +20,7 @@ type backlog struct {
 	filled      bool // the tasks are in the database already
 	staleStats  bool // PostgreSQL last analyzed the tables when they were empty
 	toTheEnd    bool // every task is run, however long that takes
+	inWaves     bool // the library starts many tasks together, as seldom as once a second
 	notesMemory bool // the result says how much memory the worker holds
 }
 
@@ -69,10 +70,16 @@ func (b backlog) time(runs *ledger, tasks int, completed func() int) result {
 		waitUntil(func() bool { return runs.total() == tasks || time.Now().After(end) })
 		return runs.total() == tasks
 	}
+	progress := func() (time.Time, int) {
+		if b.inWaves {
+			return runs.lastStart(), runs.total() // so that the window holds a whole number of waves
+		}
+		return time.Now(), completed()
+	}
 	if !b.toTheEnd && !allRunWithin(warmUp()) {
-		from, before := time.Now(), completed()
+		from, before := progress()
 		for !allRunWithin(window()) {
-			until, after := time.Now(), completed()
+			until, after := progress()
 			if after > before {
 				return rate(after-before, until.Sub(from))
 			}

@@ -13,6 +13,7 @@ type ledger struct {
 	failed, ran []atomic.Bool // by the job's number
 	count       atomic.Int64
 	first       atomic.Pointer[time.Time]
+	last        atomic.Int64 // the latest start, as a time.Duration since the first
 }
 
 func newLedger(tasks int, s setup) *ledger {
@@ -37,6 +38,7 @@ func (l *ledger) record(j job) error {
 	if l.ran[j.N].Swap(true) {
 		panic(fmt.Sprintf("task %d ran twice", j.N))
 	}
+	l.last.Store(int64(time.Since(l.firstStart())))
 	l.count.Add(1)
 	return nil
 }
@@ -44,6 +46,8 @@ func (l *ledger) record(j job) error {
 func (l *ledger) total() int { return int(l.count.Load()) }
 
 func (l *ledger) firstStart() time.Time { return *l.first.Load() }
+
+func (l *ledger) lastStart() time.Time { return l.firstStart().Add(time.Duration(l.last.Load())) }
 
 // awaitCompleted returns the time at which the store first showed n completions. It asks only once
 // the handlers have run, since counting is work for the database.

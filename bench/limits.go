@@ -3,7 +3,6 @@ package main
 import (
 	"fmt"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	"github.com/belfry-go/belfry/workload"
@@ -19,7 +18,7 @@ func limitRows() []row {
 	beside := func(name, job string, target float64, s setup, dbosTasks int) []row {
 		return row{name: name, job: job, unit: perSecond, contenders: []contender{
 			libraryMeasure(backlog{tasks: 30_000, setup: s}.measure).ours(),
-			libraryMeasure(backlog{tasks: dbosTasks, setup: s}.measure).peer(dbosLibrary, target),
+			libraryMeasure(backlog{tasks: dbosTasks, setup: s, inWaves: s.Limits.Ordered}.measure).peer(dbosLibrary, target),
 		}}.on(everyStore...)
 	}
 	return slices.Concat(
@@ -58,14 +57,10 @@ func shareOfRate(perSecond int) func(site) result {
 		defer q.close()
 		submitBacklog(near, s, tasks)
 
-		var lastStart atomic.Pointer[time.Time]
 		runs, began := newLedger(tasks, s), time.Now()
-		q.start(func(j job) error {
-			lastStart.Store(new(time.Now()))
-			return runs.record(j)
-		})
+		q.start(runs.record)
 		runs.awaitCompleted(tasks, near.completed)
-		last := *lastStart.Load()
+		last := runs.lastStart()
 		expect("the limit held", float64(tasks) <= allowedIn(last.Sub(began)), true)
 		return result{Value: 100 * float64(tasks) / allowedIn(last.Sub(runs.firstStart()))}
 	}

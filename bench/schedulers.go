@@ -78,7 +78,8 @@ func newRobfig(int) scheduler {
 }
 
 func newNetresearch(n int) scheduler {
-	parser := netresearch.MustNewParser(netresearch.Second | netresearch.Minute | netresearch.Hour | netresearch.Dom | netresearch.Month | netresearch.Dow)
+	const fields = netresearch.Second | netresearch.Minute | netresearch.Hour | netresearch.Dom | netresearch.Month | netresearch.Dow
+	parser := netresearch.MustNewParser(fields)
 	c := netresearch.New(netresearch.WithParser(parser.WithCache()), netresearch.WithLocation(time.UTC),
 		netresearch.WithLogger(netresearch.DiscardLogger), netresearch.WithCapacity(n))
 	return scheduler{
