@@ -6,7 +6,6 @@ import (
 
 	"github.com/dbos-inc/dbos-transact-golang/dbos"
 	_ "github.com/dbos-inc/dbos-transact-golang/dbos/driver/sqlite"
-	"github.com/jackc/pgx/v5"
 )
 
 // dbosPollInterval is how often DBOS looks for work, in place of its default of a second.
@@ -78,7 +77,7 @@ func (q *dbosQueue) enqueue(j job, options ...dbos.EnqueueOption) {
 }
 
 func (q *dbosQueue) submitAll(jobs []job) {
-	enqueueAll := func(tx any) error {
+	enqueueAll := func(tx any) {
 		for _, j := range jobs {
 			// DBOS orders a partition by the millisecond of submission, so each lap needs its own.
 			if q.setup.Partitions > 0 && j.N%q.setup.Partitions == 0 {
@@ -86,14 +85,15 @@ func (q *dbosQueue) submitAll(jobs []job) {
 			}
 			q.enqueue(j, dbos.WithEnqueueTransaction(tx))
 		}
-		return nil
 	}
 	if q.config.SystemDBPool != nil {
-		check(pgx.BeginFunc(background, q.config.SystemDBPool, func(tx pgx.Tx) error { return enqueueAll(tx) }))
+		tx := must(q.config.SystemDBPool.Begin(background))
+		enqueueAll(tx)
+		check(tx.Commit(background))
 		return
 	}
 	tx := must(q.config.SQLiteSystemDB.Begin())
-	check(enqueueAll(tx))
+	enqueueAll(tx)
 	check(tx.Commit())
 }
 
