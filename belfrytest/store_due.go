@@ -101,7 +101,7 @@ func marksOf(texts ...string) []driver.Mark {
 
 func (c *storeCheck) marks(limit int) (ids []int64, texts []string) {
 	c.t.Helper()
-	marks, err := c.store.Marks(c.ctx, limit)
+	marks, err := c.store.Marks(c.ctx, 0, limit)
 	c.ok(err)
 	for _, mark := range marks {
 		ids, texts = append(ids, mark.ID), append(texts, string(mark.Data))
@@ -125,6 +125,9 @@ func checkMarks(c *storeCheck) {
 	c.applies("a change with a mark", driver.Change{Marks: marksOf(large)})
 	expectMarks("the oldest marks", 2, "\x00\xff", "twice")
 	ids := expectMarks("all marks", 10, "\x00\xff", "twice", "twice", large)
+	later, err := c.store.Marks(c.ctx, ids[1], 1)
+	c.ok(err)
+	c.same("the marks after the second", later, []driver.Mark{{ID: ids[2], Data: []byte("twice")}})
 
 	refused := writing(writeOf(c.record()))
 	refused.Marks, refused.DoneMarks = marksOf("refused"), ids

@@ -48,7 +48,7 @@ func TestWhatCommitsBehindTheCursorsIsFoundAtOnce(t *testing.T) {
 	due, err := reader.Due(ctx, 10)
 	check(t, err)
 	wantEqual(t, "the task that is due", due.Items[0].ID, late[1].ID)
-	marks, err := reader.Marks(ctx, 10)
+	marks, err := reader.Marks(ctx, 0, 10)
 	check(t, err)
 	wantEqual(t, "the oldest mark", string(marks[0].Data), "late")
 	entries, err := reader.DueEntries(ctx, driver.DueEntries{Space: "space", Limit: 10})

@@ -171,7 +171,7 @@ func readEverything(t *testing.T, s driver.Store, task driver.Record) {
 	ok(s.Poll(ctx, []string{"kind"}))
 	ok(s.Due(ctx, 5))
 	ok(s.DueEntries(ctx, driver.DueEntries{Space: "space", Limit: 5}))
-	ok(s.Marks(ctx, 5))
+	ok(s.Marks(ctx, 0, 5))
 	ok(s.Counts(ctx, ""))
 	ok(s.Counts(ctx, "queue"))
 	ok(s.OldestDue(ctx, []string{"queue"}))

@@ -187,7 +187,7 @@ func TestAnOpenTransactionDoesNotMakeSearchesGrow(t *testing.T) {
 		check(t, err)
 		_, err = s.Due(ctx, 100)
 		check(t, err)
-		_, err = s.Marks(ctx, 100)
+		_, err = s.Marks(ctx, 0, 100)
 		check(t, err)
 		_, err = s.Counts(ctx, "queue")
 		check(t, err)
@@ -197,7 +197,7 @@ func TestAnOpenTransactionDoesNotMakeSearchesGrow(t *testing.T) {
 	pagesAfter := func(rounds int) (pages int) {
 		for round := range rounds {
 			s.insert(readyTasks(500, func(_ int, r *driver.Record) { r.Priority = round % 3 }), make([]driver.Mark, 500)...)
-			marks, err := s.Marks(ctx, 500)
+			marks, err := s.Marks(ctx, 0, 500)
 			check(t, err)
 			changes := completions(s.claim(500))
 			for i, m := range marks {

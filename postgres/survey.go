@@ -109,7 +109,7 @@ func newSurvey(from *cursors, sources []driver.Source) *survey {
 
 const (
 	surveySnapshot = `SELECT ` + snapshotColumns + `, EXISTS (SELECT FROM ` + unseenChanges + ` WHERE unknown),
-		(SELECT id` + fromMarkCursor + ` LIMIT 1)`
+		(SELECT id` + fromMarkCursor + ` ORDER BY id LIMIT 1)`
 
 	surveyReady = `SELECT s.queue, s.kind, s.lowest, s.rank, first.priority, first.rank, first.id,
 			coalesce((SELECT closed FROM {schema}.belfry_entries WHERE space = 'queue' AND name = s.queue), false)
@@ -264,17 +264,17 @@ func (v *survey) notice(kinds map[string]bool) driver.Notice {
 
 // The parameters are the cursors' snapshot, and the cursor of the marks.
 const fromMarkCursor = ` FROM {schema}.belfry_task_marks
-	WHERE id >= (SELECT least($2::int8, min(first_mark)) FROM ` + unseenChanges + `) ORDER BY id`
+	WHERE id >= (SELECT least($2::int8, min(first_mark)) FROM ` + unseenChanges + `)`
 
-func (s *taskStore) Marks(ctx context.Context, limit int) ([]driver.Mark, error) {
+func (s *taskStore) Marks(ctx context.Context, after int64, limit int) ([]driver.Mark, error) {
 	c, err := s.currentCursors(ctx)
 	if err != nil {
 		return nil, err
 	}
 	var marks []driver.Mark
 	err = s.readWith(ctx, c, statement{
-		sql:  `SELECT id, data` + fromMarkCursor + ` LIMIT $3`,
-		args: []any{c.snapshot, c.mark, limit},
+		sql:  `SELECT id, data` + fromMarkCursor + ` AND id > $3 ORDER BY id LIMIT $4`,
+		args: []any{c.snapshot, c.mark, after, limit},
 		each: func(row pgx.Row) error {
 			var m driver.Mark
 			err := row.Scan(&m.ID, &m.Data)

@@ -9,7 +9,7 @@ import (
 const (
 	insertMark  = `INSERT INTO "{prefix}task_marks" VALUES (?, ?)`
 	deleteMarks = `DELETE FROM "{prefix}task_marks" WHERE id IN (SELECT value FROM json_each(?))`
-	selectMarks = `SELECT id, data FROM "{prefix}task_marks" ORDER BY id LIMIT CAST(? AS INT)`
+	selectMarks = `SELECT id, data FROM "{prefix}task_marks" WHERE id > ? ORDER BY id LIMIT CAST(? AS INT)`
 )
 
 func (e *editor) changeMarks(c *driver.Change) error {
@@ -36,9 +36,9 @@ func (e *editor) addMarks(marks []driver.Mark) error {
 	return nil
 }
 
-func (s *taskStore) Marks(ctx context.Context, limit int) ([]driver.Mark, error) {
+func (s *taskStore) Marks(ctx context.Context, after int64, limit int) ([]driver.Mark, error) {
 	return fetch(ctx, s.db, s.read, func(tx *txn) (marks []driver.Mark, err error) {
-		err = tx.each(selectMarks, []any{limit}, func(row row) {
+		err = tx.each(selectMarks, []any{after, limit}, func(row row) {
 			marks = append(marks, driver.Mark{ID: row.int64(), Data: row.bytes()})
 		})
 		return marks, err

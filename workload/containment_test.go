@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -164,4 +165,26 @@ func TestTaskOfALaterReleaseIsOnlyShown(t *testing.T) {
 		}
 		equal(t, "cancelled in bulk", must(s.CancelAll(bg, Filter{Kind: "double"})), 0)
 	})
+}
+
+func TestMarksOfALaterReleaseHoldUpNoOthers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := workload.NewMemoryStore(nil)
+		must(store.Insert(bg, nil, slices.Repeat([]driver.Mark{{Data: []byte("zsubject\x00")}}, 2500)))
+		s := started(t, Options{Store: store})
+		ok(t, double.Handle(s, doubled))
+		task := must(double.Submit(bg, s, 1, TaskOptions{Partition: "p"}))
+		time.Sleep(time.Second)
+		inState(t, s, task.ID(), workload.Completed)
+	})
+}
+
+func TestPauseKeepsTheLimitsOfALaterRelease(t *testing.T) {
+	store, key := workload.NewMemoryStore(nil), driver.EntryKey{Space: driver.QueueSpace, Name: "mail"}
+	entry := driver.Entry{EntryKey: key, Version: 1, Data: []byte(`{"limits":{"later":5},"more":1}`)}
+	must(store.Apply(bg, []driver.Change{{Entries: []driver.EntryWrite{{Entry: entry}}}}))
+	ok(t, unstarted(t, Options{Store: store}).Queue("mail").Pause(bg))
+	stored, _, err := store.Entries(bg, []driver.EntryKey{key})
+	ok(t, err)
+	equal(t, "the entry", string(stored[0].Data), `{"limits":{"later":5},"more":1,"paused":true,"rebalancing":0}`)
 }

@@ -122,3 +122,39 @@ func TestABusyProcessGetsTimeToTakeTheAwaitedTask(t *testing.T) {
 		}).Await(bg)))
 	})
 }
+
+func TestHandlersThatUseUpALimit(t *testing.T) {
+	for _, c := range []struct {
+		limits    workload.Limits
+		parents   int
+		partition string // of the children; the parents are in "p"
+		limit     string // that the error names, if there is a deadlock
+	}{
+		{workload.Limits{Concurrency: 2}, 2, "", "Concurrency"},
+		{workload.Limits{Concurrency: 3}, 2, "", ""},
+		{workload.Limits{Ordered: true}, 1, "p", "Ordered"},
+		{workload.Limits{Ordered: true}, 1, "q", ""},
+		{workload.Limits{PartitionConcurrency: 2}, 2, "p", "PartitionConcurrency"},
+		{workload.Limits{PartitionConcurrency: 2}, 1, "p", ""},
+	} {
+		onStores(t, func(t *testing.T, o Options) {
+			s := started(t, o)
+			ok(t, s.Queue("").SetLimits(bg, c.limits))
+			ok(t, double.Handle(s, doubled))
+			parent := workload.NewKind[int, int]("parent", TaskOptions{Delivery: workload.AtMostOnce, Partition: "p", Timeout: time.Hour})
+			ok(t, parent.Handle(s, func(ctx context.Context, _ *Task, _ int) (int, error) {
+				time.Sleep(time.Second) // until the other parents have started
+				return must(double.Submit(ctx, s, 1, TaskOptions{Partition: c.partition})).Await(ctx)
+			}))
+			var failures error
+			for _, id := range must(parent.SubmitMany(bg, s, make([]int, c.parents), TaskOptions{})) {
+				failures = errors.Join(failures, errOf(parent.Result(s, id).Await(bg)))
+			}
+			if c.limit == "" {
+				ok(t, failures)
+			} else {
+				is(t, failures, workload.ErrDeadlock, "Limits."+c.limit)
+			}
+		})
+	}
+}

@@ -135,7 +135,7 @@ func (e *engine) buildWorker(o *Options) {
 	chores.Add(
 		upkeep.Timers{Client: e.client},
 		&schedules.Firing{Schedules: e.schedules},
-		upkeep.Marks{Client: e.client, Handlers: map[mark.Topic]upkeep.MarkHandler{
+		&upkeep.Marks{Client: e.client, Handlers: map[mark.Topic]upkeep.MarkHandler{
 			mark.Partition: e.balancer.HandleMarks,
 			mark.Task:      family.Marks{Client: e.client}.Handle,
 			mark.Run:       (&schedules.Ends{Schedules: e.schedules}).Handle,

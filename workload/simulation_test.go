@@ -159,8 +159,8 @@ func (l *link) Claim(_ context.Context, c driver.Claim) (driver.Claimed, error) 
 	return over(l, func() (driver.Claimed, error) { return l.referee.Claim(bg, c) })
 }
 
-func (l *link) Marks(_ context.Context, limit int) ([]driver.Mark, error) {
-	return over(l, func() ([]driver.Mark, error) { return l.referee.Marks(bg, limit) })
+func (l *link) Marks(_ context.Context, after int64, limit int) ([]driver.Mark, error) {
+	return over(l, func() ([]driver.Mark, error) { return l.referee.Marks(bg, after, limit) })
 }
 
 func (l *link) Partitions(_ context.Context, queries []driver.PartitionQuery) ([]driver.Partition, time.Time, error) {
@@ -345,7 +345,7 @@ func (s *simulation) checkNothingIsLeft() {
 	}
 	time.Sleep(10 * time.Second)
 	entries := must(s.referee.ListEntries(bg, driver.EntryFilter{Space: driver.PartitionSpace, Limit: 10}))
-	if marks := must(s.referee.Marks(bg, 10)); len(entries)+len(marks) > 0 {
+	if marks := must(s.referee.Marks(bg, 0, 10)); len(entries)+len(marks) > 0 {
 		s.referee.violated("%d partitions and %d marks are left behind", len(entries), len(marks))
 	}
 }

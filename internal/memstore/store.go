@@ -128,13 +128,13 @@ func (s *Store) Logs(ctx context.Context, queries []driver.LogQuery) ([]driver.L
 }
 
 // Marks implements [driver.Store].
-func (s *Store) Marks(ctx context.Context, limit int) ([]driver.Mark, error) {
+func (s *Store) Marks(ctx context.Context, after int64, limit int) ([]driver.Mark, error) {
 	if err := s.lock(ctx); err != nil {
 		return nil, err
 	}
 	defer s.mu.Unlock()
 	var marks []driver.Mark
-	for mark := range s.marks.all {
+	for mark := range s.marks.from(func(m *driver.Mark) bool { return m.ID > after }) {
 		if len(marks) >= limit {
 			break
 		}

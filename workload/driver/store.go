@@ -28,9 +28,9 @@ type Store interface {
 	// DueEntries returns the entries of a space whose WakeAt has come: see [DueEntries].
 	DueEntries(ctx context.Context, q DueEntries) (Due[Entry], error)
 
-	// Marks returns up to limit marks, the oldest first. For under a second, it may pass over one
-	// that has committed later than a newer mark.
-	Marks(ctx context.Context, limit int) ([]Mark, error)
+	// Marks returns up to limit marks with an ID above after, the oldest first. IDs are positive, and
+	// rise. For under a second, it may pass over one that has committed later than a newer mark.
+	Marks(ctx context.Context, after int64, limit int) ([]Mark, error)
 
 	// Partitions returns a view for each query, and the store's time when it had read them.
 	Partitions(ctx context.Context, queries []PartitionQuery) ([]Partition, time.Time, error)

@@ -82,6 +82,7 @@ type Body interface {
 type Attempt struct {
 	Owner       Owner
 	Kind, Queue string
+	Partition   string
 	Spec        *driver.Spec
 	Number      int
 	Token       uint64
@@ -111,7 +112,7 @@ func (a *Attempt) InitClosure(host *Host, owner Owner, r *driver.Record, inherit
 func (a *Attempt) Init(host *Host, owner Owner, r *driver.Record, deadline time.Time) {
 	a.host, a.Owner = host, owner
 	a.context.attempt, a.context.deadline = a, deadline
-	a.Kind, a.Queue, a.Spec = r.Kind, r.Queue, r.Spec
+	a.Kind, a.Queue, a.Partition, a.Spec = r.Kind, r.Queue, r.Partition, r.Spec
 	a.Number, a.Token = r.Attempt, r.Token
 	a.Waited = max(r.StartedAt.Sub(r.DueAt()), 0)
 	if r.Checkpoint != nil {

@@ -111,9 +111,11 @@ func callDue[In, T any](ctx context.Context, c *Client, fn func(context.Context,
 	return due, err
 }
 
-// Marks is [driver.Store.Marks].
-func (c *Client) Marks(ctx context.Context, limit int) ([]driver.Mark, error) {
-	return call(ctx, c, 0, c.store.Marks, limit)
+// Marks is [driver.Store.Marks] for a batch.
+func (c *Client) Marks(ctx context.Context, after int64) ([]driver.Mark, error) {
+	return call(ctx, c, 0, func(ctx context.Context, after int64) ([]driver.Mark, error) {
+		return c.store.Marks(ctx, after, BatchSize)
+	}, after)
 }
 
 // Partitions is [driver.Store.Partitions].

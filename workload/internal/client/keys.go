@@ -8,42 +8,36 @@ import (
 	"github.com/belfry-go/belfry/workload/internal/rules"
 )
 
-// outliveHolders submits again the records whose keys were held only because no scheduler has yet
-// written that the holder has expired, or has lost its last attempt. Otherwise nothing would run.
-func (c *Client) outliveHolders(ctx context.Context, s Submission, ids []driver.TaskID) error {
-	var left []driver.Record
+// resubmitIfHolderEnded follows an insert that found some keys held. A holder may have kept its key only
+// because no scheduler had yet written that it has expired, or has lost its last attempt. Nothing would
+// then run, so those records are submitted again, and ids is corrected.
+func (c *Client) resubmitIfHolderEnded(ctx context.Context, s Submission, ids []driver.TaskID) error {
 	var places []int
+	var holderIDs []driver.TaskID
 	for i, id := range ids {
-		if id != s.Records[i].ID {
-			left, places = append(left, s.Records[i]), append(places, i)
+		if id != s.Records[i].ID && !s.contains(id) {
+			places, holderIDs = append(places, i), append(holderIDs, id)
 		}
 	}
-	if len(left) == 0 {
-		return nil
-	}
-	if len(left) == 1 && s.Tx == nil { // this read shares a round trip with others
-		holder, err := c.Get(ctx, ids[places[0]])
-		if err == nil && !rules.IsDue(holder.Record, holder.Now) {
-			return nil
-		}
-	}
-	holders, err := c.holdersOf(ctx, Submission{Records: left, Tx: s.Tx})
+	holders, err := c.getEach(ctx, s.Tx, holderIDs)
 	if err != nil {
 		return err
 	}
+	again := Submission{Tx: s.Tx}
+	var againPlaces []int
 	for i, place := range places {
-		// A holder that is gone has finished or started since, and so has run after this submission began.
-		holder := holders[keyOf(&left[i])]
-		if holder == nil || !rules.IsDue(holder, c.Now()) {
-			continue
+		if rules.MayHaveLetGo(holders[i].Record, holders[i].Now) {
+			again.Records, againPlaces = append(again.Records, s.Records[place]), append(againPlaces, place)
 		}
-		again, err := c.replace(ctx, Submission{Records: left[i : i+1], Tx: s.Tx})
-		if err != nil {
-			return err
-		}
-		ids[place] = again[0]
 	}
-	return nil
+	if len(againPlaces) == 0 {
+		return nil
+	}
+	newIDs, err := c.replace(ctx, again)
+	for i, id := range newIDs {
+		ids[againPlaces[i]] = id
+	}
+	return err
 }
 
 // replace stores a submission that may have to change the holders of its keys. It reads those, and then
@@ -66,8 +60,12 @@ func (c *Client) replace(ctx context.Context, s Submission) ([]driver.TaskID, er
 			continue
 		}
 		change, ids := c.planReplacements(s, holders)
-		if applied, err := c.ApplyIn(ctx, s.Tx, &change); applied || err != nil {
-			return ids, err
+		applied, err := c.ApplyIn(ctx, s.Tx, &change)
+		if err != nil {
+			return nil, err
+		}
+		if applied {
+			return ids, nil
 		}
 	}
 }

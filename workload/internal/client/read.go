@@ -3,6 +3,7 @@ package client
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/belfry-go/belfry/workload/driver"
@@ -72,14 +73,40 @@ func (c *Client) GetIn(ctx context.Context, tx driver.Tx, id driver.TaskID) (Rea
 	if tx == nil {
 		return c.Get(ctx, id)
 	}
-	records, now, err := tx.Get(ctx, []driver.TaskID{id}, 0)
+	readings, err := c.getEach(ctx, tx, []driver.TaskID{id})
 	if err != nil {
-		return Reading{}, blameStore(ctx, err)
+		return Reading{}, err
 	}
-	if records[0].State == 0 {
+	if readings[0].State == 0 {
 		return Reading{}, rules.NotFound(id)
 	}
-	return Reading{&records[0], now}, nil
+	return readings[0], nil
+}
+
+// getEach is GetAll for any number of tasks, in a caller's transaction or, if tx is nil, outside any.
+func (c *Client) getEach(ctx context.Context, tx driver.Tx, ids []driver.TaskID) (all []Reading, err error) {
+	if tx == nil && len(ids) == 1 { // this read shares a round trip with others
+		r, err := batched(ctx, c, &c.laneFor(ctx).reads, ids[0])
+		return []Reading{r}, err
+	}
+	for part := range slices.Chunk(ids, BatchSize) {
+		if tx == nil {
+			readings, err := c.GetAll(ctx, part, 0)
+			if err != nil {
+				return nil, err
+			}
+			all = append(all, readings...)
+			continue
+		}
+		records, now, err := tx.Get(ctx, part, 0)
+		if err != nil {
+			return nil, blameStore(ctx, err)
+		}
+		for i := range records {
+			all = append(all, Reading{&records[i], now})
+		}
+	}
+	return all, nil
 }
 
 // EntriesIn is Entries in a caller's transaction or, if tx is nil, outside any.

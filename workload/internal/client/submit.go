@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sort"
 	"time"
 
 	"github.com/belfry-go/belfry/internal/ident"
@@ -29,6 +30,12 @@ func (s Submission) Slice(from, to int) Submission {
 	return s
 }
 
+// contains reports whether one of the records, whose IDs rise, has this one.
+func (s Submission) contains(id driver.TaskID) bool {
+	i := sort.Search(len(s.Records), func(i int) bool { return s.Records[i].ID >= id })
+	return i < len(s.Records) && s.Records[i].ID == id
+}
+
 // Submit accepts and stores a submission. It returns an ID for each record, which is another than the
 // record's own if a task holds its key.
 func (c *Client) Submit(ctx context.Context, s Submission) ([]driver.TaskID, error) {
@@ -44,7 +51,7 @@ func (c *Client) Submit(ctx context.Context, s Submission) ([]driver.TaskID, err
 	if err != nil {
 		return nil, err
 	}
-	return ids, c.outliveHolders(ctx, s, ids)
+	return ids, c.resubmitIfHolderEnded(ctx, s, ids)
 }
 
 // Accept gives new records consecutive IDs, and their first state.

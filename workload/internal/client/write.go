@@ -141,10 +141,14 @@ func (c *Client) ApplyAll(ctx context.Context, changes []driver.Change) ([]bool,
 }
 
 func (c *Client) applyDisjoint(ctx context.Context, changes []driver.Change) ([]bool, error) {
-	needed := c.roomNeeded(changes)
+	// The store wakes those who await a task before it returns, and they may submit another at once.
+	needed, released := c.roomFor(changes)
 	if needed > 0 && !c.config.Room.TryTake(needed) {
 		return nil, c.config.Room.Full()
 	}
+	c.freeRoom(released)
+	needed -= released
+
 	bytes := 0
 	for i := range changes {
 		bytes += sizeOfChange(&changes[i])
@@ -184,14 +188,15 @@ func (c *Client) report(changes []driver.Change, applied []bool) (taken int) {
 	return taken
 }
 
-// roomNeeded returns how many finished tasks the changes bring back into a bounded store.
-func (c *Client) roomNeeded(changes []driver.Change) (needed int) {
+// roomFor returns how many finished tasks the changes bring back into a bounded store, and how many they finish.
+func (c *Client) roomFor(changes []driver.Change) (needed, released int) {
 	for i := 0; c.config.Room != nil && i < len(changes); i++ {
 		for _, w := range changes[i].Writes {
 			needed += max(roomTakenBy(w), 0)
+			released -= min(roomTakenBy(w), 0)
 		}
 	}
-	return needed
+	return needed, released
 }
 
 // roomTakenBy returns 1, 0 or -1. Children and the tasks of stored schedules take no room, since they

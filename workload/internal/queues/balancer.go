@@ -24,7 +24,7 @@ type Balancer struct {
 	client *client.Client
 
 	// Within a process one batch is planned at a time, or they would mostly refuse each other.
-	turn *semaphore.Weighted
+	planning *semaphore.Weighted
 
 	mu       sync.Mutex
 	settings map[string]Settings // each write checks that these are still current
@@ -33,7 +33,7 @@ type Balancer struct {
 
 // NewBalancer returns a balancer, whose chores and marks the caller adds to the upkeep.
 func NewBalancer(c *client.Client) *Balancer {
-	return &Balancer{client: c, turn: semaphore.NewWeighted(1), settings: map[string]Settings{}}
+	return &Balancer{client: c, planning: semaphore.NewWeighted(1), settings: map[string]Settings{}}
 }
 
 // HandleMarks is the [upkeep.MarkHandler] for partitions.
@@ -76,7 +76,7 @@ func (b *Balancer) HandOver(ctx context.Context, changes []driver.Change, wants 
 		r.want, r.mustWrite = max(r.want, min(len(r.change.Writes), wants[i])), true
 		requestOf[i] = r
 	}
-	if err := b.rebalance(ctx, all); err != nil {
+	if err := b.rebalanceUnlessBusy(ctx, all); err != nil { // an outcome must not wait behind a chore
 		return nil, err
 	}
 

@@ -3,12 +3,12 @@ package queues
 import (
 	"bytes"
 	"context"
-	"encoding/json"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/belfry-go/belfry/internal/ident"
+	"github.com/belfry-go/belfry/internal/laterfields"
 	"github.com/belfry-go/belfry/workload/driver"
 	"github.com/belfry-go/belfry/workload/internal/client"
 	"github.com/belfry-go/belfry/workload/internal/rules"
@@ -56,10 +56,25 @@ func (all *requests) get(name string) *request {
 
 // rebalance makes one try at each request, and marks those that it applied.
 func (b *Balancer) rebalance(ctx context.Context, all requests) error {
-	if b.turn.Acquire(ctx, 1) != nil {
+	if b.planning.Acquire(ctx, 1) != nil {
 		return rules.ContextError(ctx)
 	}
-	defer b.turn.Release(1)
+	defer b.planning.Release(1)
+	return b.rebalanceLocked(ctx, all)
+}
+
+// rebalanceUnlessBusy is rebalance, but applies nothing if another batch is slow to be planned.
+func (b *Balancer) rebalanceUnlessBusy(ctx context.Context, all requests) error {
+	waiting, cancel := context.WithTimeout(ctx, 100*time.Millisecond)
+	defer cancel()
+	if b.planning.Acquire(waiting, 1) != nil {
+		return nil //nolint:nilerr // the requests stay unapplied, which the caller sees
+	}
+	defer b.planning.Release(1)
+	return b.rebalanceLocked(ctx, all)
+}
+
+func (b *Balancer) rebalanceLocked(ctx context.Context, all requests) error {
 	b.takeRefills(&all)
 	defer b.keepRefills(all)
 	if len(all.list) == 0 {
@@ -127,7 +142,10 @@ func (r *request) query(limits Limits) driver.PartitionQuery {
 // that writes nothing checks the queue's settings, since newer ones may allow more.
 func (b *Balancer) plan(r *request, front *driver.Partition, settings Settings, now time.Time) driver.Change {
 	input := rules.Partition{Limits: settings.Limits.forPartitions(), Tasks: r.tasksOf(front), Want: r.want}
-	_ = json.Unmarshal(front.Entry.Data, &input.State) // most partitions have nothing to remember
+	var later laterfields.Members
+	if len(front.Entry.Data) > 0 { // most partitions have nothing to remember
+		later, _ = laterfields.Decode(front.Entry.Data, &input.State) // damage is forgotten
+	}
 	if r.heldUntil.After(input.State.HeldUntil) {
 		input.State.HeldUntil = r.heldUntil
 	}
@@ -146,8 +164,8 @@ func (b *Balancer) plan(r *request, front *driver.Partition, settings Settings, 
 	}
 
 	entry := driver.Entry{EntryKey: driver.PartitionKey(r.queue, r.partition), WakeAt: plan.WakeAt}
-	if plan.State != (rules.PartitionState{}) {
-		entry.Data, _ = json.Marshal(plan.State) // numbers and times
+	if plan.State != (rules.PartitionState{}) || len(later) > 0 {
+		entry.Data, _ = laterfields.Encode(plan.State, later) // numbers and times
 	}
 	if !plan.Empty {
 		entry.Version = ident.NewVersion()

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/belfry-go/belfry/internal/ident"
+	"github.com/belfry-go/belfry/internal/laterfields"
 	"github.com/belfry-go/belfry/workload/driver"
 	"github.com/belfry-go/belfry/workload/internal/client"
 	"github.com/belfry-go/belfry/workload/internal/rules"
@@ -78,12 +79,15 @@ func decodeSettings(entry driver.Entry) Settings {
 }
 
 // write returns the change that stores the settings in place of those that were read. It keeps any
-// fields that a later release has added.
+// fields that a later release has added, and among the limits too unless those have been set anew.
 func (s *Settings) write(now time.Time) driver.Change {
-	var members map[string]json.RawMessage
-	_ = json.Unmarshal(s.entry.Data, &members) // there may be none
-	known, _ := json.Marshal(s)
+	var members, read laterfields.Members
+	_ = json.Unmarshal(s.entry.Data, &read) // there may be none
+	known, _ := laterfields.Encode(s, read)
 	_ = json.Unmarshal(known, &members)
+	if read["limits"] != nil && decodeSettings(s.entry).Limits == s.Limits {
+		members["limits"] = read["limits"]
+	}
 
 	entry := driver.Entry{EntryKey: s.entry.EntryKey, Version: ident.NewVersion()}
 	entry.Data, _ = json.Marshal(members)
@@ -103,7 +107,8 @@ func readSettings(ctx context.Context, c *client.Client, names []string) (all []
 			keys[i] = queueKey(name)
 		}
 		var entries []driver.Entry
-		if entries, now, err = c.Entries(ctx, keys); err != nil {
+		entries, now, err = c.Entries(ctx, keys)
+		if err != nil {
 			return nil, now, err
 		}
 		for i, entry := range entries {
@@ -112,4 +117,13 @@ func readSettings(ctx context.Context, c *client.Client, names []string) (all []
 		}
 	}
 	return all, now, nil
+}
+
+// LimitsOf reads a queue's limits.
+func LimitsOf(ctx context.Context, c *client.Client, queue string) (Limits, error) {
+	settings, _, err := readSettings(ctx, c, []string{queue})
+	if err != nil {
+		return Limits{}, err
+	}
+	return settings[0].Limits, nil
 }

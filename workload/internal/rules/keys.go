@@ -2,6 +2,7 @@ package rules
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/belfry-go/belfry/workload/driver"
 )
@@ -27,6 +28,15 @@ func keepsKey(r *driver.Record) bool {
 		return r.State == driver.Completed || r.Spec.AtMostOnce && r.Token > 0
 	}
 	return true
+}
+
+// MayHaveLetGo reports whether a task that held its key a moment ago has ended without success and given
+// the key up, or may do so once the passing of time has been written.
+func MayHaveLetGo(holder *driver.Record, now time.Time) bool {
+	if holder.State.Terminal() {
+		return holder.State != driver.Completed && holder.KeyHold == driver.KeyFree
+	}
+	return IsDue(holder, now)
 }
 
 // KeyPassedOn returns the refusal to retry a task whose key another now holds.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"math"
 	"slices"
 	"time"
 
@@ -139,7 +140,13 @@ func (e *Ends) record(ctx context.Context, all []*news) (refused []*news, done i
 // it keeps a run from being recorded twice: whoever handles a mark that is still there changes those
 // entries, and so has this process's write refused.
 func (e *Ends) dropHandled(ctx context.Context, all []*news) error {
-	stored, err := e.Client.Marks(ctx, client.BatchSize)
+	oldest := int64(math.MaxInt64)
+	for _, n := range all {
+		for _, m := range n.marks {
+			oldest = min(oldest, m.id)
+		}
+	}
+	stored, err := e.Client.Marks(ctx, oldest-1)
 	if err != nil {
 		return err
 	}

@@ -9,7 +9,9 @@ import (
 	"github.com/belfry-go/belfry/internal/clocks"
 	"github.com/belfry-go/belfry/workload/driver"
 	"github.com/belfry-go/belfry/workload/internal/attempt"
+	"github.com/belfry-go/belfry/workload/internal/queues"
 	"github.com/belfry-go/belfry/workload/internal/rules"
+	"github.com/belfry-go/belfry/workload/internal/taskid"
 )
 
 // A handler keeps its slot while it waits for another task. So each such wait is parked, and refused if
@@ -37,7 +39,7 @@ func (p parked) remove(w *wait) {
 }
 
 // parkOn parks a handler's wait for r, or returns [rules.ErrDeadlock].
-func (ws *Waits) parkOn(w *wait, r *driver.Record) error {
+func (ws *Waits) parkOn(ctx context.Context, w *wait, r *driver.Record) error {
 	if w.handler == nil {
 		return nil
 	}
@@ -47,19 +49,49 @@ func (ws *Waits) parkOn(w *wait, r *driver.Record) error {
 	if r.State == driver.Queued && onlyHere && ws.runsHere(r) {
 		needsSlot = r.Queue
 	}
+	limits := ws.limitsOn(ctx, r)
 
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
-	w.needsSlot = needsSlot
+	w.needsSlot, w.limits, w.usedUp = needsSlot, limits, ""
 	switch {
 	case len(w.changed) > 0 || ws.tryParkLocked(w, nil):
 		return nil
+	case w.usedUp != "":
+		return fmt.Errorf("%w: task %q waits for task %q, but handlers that wait hold every place under Limits.%s of queue %q: "+
+			"give the awaited task another Queue", rules.ErrDeadlock, w.handler.Kind, r.Kind, w.usedUp, r.Queue)
 	case needsSlot == "":
 		return fmt.Errorf("%w: task %q waits for task %q, which cannot finish before it does: "+
 			"let one of them go on without the other, or give the tasks that they wait for another Queue", rules.ErrDeadlock, w.handler.Kind, r.Kind)
 	}
 	return fmt.Errorf("%w: task %q waits for task %q, but every slot of queue %q is held by a handler that waits: "+
 		"give the awaited task another Queue, or raise Options.MaxConcurrent", rules.ErrDeadlock, w.handler.Kind, r.Kind, r.Queue)
+}
+
+// limit is one of a queue's limits on the tasks that run at once.
+type limit struct {
+	name             string // of its field in workload.Limits
+	queue, partition string // no partition for the limit on the whole queue
+	places           int
+}
+
+// limitsOn returns the limits that bind a task which has yet to start.
+func (ws *Waits) limitsOn(ctx context.Context, r *driver.Record) (all []limit) {
+	if r.State != driver.Queued || !taskid.IsStored(r.ID) {
+		return nil
+	}
+	set, _ := queues.LimitsOf(ctx, ws.config.Client, r.Queue) // after an error, the next poll asks again
+	if set.Concurrency > 0 {
+		all = append(all, limit{"Concurrency", r.Queue, "", set.Concurrency})
+	}
+	switch {
+	case r.Partition == "":
+	case set.Ordered:
+		all = append(all, limit{"Ordered", r.Queue, r.Partition, 1})
+	case set.PartitionConcurrency > 0:
+		all = append(all, limit{"PartitionConcurrency", r.Queue, r.Partition, set.PartitionConcurrency})
+	}
+	return all
 }
 
 // CheckRoomWait watches over a handler's wait for room. It returns nil when ctx ends, or an error if the
@@ -127,6 +159,8 @@ func (s *search) isEndless(w *wait) bool {
 	case w.handler.Ended():
 	case w.forRoom:
 		endless = s.forRoom && w.freed == s.config.Room.Freed() && s.isJammed(w.needsSlot) && s.noRoomWillCome()
+	case slices.ContainsFunc(w.limits, func(l limit) bool { return s.isUsedUp(l, w) }):
+		endless = true
 	case w.needsSlot != "":
 		endless = s.isJammed(w.needsSlot)
 	default:
@@ -150,6 +184,25 @@ func (s *search) isJammed(queue string) bool {
 	s.jammed[queue] = true
 	s.jammed[queue] = s.slotsHeld(queue) == slots
 	return s.jammed[queue]
+}
+
+// isUsedUp reports whether handlers in endless waits hold every place under a limit, and notes that in w.
+func (s *search) isUsedUp(l limit, w *wait) bool {
+	if len(s.parked.byQueue[l.queue]) < l.places {
+		return false
+	}
+	handlers := map[*attempt.Attempt]bool{}
+	for other := range s.parked.byQueue[l.queue] {
+		holdsPlace := taskid.IsStored(other.handlerID) && (l.partition == "" || l.partition == other.handler.Partition)
+		if holdsPlace && s.isEndless(other) {
+			handlers[other.handler] = true
+		}
+	}
+	if len(handlers) < l.places {
+		return false
+	}
+	w.usedUp = l.name
+	return true
 }
 
 // noRoomWillCome reports whether no running task can finish, and no waiting one can start.

@@ -60,7 +60,9 @@ type wait struct {
 	// Of a wait by a handler.
 	handler   *attempt.Attempt
 	handlerID driver.TaskID
-	needsSlot string // the queue in which the awaited task needs a slot of this process, if it does
+	needsSlot string  // the queue in which the awaited task needs a slot of this process, if it does
+	limits    []limit // under which the awaited task needs a place
+	usedUp    string  // the name of the one among those that endless waits have used up
 	forRoom   bool
 	freed     int64 // what Room.Freed said when the wait for room was found fruitless
 }
@@ -188,7 +190,7 @@ func (ws *Waits) Follow(ctx context.Context, id driver.TaskID, more func(*driver
 			if r.Reason == driver.Ready && r.Attempt == 0 {
 				waiting = errNotStarted
 			}
-			if err := ws.parkOn(w, r); err != nil {
+			if err := ws.parkOn(ctx, w, r); err != nil {
 				return err
 			}
 		}

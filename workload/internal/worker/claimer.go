@@ -100,14 +100,20 @@ func (c *claimer) claim(parts []*queueClaim, terms allowance) {
 	}
 	g := &grant{sentAt: c.Host.Clock.Now(), lease: terms.lease, finished: make(chan struct{})}
 	c.leases.beginClaim()
+	// A closure needs no store, so it may have the slots that are kept for a claim which hangs or fails.
+	unreserve := func() {
+		for _, part := range parts {
+			pool.AddLeased(c.Pool, part.Queue, []*Leased{})
+		}
+	}
+	hanging := time.AfterFunc(time.Second, unreserve)
 	claimed, err := c.send(claim)
+	hanging.Stop()
 	took := c.Host.Clock.Since(g.sentAt)
 	if err == nil {
 		c.pace.observeClaim(took, claimed.Truncated)
 	} else {
-		for _, part := range parts {
-			pool.AddLeased(c.Pool, part.Queue, []*Leased{}) // closures may have the slot meanwhile
-		}
+		unreserve()
 		claimed, g.sentAt = c.recoverClaim(claim)
 	}
 
