@@ -5,11 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"time"
 
 	"github.com/belfry-go/belfry"
-	"github.com/belfry-go/belfry/workload/internal/rules"
 	"github.com/belfry-go/belfry/workload/internal/schedules"
 )
 
@@ -39,7 +37,7 @@ type ScheduleOptions struct {
 
 // TriggerError is how [Kind.Schedule] refuses a trigger: one that has a mistake in its text, cannot be
 // stored, never fires or fires too often. Its text is fit to show to whoever wrote the trigger. Find it with
-// [errors.As]. It matches [fs.ErrInvalid].
+// [errors.As]. It matches [io/fs.ErrInvalid].
 type TriggerError = schedules.TriggerError
 
 // ErrScheduleNameTaken means that [Kind.Schedule] found a schedule of that name with another kind or Group.
@@ -59,7 +57,7 @@ func (k Kind[A, R]) Schedule(ctx context.Context, s *Scheduler, name string, t b
 	}
 	o.Task.inherit(k.defaults)
 	if err := cmp.Or(checkName("a schedule's name", name), o.check(), o.Task.check(s.opts.metadataLimit())); err != nil {
-		return rules.NewError(err.Error(), err, fs.ErrInvalid)
+		return invalid(err)
 	}
 	definition := schedules.Definition{
 		Name: name, Group: o.Group, Calendar: o.Calendar, Jitter: o.Jitter, MaxLateness: o.MaxLateness, CatchUp: o.CatchUp, Overlap: o.Overlap,

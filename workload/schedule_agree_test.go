@@ -126,8 +126,7 @@ func TestStoredAndExclusiveSchedulesAgreeOnRandomScripts(t *testing.T) {
 				return time.Duration(1+rng.IntN(90))*time.Minute + time.Duration(1+rng.IntN(999))*time.Millisecond
 			}
 			commands := []string{
-				"pause", "resume", "resume", "run", "cancel", "backfill -2h 0h",
-				"edit " + choices[rng.IntN(len(choices))] + "; wait 46m1ms", // until an exclusive run has ended, and so stored the edit
+				"pause", "resume", "resume", "run", "cancel", "backfill -2h 0h", "edit " + choices[rng.IntN(len(choices))],
 				fmt.Sprint("takes ", length()/2), fmt.Sprintf("down; wait %v; up", 2*length()),
 			}
 			c.script += fmt.Sprintf("wait %v; %s; ", length(), commands[rng.IntN(len(commands))])
@@ -331,8 +330,8 @@ func (s *scripted) job(_ context.Context, run belfry.ScheduledRun) error {
 	if !time.Now().Equal(run.DueAt) && s.options.Jitter == 0 {
 		short += "@" + shortTime(time.Now().In(run.DueAt.Location()))
 	}
-	zoned := func(t time.Time) string { return t.Format(time.RFC3339Nano) }
-	if strings.Contains(s.script, "edit @") { // an interval has no zone
+	zoned := zoned
+	if strings.Contains(s.script, "edit @") { // an interval has no zone, so only its instants count
 		zoned = exact
 	}
 	s.note(short, "run of %q: due %s, started %s, previous %s, first passed %s, %d passed, manual %v, backfill %v, attempt %d",
@@ -347,7 +346,8 @@ func (s *scripted) job(_ context.Context, run belfry.ScheduledRun) error {
 }
 
 func shortTime(t time.Time) string { return strings.TrimPrefix(t.Format("Jan2/15:04"), "Jan1/") }
-func exact(t time.Time) string     { return t.UTC().Format(time.RFC3339Nano) }
+func zoned(t time.Time) string     { return t.Format(time.RFC3339Nano) }
+func exact(t time.Time) string     { return zoned(t.UTC()) }
 
 func describeState(s belfry.ScheduleState) string {
 	text := fmt.Sprintf("running %v, paused %v, ended %v, next %s at %s", s.Running, s.Paused, s.Ended, exact(s.NextDue), exact(s.NextStart))

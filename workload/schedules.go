@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
 	"slices"
 	"time"
 
@@ -14,7 +13,6 @@ import (
 	"github.com/belfry-go/belfry/internal/runlog"
 	"github.com/belfry-go/belfry/workload/driver"
 	"github.com/belfry-go/belfry/workload/internal/client"
-	"github.com/belfry-go/belfry/workload/internal/rules"
 	"github.com/belfry-go/belfry/workload/internal/schedules"
 )
 
@@ -103,7 +101,7 @@ func (ss *Schedules) Runs(ctx context.Context, name string, limit int) ([]belfry
 func runRecordOf(r *runlog.Run) belfry.RunRecord {
 	return belfry.RunRecord{
 		DueAt: r.DueAt, Manual: r.Manual, Backfill: r.Backfill, PassedOver: r.Passed.Count, FirstPassedOver: r.Passed.First,
-		StartedAt: r.StartedAt, CompletedAt: r.CompletedAt, Attempt: r.Attempt, Instance: r.Instance,
+		StartedAt: r.StartedAt, CompletedAt: r.CompletedAt, Attempt: r.Attempt, Instance: r.Instance, Task: r.Task,
 		Outcome: belfry.Outcome(r.Outcome), Err: r.Err,
 	}
 }
@@ -208,7 +206,7 @@ type SchedulePage struct {
 // number of schedules.
 func (ss *Schedules) List(ctx context.Context, f ScheduleFilter) (SchedulePage, error) {
 	if err := f.check(); err != nil {
-		return SchedulePage{}, rules.NewError(err.Error(), fs.ErrInvalid)
+		return SchedulePage{}, invalid(err)
 	}
 	if err := ss.s.admit(ctx, Request{Op: OpListSchedules, Group: f.Group}); err != nil {
 		return SchedulePage{}, err

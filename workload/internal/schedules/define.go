@@ -9,6 +9,8 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
+	"regexp"
+	"strconv"
 	"time"
 
 	"github.com/belfry-go/belfry"
@@ -104,6 +106,9 @@ func (s *Schedules) setTrigger(d *Definition, t belfry.Trigger, shift belfry.Shi
 		t = belfry.OnWorkdays(t, calendar, shift)
 	}
 	d.Trigger, err = storedtrigger.Encode(t, s.LeastGap)
+	if err == nil {
+		err = checkCount(d.Trigger)
+	}
 	if err == nil && calendar != nil { // the named one, whichever the trigger came with
 		t, err = storedtrigger.Decode(d.Trigger, calendar)
 	}
@@ -111,6 +116,21 @@ func (s *Schedules) setTrigger(d *Definition, t belfry.Trigger, shift belfry.Shi
 		return nil, &TriggerError{err}
 	}
 	return t, nil
+}
+
+// maxCount bounds a recurrence's COUNT. Reading its text means counting to the last occurrence, and a process
+// may do that at each of them. At the 100,000 that other schedules allow, it took up to 25 ms.
+const maxCount = 1000
+
+var countRule = regexp.MustCompile(`\bCOUNT=(\d+)`)
+
+func checkCount(text string) error {
+	if match := countRule.FindStringSubmatch(text); match != nil {
+		if count, _ := strconv.Atoi(match[1]); count > maxCount {
+			return fmt.Errorf("%s is over the limit of %d: end the rule with UNTIL instead", match[0], maxCount)
+		}
+	}
+	return nil
 }
 
 func checkFires(t belfry.Trigger, now time.Time) error {

@@ -194,6 +194,7 @@ func (e *Ends) apply(marks []runMark, rowEntry, historyEntry driver.Entry, now t
 		h.Deleted.Unfinished = slices.DeleteFunc(h.Deleted.Unfinished, func(id driver.TaskID) bool { return id == m.task })
 		if isOwn {
 			m.run.DueAt, m.run.Manual, m.run.Backfill, m.run.Passed = m.DueAt, m.Manual, m.Backfill, m.Passed
+			m.run.Task = string(m.task)
 			h.add(&m.run)
 		}
 	}

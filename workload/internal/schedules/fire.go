@@ -13,7 +13,6 @@ import (
 	"github.com/belfry-go/belfry/workload/internal/client"
 	"github.com/belfry-go/belfry/workload/internal/mark"
 	"github.com/belfry-go/belfry/workload/internal/rules"
-	"github.com/belfry-go/belfry/workload/internal/upkeep"
 )
 
 // Firing is the chore that makes the tasks of the schedules that are due.
@@ -24,10 +23,10 @@ type Firing struct {
 	warnedAt time.Time
 }
 
-// NeededAt is that of [upkeep.Chore].
+// NeededAt is that of upkeep.Chore.
 func (*Firing) NeededAt(n *driver.Notice) time.Time { return n.EntryWakeAt[rowSpace] }
 
-// Do is that of [upkeep.Chore].
+// Do is that of upkeep.Chore.
 func (f *Firing) Do(ctx context.Context) (next time.Time, err error) {
 	if err := f.backlog.Acquire(ctx, 1); err != nil {
 		return next, err
@@ -51,17 +50,7 @@ func (f *Firing) Do(ctx context.Context) (next time.Time, err error) {
 	if err != nil {
 		return next, err
 	}
-	if f.sweep.note(&p) {
-		return upkeep.AtOnce, nil
-	}
-	next = p.nextDue
-	if f.sweep.retry {
-		next = driver.Earliest(next, upkeep.Shortly(p.now))
-	}
-	if !f.sweep.from.isZero() {
-		next = driver.Earliest(next, f.sweep.slowAt)
-	}
-	return next, nil
+	return f.sweep.note(&p), nil
 }
 
 // visit is a look at a row that is due.
@@ -114,7 +103,7 @@ func (f *Firing) firePage(ctx context.Context, after position) (page, error) {
 			f.Telemetry.ScheduleSkipped(v.row.entry.Name, v.row.definition.Kind, v.row.definition.Queue, v.passedOver, v.missed)
 		}
 	}
-	p.refused = len(planned) - p.written
+	p.refused, p.unreadable = len(planned)-p.written, taken-len(planned)
 	if lostToRival(p.refused, len(planned)) {
 		err = f.standBackUnlessLocked(ctx, planned[slices.Index(applied, false)].row)
 	}

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/belfry-go/belfry/workload/driver"
+	"github.com/belfry-go/belfry/workload/internal/upkeep"
 )
 
 // position is a place in the order in which rows are due. The zero value is before them all.
@@ -23,7 +24,7 @@ type page struct {
 	now     time.Time // when it was read
 	nextDue time.Time // the earliest time after that at which a row wakes
 
-	written, refused int // any others could not be read
+	written, refused, unreadable int
 }
 
 // sweep decides which due rows to read next. It goes through them in passes, so that those which stay due,
@@ -35,7 +36,7 @@ type sweep struct {
 	from, after position  // where passes begin, and how far this one has come
 	began       time.Time // when this one did; zero between passes
 	again       bool      // another should follow at once
-	retry       bool      // it has left a row that was refused
+	retryAt     time.Time // of the rows that it has left due
 
 	slowAfter position
 	slowAt    time.Time // when the slow pass takes its next page
@@ -43,6 +44,9 @@ type sweep struct {
 
 const (
 	slowPace = time.Second
+
+	// unreadablePace is for a store that is not polled. A calendar that has panicked may have recovered.
+	unreadablePace = time.Minute
 
 	// settleTime is how long after a row's time most writes that wake it then have committed. One that
 	// commits later may be left to the slow pass.
@@ -72,24 +76,35 @@ func (s *sweep) start() position {
 	return s.after
 }
 
-// note takes in the page that follows start, and reports whether to read on at once.
-func (s *sweep) note(p *page) (goOn bool) {
+// note takes in the page that follows start, and returns when to read again.
+func (s *sweep) note(p *page) (next time.Time) {
 	isFirst := s.began.IsZero()
 	if isFirst {
-		s.began, s.again, s.retry = p.now, false, false
+		s.began, s.again, s.retryAt = p.now, false, time.Time{}
 	}
 	if p.more && p.written+p.refused == 0 && s.after == s.from && p.now.Sub(p.last.wakeAt) > settleTime {
 		s.from, s.slowAt = p.last, driver.Earliest(s.slowAt, p.now.Add(slowPace))
 	}
 	s.after = p.last
-	s.retry = s.retry || p.refused > 0
+	if p.refused > 0 {
+		s.retryAt = driver.Earliest(s.retryAt, upkeep.Shortly(p.now))
+	} else if p.unreadable > 0 {
+		s.retryAt = driver.Earliest(s.retryAt, p.now.Add(unreadablePace))
+	}
 
 	// The notice of a row that fell due behind a pass under way has been spent on going on with that pass.
 	s.again = s.again || p.written > 0 && (p.more || !isFirst)
 
 	if p.more && !p.last.wakeAt.After(s.began) { // a pass that chased new rows might never end
-		return true
+		return upkeep.AtOnce
 	}
 	s.began = time.Time{}
-	return p.more || s.again
+	if p.more || s.again {
+		return upkeep.AtOnce
+	}
+	next = driver.Earliest(p.nextDue, s.retryAt)
+	if !s.from.isZero() {
+		next = driver.Earliest(next, s.slowAt)
+	}
+	return next
 }
