@@ -17,19 +17,16 @@ type config struct {
 		Trigger   belfry.TriggerValue
 		Customers int
 	}
-	Tenants map[string]struct{ Digest belfry.TriggerValue }
-
-	path string
 }
 
 func loadConfig(path string) (config, error) {
-	cfg := config{Listen: "127.0.0.1:8080", Database: "service.db", path: path}
+	cfg := config{Listen: "127.0.0.1:8080", Database: "service.db"}
 	meta, err := toml.DecodeFile(path, &cfg)
 	switch {
 	case err != nil:
 	case len(meta.Undecoded()) > 0:
 		err = fmt.Errorf("unknown key %s", meta.Undecoded()[0])
-	case cfg.Billing.Trigger.Trigger == nil: // also keeps a file that is being rewritten from removing every tenant
+	case cfg.Billing.Trigger.Trigger == nil:
 		err = errors.New("billing.trigger is missing")
 	default:
 		return cfg, nil

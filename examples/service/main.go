@@ -1,6 +1,6 @@
-// Command service is a service to copy. It takes its triggers from a file, feeds durable tasks from
-// exclusive schedules, keeps a schedule for each tenant, serves the dashboard and Prometheus metrics,
-// and drains on SIGTERM.
+// Command service is a service to copy. It feeds durable tasks from an exclusive schedule in a file, lets
+// tenants store schedules of their own over HTTP, serves the dashboard and Prometheus metrics, and drains
+// on SIGTERM.
 //
 // This file wires the parts by hand, and fx.go wires the same parts with uber/fx. Keep one.
 package main

@@ -72,13 +72,18 @@ func (p *process) page(path string) func() string {
 	}
 }
 
-func (p *process) post(path string) {
+// expect makes a request, and checks the status and a part of the answer.
+func (p *process) expect(method, path, body string, status int, part string) {
 	p.t.Helper()
-	response, err := http.Post(p.url+path, "", nil)
+	request, err := http.NewRequestWithContext(p.t.Context(), method, p.url+path, strings.NewReader(body))
+	must(p.t, err)
+	response, err := http.DefaultClient.Do(request)
 	must(p.t, err)
 	defer response.Body.Close()
-	if response.StatusCode != http.StatusOK {
-		p.t.Fatalf("%s: %s", path, response.Status)
+	answer, err := io.ReadAll(response.Body)
+	must(p.t, err)
+	if response.StatusCode != status || !strings.Contains(string(answer), part) {
+		p.t.Fatalf("%s %s: got %s %s, want %d with %q", method, path, response.Status, answer, status, part)
 	}
 }
 

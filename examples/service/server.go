@@ -38,6 +38,7 @@ func newServer(cfg config, schedules *belfry.Scheduler, tasks *workload.Schedule
 	})
 	mux := http.NewServeMux()
 	mux.Handle("/belfry/", localOnly(http.StripPrefix("/belfry", board)))
+	mux.Handle("/tenants/", localOnly(newTenantAPI(tasks)))
 	mux.Handle("GET /{$}", http.RedirectHandler("/belfry/", http.StatusFound))
 	mux.Handle("GET /livez", board)
 	mux.Handle("GET /readyz", board)
@@ -69,7 +70,7 @@ func localOnly(next http.Handler) http.Handler {
 	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if !isLoopback(r.RemoteAddr) || !isLoopback(r.Host) {
-			http.Error(w, "the dashboard is served on loopback only", http.StatusForbidden)
+			http.Error(w, "this is served on loopback only", http.StatusForbidden)
 			return
 		}
 		next.ServeHTTP(w, r)

@@ -15,8 +15,8 @@ import (
 )
 
 // settings bills at the first start, and not again for a day.
-func settings(database string, customers int, tenants string) string {
-	return fmt.Sprintf("listen = '127.0.0.1:0'\ndatabase = %q\nbilling = { trigger = '@rate 24h', customers = %d }\n[tenants]\n%s", database, customers, tenants)
+func settings(database string, customers int) string {
+	return fmt.Sprintf("listen = '127.0.0.1:0'\ndatabase = %q\nbilling = { trigger = '@rate 24h', customers = %d }\n", database, customers)
 }
 
 func TestDrainsAndRemembers(t *testing.T) {
@@ -31,7 +31,7 @@ func TestDrainsAndRemembers(t *testing.T) {
 				t.Cleanup(func() { server.Close() })
 				database = testserver.PostgresURL(server.Addr)
 			}
-			configure(t, dir, settings(database, 20, ""))
+			configure(t, dir, settings(database, 20))
 
 			p := start(t, dir, args...)
 			p.await(p.page("/belfry/api/tasks"), "of 20 customers")
@@ -46,40 +46,59 @@ func TestDrainsAndRemembers(t *testing.T) {
 	}
 }
 
-func TestTenantsFollowTheFile(t *testing.T) {
+func TestTenantsEditTheirSchedulesThroughAnyReplica(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
-	configure(t, dir, settings("service.db", 0, "acme.digest = '@rate 1h'"))
-	p := start(t, dir)
-	p.await(p.output, "tenant=acme")
-	edit := func(tenants string) {
-		configure(t, dir, settings("service.db", 0, tenants))
-		p.post("/belfry/api/run?name=tenants:sync")
+	configure(t, dir, settings("service.db", 0))
+	a, b := start(t, dir), start(t, dir)
+	const daily = "/tenants/acme/digests/daily"
+
+	a.expect("PUT", daily, `{"trigger": "@rate 1h"}`, 200, `"name":"daily"`)
+	b.await(b.page(daily+"/runs"), `"outcome":"succeeded"`)
+	b.expect("POST", daily+"/pause", "", 200, "")
+	b.expect("PUT", daily, `{"trigger": "CRON_TZ=Europe/Paris 0 7 * * *"}`, 200, `"paused":true`)
+	a.expect("POST", daily+"/resume", "", 200, "")
+	a.expect("GET", "/tenants/acme/digests", "", 200, `T07:00:00+0`)
+
+	a.expect("PUT", daily, `{"trigger": "0 25 * * *"}`, 400, "hour")
+	a.expect("PUT", daily, `{"trigger": "* * * * * *"}`, 400, "the least gap allowed is 10s")
+	a.expect("PUT", daily, `{"trigger": "@daily @until 2020-01-01T00:00:00Z"}`, 400, "will never fire")
+	a.expect("PUT", daily, `0 7 * * *`, 400, "send JSON")
+	a.expect("GET", "/tenants/globex/digests", "", 200, "[]")
+	a.expect("DELETE", "/tenants/globex/digests/daily", "", 404, "no such digest")
+	a.expect("DELETE", "/tenants/acme%2Fx/digests/daily", "", 400, "small letters")
+
+	for i := 1; i < maxDigests; i++ {
+		a.expect("PUT", fmt.Sprint(daily, i), `{"trigger": "@yearly"}`, 200, "")
 	}
+	a.expect("PUT", daily+"-more", `{"trigger": "@yearly"}`, 400, "delete one first")
+	a.expect("PUT", daily, `{"trigger": "@yearly"}`, 200, "")
 
-	edit("globex.digest = '0 25 * * *'")
-	p.await(p.page("/belfry/api/schedules?show=attention"), "tenants.globex.digest")
-	p.await(p.page("/belfry/api/schedules?group=tenants"), `"name":"digest:acme"`)
-
-	edit("globex.digest = '@rate 1h'")
-	p.await(p.output, "tenant=globex")
-	p.await(p.page("/belfry/api/schedule?name=digest:acme"), "no such schedule")
+	a.expect("POST", daily+"/run", "", 200, "")
+	a.await(func() string { return fmt.Sprint(strings.Count(a.output()+b.output(), "tenant=acme"), " digests") }, "2 digests")
+	a.expect("DELETE", daily, "", 200, "")
+	b.expect("GET", daily, "", 404, "no such digest")
 }
 
 func TestMetricsAreAsDocumented(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
-	configure(t, dir, settings("service.db", 1, "late.digest = '@at 2020-01-01T00:00:00Z'"))
+	configure(t, dir, settings("service.db", 1))
 	p := start(t, dir)
+	p.expect("PUT", "/tenants/acme/digests/late", `{"trigger": "@at 2020-01-01T00:00:00Z"}`, 200, "")
 	scrape := p.await(p.page("/metrics"),
 		`belfry_task_finished_total{kind="bill",outcome="completed",queue="billing"} 1`,
 		`belfry_schedule_run_duration_seconds_count{outcome="succeeded",schedule="billing"} 1`,
-		`belfry_schedule_skips_total{reason="missed",schedule="tenants"} 1`,
-		`belfry_schedule_failing{schedule="tenants"} 1`,
+		`belfry_task_skipped_total{kind="digest",queue="mail",reason="missed"} 1`,
 		`belfry_schedule_failing{schedule="billing"} 0`,
 		`belfry_schedule_overdue{schedule="billing"} 0`,
 		`belfry_schedule_stuck{schedule="billing"} 0`,
 		`belfry_schedule_last_success_seconds{schedule="billing"} `)
+
+	// No claim is this fast, so occurrences are passed over.
+	configure(t, dir, strings.Replace(settings("hurried.db", 0), "24h", "1ms", 1))
+	hurried := start(t, dir)
+	scrape += hurried.await(hurried.page("/metrics"), `belfry_schedule_skips_total{reason="passed_over",schedule="billing"} `)
 
 	names := func(text string) []string {
 		var found []string
@@ -96,7 +115,7 @@ func TestMetricsAreAsDocumented(t *testing.T) {
 
 func TestConfig(t *testing.T) {
 	cfg, err := loadConfig("service.toml")
-	if err != nil || len(cfg.Tenants) != 3 || !strings.HasPrefix(cfg.Listen, "127.0.0.1:") {
+	if err != nil || cfg.Billing.Customers != 80 || !strings.HasPrefix(cfg.Listen, "127.0.0.1:") {
 		t.Errorf("service.toml gives %+v, %v", cfg, err)
 	}
 	for text, want := range map[string]string{

@@ -23,7 +23,10 @@ var (
 )
 
 func newTasks(db database, meters metric.MeterProvider) (*workload.Scheduler, error) {
-	s, err := workload.New(workload.Options{Store: db.Tasks(), MeterProvider: meters, Queues: map[string]int{"billing": 1}})
+	s, err := workload.New(workload.Options{
+		Store: db.Tasks(), MeterProvider: meters, Queues: map[string]int{"billing": 1},
+		MinScheduleGap: 10 * time.Second, // for the tenants' triggers; in earnest, something like an hour
+	})
 	if err != nil {
 		return nil, err
 	}
