@@ -24,7 +24,7 @@ func pages(t *testing.T) []string {
 	if len(manual) == 0 {
 		t.Fatal("there is no manual")
 	}
-	return append(manual, "../../README.md")
+	return append(manual, "../../README.md", "../../CONTRIBUTING.md")
 }
 
 func read(t *testing.T, path string) string {
