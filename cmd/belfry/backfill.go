@@ -33,7 +33,12 @@ func (c *scheduleCommands) backfillCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		c.note("This will run %q for %s from %s until %s.", one.Name, occurrencesText(&one, from, until), c.timeText(from), c.timeText(until))
+		rangeText := fmt.Sprintf("from %s until %s", c.timeText(from), c.timeText(until))
+		count, hasAny := countOccurrences(one.Trigger, from, until)
+		if !hasAny {
+			return fmt.Errorf("%q has no occurrence %s", one.Name, rangeText)
+		}
+		c.note("This will run %q for %s %s.", one.Name, count, rangeText)
 		if !*yes {
 			if err := c.confirm(ctx); err != nil {
 				return err
@@ -73,12 +78,12 @@ func (c *scheduleCommands) parseRange(fromText, untilText string) (from, until t
 	return from, until, err
 }
 
-// occurrencesText says how many runs a backfill will have, as far as the trigger's text can tell.
-func occurrencesText(s *schedule, from, until time.Time) string {
+// countOccurrences says how many runs a backfill will have, as far as a trigger's text can tell.
+func countOccurrences(triggerText string, from, until time.Time) (count string, hasAny bool) {
 	const mostRuns = 100_000 // that Backfill accepts
-	trigger, err := belfry.ParseTrigger(s.Trigger)
+	trigger, err := belfry.ParseTrigger(triggerText)
 	if err != nil { // it needs a calendar, or is the host's own
-		return "each occurrence (only its hosts can count them)"
+		return "each occurrence (only its hosts can count them)", true
 	}
 	n := 0
 	for at := range belfry.Occurrences(trigger, from.Add(-time.Nanosecond)) {
@@ -87,12 +92,12 @@ func occurrencesText(s *schedule, from, until time.Time) string {
 		}
 		n++
 		if n > mostRuns {
-			return "over " + plural(mostRuns, "occurrence")
+			return "over " + plural(mostRuns, "occurrence"), true
 		}
 	}
 	// The times of an interval depend on when the schedule began, so the count can be one out.
-	isInterval := strings.HasPrefix(s.Trigger, "@every") || strings.HasPrefix(s.Trigger, "@rate")
-	return when(isInterval, "about ") + plural(n, "occurrence")
+	isInterval := strings.Contains(triggerText, "@every") || strings.Contains(triggerText, "@rate")
+	return when(isInterval, "about ") + plural(n, "occurrence"), n > 0 || isInterval
 }
 
 // awaitBackfill shows the progress of a schedule's backfill, and returns the schedule once that is over.

@@ -86,7 +86,7 @@ func (a *app) printMigrations(plan migrationPlan) error {
 		a.note("No migration is pending.")
 	}
 	return a.result(migrateResult{Version: plan.latest, Pending: len(plan.scripts), SQL: sql.String()}, func() {
-		a.out.WriteString(sql.String()) // it must run as it is, and holds no text but ours and the flags'
+		fmt.Fprint(a.out, sql.String()) // it must run as it is, and holds no text but ours and the flags'
 	})
 }
 

@@ -112,6 +112,7 @@ func TestBothTypesOfSchedule(t *testing.T) {
 	contains(t, f.ok("__complete", "schedules", "pause", "wor"), "workdays :4")
 
 	f.fails("there is no schedule", "schedules", "show", unruly)
+	f.fails("has no occurrence from", "schedules", "backfill", "a", "--from", "2021-01-01", "--until", "2022-01-01", "--yes")
 	f.fails("is in the future", "schedules", "backfill", "a", "--from", "1h", "--until", "2999-01-01")
 	f.fails("is not before --until", "schedules", "backfill", "a", "--from", "1h", "--until", "2h")
 }

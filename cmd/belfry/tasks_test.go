@@ -66,6 +66,7 @@ func TestWrongFiltersAndIDs(t *testing.T) {
 		"--kind", "post", "--metadata", "to", "--since", "3/4/2030", "--parent", "xyz")
 	contains(t, message, `--reason ""`, `no queue "MAIL": did you mean "mail"?`, `kind "post": the store has ["send-mail"]`,
 		"write name=value", `--since "3/4/2030" is not a time`, `"xyz" is not a task's ID`)
+	contains(t, f.ok("__complete", "tasks", "--queue", ""), "default mail :4")
 	f.fails("is before --since", "tasks", "--since", "1h", "--until", "2h")
 	f.fails("several tasks begin with", "tasks", "cancel", id[:8])
 	f.fails("there is no task ffffffff", "tasks", "cancel", id, "ffffffff")

@@ -50,7 +50,7 @@ func (t *terminal) result(value any, forPeople func()) error {
 		if r >= ' ' && isControl(r) {
 			fmt.Fprintf(t.out, `\u%04x`, r)
 		} else {
-			t.out.WriteRune(r)
+			fmt.Fprintf(t.out, "%c", r)
 		}
 	}
 	return t.flush()
@@ -107,7 +107,8 @@ func (t *terminal) note(format string, args ...any) {
 }
 
 func (t *terminal) printError(err error) {
-	message := strings.NewReplacer("\t", "  ", "context canceled", "interrupted").Replace(hidePasswords(err.Error()))
+	// The library's errors are worded for Go programmers.
+	message := strings.NewReplacer("\t", "  ", "context canceled", "interrupted", ": workload: ", ": ").Replace(hidePasswords(err.Error()))
 	lead := "belfry: "
 	for line := range strings.Lines(message) {
 		for _, packageName := range []string{"belfry: ", "belfry/", "workload: "} {
