@@ -56,9 +56,6 @@ func CrashAtEveryStep[R any](t *testing.T, o workload.Options, scenario func(*te
 	return want
 }
 
-// stepLog is the log in which a workflow records its steps and waits.
-const stepLog = "steps"
-
 // crasher makes one crash, at the moment before or after some write to a step log.
 type crasher struct {
 	pointsLeft atomic.Int64 // until the crash; it never comes if this starts at zero
@@ -68,7 +65,7 @@ type crasher struct {
 // committed, or "".
 func (c *crasher) beforeApply(store *memstore.Store, changes []driver.Change) (afterwards driver.TaskID) {
 	for _, change := range changes {
-		i := slices.IndexFunc(change.Appends, func(item driver.LogItem) bool { return item.Log == stepLog })
+		i := slices.IndexFunc(change.Appends, func(item driver.LogItem) bool { return item.Log == driver.StepLog })
 		if i < 0 {
 			continue
 		}

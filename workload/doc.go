@@ -26,6 +26,11 @@
 // [Scheduler.Cancel] work from any process, and so do [Scheduler.RetryAll] and its like for all the
 // tasks that match a [Filter].
 //
+// # Workflows
+//
+// A kind's handler can record each [Step], and wait without a slot for a time ([Task.Sleep]), a [Signal] or
+// child tasks ([Kind.Call], [Kind.FanOut]). Any process can read its [Output] live.
+//
 // # Queues
 //
 // Each queue has its own slots in each process. [Scheduler.Queue] pauses one for the whole fleet, gives

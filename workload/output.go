@@ -79,6 +79,28 @@ func (o Output[T]) ReadStored(ctx context.Context, s *Scheduler, id TaskID, from
 	return o.read(ctx, s, id, from, func(r *workflow.Reader) error { return r.ReadStored(ctx) })
 }
 
+// Len returns how many items a task has stored, which is the offset of its next.
+func (o Output[T]) Len(ctx context.Context, s *Scheduler, id TaskID) (int64, error) {
+	reader, err := o.newReader(ctx, s, id, 0)
+	if err != nil {
+		return 0, err
+	}
+	items, _, err := workflow.SizeOf(ctx, s.client, reader.Task, reader.Log)
+	return items, err
+}
+
+// Outputs returns the names of the outputs in which a task has stored items, sorted. Its log is not among them.
+func (s *Scheduler) Outputs(ctx context.Context, id TaskID) ([]string, error) {
+	task, err := s.readWorkflow(ctx, Request{Op: OpContents, Task: id}, nil)
+	if errors.Is(err, errIsClosure) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	return workflow.OutputNames(ctx, s.client, task.ID)
+}
+
 func (o Output[T]) read(ctx context.Context, s *Scheduler, id TaskID, from int64, read func(*workflow.Reader) error) iter.Seq2[Item[T], error] {
 	return func(yield func(Item[T], error) bool) {
 		reader, err := o.newReader(ctx, s, id, from)
@@ -102,10 +124,10 @@ func (o Output[T]) read(ctx context.Context, s *Scheduler, id TaskID, from int64
 
 func (o Output[T]) newReader(ctx context.Context, s *Scheduler, id TaskID, from int64) (*workflow.Reader, error) {
 	if err := checkName("an output's name", o.name); err != nil {
-		return nil, err
+		return nil, invalid(err)
 	}
 	if from < 0 {
-		return nil, fmt.Errorf("workload: the offset to read from is negative (%d): the first item's is 0", from)
+		return nil, invalid(fmt.Errorf("workload: the offset to read from is negative (%d): the first item's is 0", from))
 	}
 	task, err := s.readWorkflow(ctx, Request{Op: OpContents, Task: id, Name: o.name}, nil)
 	if err != nil {

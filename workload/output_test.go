@@ -133,6 +133,7 @@ func TestReplaySkipsWritesUpToTheLastRecord(t *testing.T) {
 		})
 		f.wantResult(t, "")
 		equal(t, "the output", storedLines(t, s, f.ID()), "start1 woke1 in1 slip1 woke2 in2 slip2 end2 end3")
+		equal(t, "the outputs", fmt.Sprint(must(s.Outputs(bg, f.ID())), must(lines.Len(bg, s, f.ID()))), "[lines other] 9")
 		equal(t, "the other output", len(must(readAll(other.Read(bg, s, f.ID(), 0)))), 1)
 	})
 }

@@ -40,18 +40,18 @@ type SignalOptions struct {
 // inside a [Step], or each replay sends again.
 func (sig Signal[T]) Send(ctx context.Context, s *Scheduler, to TaskID, value T, o SignalOptions) error {
 	if err := cmp.Or(checkName("a signal's name", sig.name), checkKey(o.Key), s.client.CheckTx(o.Tx)); err != nil {
-		return err
+		return invalid(err)
 	}
 	data, err := codec.Encode("the signal's value", &value, codec.Limit{Option: "MaxPayload", Bytes: s.opts.MaxPayload})
 	if err != nil {
-		return err
+		return invalid(err)
 	}
 	task, err := s.readWorkflow(ctx, Request{Op: OpSignal, Task: to, Name: sig.name}, o.Tx)
 	if err != nil {
 		return err
 	}
 	if task.Spec.AtMostOnce {
-		return fmt.Errorf("workload: task %q runs at most once, and cannot receive signals: make it AtLeastOnce", task.Kind)
+		return invalid(fmt.Errorf("workload: task %q runs at most once, and cannot receive signals: make it AtLeastOnce", task.Kind))
 	}
 	return workflow.Send(ctx, s.client, task, workflow.Signal{Name: sig.name, Key: o.Key, Value: data, Tx: o.Tx})
 }
@@ -76,7 +76,7 @@ func (sig Signal[T]) Receive(ctx context.Context, t *Task, timeout time.Duration
 	return value, ok, err
 }
 
-var errIsClosure = errors.New("workload: the task is a closure, and has no steps, signals or output: give it a Kind")
+var errIsClosure = invalid(errors.New("workload: the task is a closure, and has no steps, signals or output: give it a Kind"))
 
 // readWorkflow admits a call on the stored task that a request names, and returns that task. tx may be nil.
 func (s *Scheduler) readWorkflow(ctx context.Context, req Request, tx Tx) (task client.Reading, err error) {

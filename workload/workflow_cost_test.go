@@ -72,7 +72,9 @@ func TestEachOfTenThousandStepsIsOneAppendAndIsReadOnce(t *testing.T) {
 			}
 			return "", task.Sleep(ctx, "rest", time.Second)
 		})
+		go f.Await(bg)
 		wantSuspended(t, s, f.ID())
+		equal(t, "an Await reads the task only when that changes", store.recordsRead.Load() < 10, true)
 		equal(t, "changes, rewrites, appends and reads of the first call",
 			fmt.Sprint(store.changes.Load(), store.writes.Load(), store.appends.Load(), store.logQueries.Load()), "10001 1 10001 0")
 		f.wantResult(t, "")
@@ -105,7 +107,7 @@ func TestOutputIsPacked(t *testing.T) {
 			}
 			return "", nil
 		}).wantResult(t, "")
-		equal(t, "10,000 items take at most 3 appends", store.appends.Load() <= 3, true)
+		equal(t, "10,000 items take at most 4 appends", store.appends.Load() <= 4, true)
 	})
 }
 
@@ -159,7 +161,7 @@ func TestLimitsOfAWorkflowSayWhatToDo(t *testing.T) {
 				filling.Appends = append(filling.Appends, driver.LogItem{LogKey: key, Data: []byte(data)})
 			}
 		}
-		fill("steps", 99_999, "{}")
+		fill(driver.StepLog, 99_999, "{}")
 		fill("signal:approval", 20_000, "6b\n1")
 		fill("output:lines", 1, fmt.Sprint(1<<30, "\n1"))
 		must(store.Apply(bg, []driver.Change{filling}))

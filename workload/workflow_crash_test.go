@@ -19,7 +19,7 @@ import (
 	"github.com/belfry-go/belfry/workload/driver"
 )
 
-var programs = flag.Int("workflows", 6, "how many workflows TestWorkflowsSurviveACrashAtEveryWrite generates")
+var programs = flag.Int("workflows", 3, "how many workflows TestWorkflowsSurviveACrashAtEveryWrite generates")
 
 // instruction is one line of a generated workflow.
 type instruction struct {

@@ -16,6 +16,10 @@ type LogKey struct {
 // [Record.Position]. Such items may commit out of order.
 const NextIndex = -1
 
+// StepLog is the name of the log in which a task records its steps. Nobody follows it, so its appends are not
+// announced: each would make all who await the task read it again.
+const StepLog = "steps"
+
 // LogItem is an item of a task's log.
 type LogItem struct {
 	LogKey

@@ -6,7 +6,7 @@ import "time"
 type Notice struct {
 	Ready    []Source `json:"ready,omitempty"`    // have tasks to claim
 	Freed    []string `json:"freed,omitempty"`    // queues in which a lease has ended
-	Changed  []TaskID `json:"changed,omitempty"`  // were written or deleted, or their logs were
+	Changed  []TaskID `json:"changed,omitempty"`  // were written or deleted, or a log other than StepLog was
 	Canceled []TaskID `json:"canceled,omitempty"` // are running, and asked to stop
 	Marked   bool     `json:"marked,omitempty"`   // marks were added
 
@@ -60,8 +60,8 @@ func (n *noticeBuilder) addChange(c *Change) {
 	for i := range c.Inserts {
 		n.addRecord(&c.Inserts[i])
 	}
-	for i, item := range c.Appends {
-		if i == 0 || item.Task != c.Appends[i-1].Task {
+	for _, item := range c.Appends {
+		if item.Log != StepLog && (len(n.Changed) == 0 || n.Changed[len(n.Changed)-1] != item.Task) {
 			n.Changed = append(n.Changed, item.Task)
 		}
 	}

@@ -74,3 +74,5 @@ type (
 		OnCall bool
 	}
 )
+
+func chargeCard(ctx context.Context, cents int, key string) (string, error) { return "", nil }

@@ -87,7 +87,7 @@ type Command struct {
 }
 
 // StepLog is the name of the log in which a task records its steps.
-const StepLog = "steps"
+const StepLog = driver.StepLog
 
 // SignalLog returns the name of the log that holds the signals of one name that a task has not yet received.
 func SignalLog(signal string) string { return "signal:" + signal }

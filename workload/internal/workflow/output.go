@@ -3,15 +3,19 @@ package workflow
 import (
 	"context"
 
-	"github.com/belfry-go/belfry/workload/driver"
 	"github.com/belfry-go/belfry/workload/internal/rules"
 )
 
 // TaskLog is the name of the log that holds what a task has logged.
 const TaskLog = "log"
 
+// namesLog has the name of each of a task's outputs at least once, since a store cannot list logs.
+const namesLog = "outputs"
+
+const outputPrefix = "output:"
+
 // OutputLog returns the name of the log that holds one of a task's outputs.
-func OutputLog(output string) string { return "output:" + output }
+func OutputLog(output string) string { return outputPrefix + output }
 
 // output is where one of a task's outputs stands. The run's lock guards it.
 type output struct {
@@ -29,15 +33,11 @@ func (r *Run) open(log string) (o *output, err error) {
 	if err := r.load(); err != nil {
 		return nil, err
 	}
-	err = r.readOnce(isOpen, func(ctx context.Context) error {
+	err = r.readOnce(isOpen, func(ctx context.Context) (err error) {
 		opened := new(output)
 		if !r.isFirst() {
-			page, err := r.client.Log(ctx, driver.LogQuery{Task: r.lease.ID(), Log: log, Limit: 1, Backward: true})
-			if err != nil {
+			if opened.next, opened.bytes, err = SizeOf(ctx, r.client, r.lease.ID(), log); err != nil {
 				return err
-			}
-			for _, last := range page.Items {
-				opened.next, opened.bytes = last.Index+1, totalOf(last)
 			}
 		}
 		r.mu.Lock()

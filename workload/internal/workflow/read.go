@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"iter"
+	"slices"
 	"strconv"
 
 	"github.com/belfry-go/belfry/workload/driver"
@@ -41,11 +42,27 @@ func items(ctx context.Context, read logReader, task driver.TaskID, log string, 
 	}
 }
 
-// totalOf returns the size of an output up to the end of a pack.
-func totalOf(pack driver.LogItem) int64 {
-	header, _, _ := bytes.Cut(pack.Data, []byte{'\n'})
-	total, _ := strconv.ParseInt(string(header), 10, 64) // it serves only the limit
-	return total
+// SizeOf returns how much of an output is stored.
+func SizeOf(ctx context.Context, c *client.Client, task driver.TaskID, log string) (items, size int64, err error) {
+	page, err := c.Log(ctx, driver.LogQuery{Task: task, Log: log, Limit: 1, Backward: true})
+	if err != nil || len(page.Items) == 0 {
+		return 0, 0, err
+	}
+	header, _, _ := bytes.Cut(page.Items[0].Data, []byte{'\n'})
+	size, _ = strconv.ParseInt(string(header), 10, 64) // it serves only the limit
+	return page.Items[0].Index + 1, size, nil
+}
+
+// OutputNames returns the names of a task's outputs, sorted.
+func OutputNames(ctx context.Context, c *client.Client, task driver.TaskID) (names []string, err error) {
+	for item, err := range items(ctx, c.Log, task, namesLog, 0) {
+		if err != nil {
+			return nil, err
+		}
+		names = append(names, string(item.Data))
+	}
+	slices.Sort(names)
+	return slices.Compact(names), nil
 }
 
 // Reader reads one of a task's outputs.

@@ -3,6 +3,7 @@ package workflow
 import (
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -97,6 +98,10 @@ func (w *writer) addItem(log string, offset, total int64, at time.Time, data []b
 	defer w.mu.Unlock()
 	if w.err != nil {
 		return w.err
+	}
+	if name, isOutput := strings.CutPrefix(log, outputPrefix); isOutput && offset == 0 {
+		key := driver.LogKey{Task: w.lease.ID(), Log: namesLog, Index: driver.NextIndex}
+		w.next.Appends = append(w.next.Appends, driver.LogItem{LogKey: key, At: at, Data: []byte(name)})
 	}
 	p := w.packs[log]
 	if p == nil {
