@@ -228,7 +228,7 @@ func (c *scheduleCommands) printRuns(runs []belfry.RunRecord) {
 	for _, r := range runs {
 		note := list(
 			when(r.Backfill != "", "backfill"), when(r.Manual && r.Backfill == "", "manual"),
-			when(r.PassedOver > 0, fmt.Sprintf("passed over %d", r.PassedOver)),
+			when(r.PassedOver > 0, fmt.Sprintf("passed over %d", r.PassedOver)), when(r.Task != "", "task "+r.Task),
 		)
 		message := ""
 		if r.Err != nil {

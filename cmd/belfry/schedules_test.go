@@ -92,7 +92,7 @@ func TestStoredSchedules(t *testing.T) {
 			runs, _ := f.tasks.Schedules().Runs(ctx, "digest", 0)
 			return len(runs) == 4
 		})
-		contains(t, f.ok("schedules", "runs", "digest"), "2016-02-29", "backfill", "manual")
+		contains(t, f.ok("schedules", "runs", "digest"), "2016-02-29", "backfill, task ", "manual, task ")
 	})
 }
 
