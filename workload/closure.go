@@ -80,7 +80,7 @@ func (s *Scheduler) submitClosure(ctx context.Context, name string, body closure
 		Name: name, Queue: o.Queue, Key: o.Key, Priority: o.Priority, RunAt: o.RunAt, Spec: spec,
 		Body: body, Values: attempt.ValuesOf(ctx), Audience: audience, Ref: ref,
 	}
-	hasRoom := s.room.TryTake(1)
+	hasRoom := s.capacity.TryTake(1)
 	holder, err := s.closures.Submit(&submission, hasRoom)
 	if errors.Is(err, ErrOverloaded) {
 		if err := s.awaitRoom(ctx, name, o.Queue, 1, o.Backpressure); err != nil {
@@ -93,7 +93,7 @@ func (s *Scheduler) submitClosure(ctx context.Context, name string, body closure
 	case holder == nil && err == nil:
 		s.telemetry.Submitted(name, o.Queue)
 	case hasRoom:
-		s.room.Free(1)
+		s.capacity.Free(1)
 	}
 	return holder, err
 }
@@ -157,7 +157,7 @@ func (c *closure[R]) handle(ctx context.Context, t *Task) error {
 // sizeOf is apart from handle so that only a value with a size is moved to the heap.
 func sizeOf[R any](value R) int { return codec.SizeOf(&value) }
 
-func (c *closure[R]) Settle(r *driver.Record) {
+func (c *closure[R]) OnFinishedOrRetried(r *driver.Record) {
 	if !r.State.Terminal() {
 		c.ending.Store(&ending{done: make(chan struct{})})
 		return
@@ -227,7 +227,7 @@ func (c *oneWay) Run(ctx context.Context, a *attempt.Attempt) error { return c.s
 
 func (c *oneWay) handle(ctx context.Context, t *Task) error { return c.fn(ctx, t) }
 
-func (c *oneWay) Settle(*driver.Record) {}
+func (c *oneWay) OnFinishedOrRetried(*driver.Record) {}
 
 func (c *oneWay) Forget() (bytes int) {
 	c.fn = nil

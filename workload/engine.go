@@ -11,13 +11,13 @@ import (
 	"github.com/belfry-go/belfry/internal/memstore"
 	"github.com/belfry-go/belfry/workload/driver"
 	"github.com/belfry-go/belfry/workload/internal/attempt"
+	"github.com/belfry-go/belfry/workload/internal/capacity"
 	"github.com/belfry-go/belfry/workload/internal/client"
 	"github.com/belfry-go/belfry/workload/internal/closures"
 	"github.com/belfry-go/belfry/workload/internal/family"
 	"github.com/belfry-go/belfry/workload/internal/mark"
 	"github.com/belfry-go/belfry/workload/internal/pool"
 	"github.com/belfry-go/belfry/workload/internal/queues"
-	"github.com/belfry-go/belfry/workload/internal/room"
 	"github.com/belfry-go/belfry/workload/internal/rules"
 	"github.com/belfry-go/belfry/workload/internal/schedules"
 	"github.com/belfry-go/belfry/workload/internal/taskid"
@@ -38,7 +38,7 @@ type engine struct {
 	telemetry *telemetry.Telemetry
 	ids       *taskid.Source
 	host      *attempt.Host
-	room      *room.Room
+	capacity  *capacity.Counter
 	pool      *pool.Pool
 	client    *client.Client
 	closures  *closures.Table
@@ -60,17 +60,18 @@ type mode struct {
 	private *memstore.Store
 	lease   time.Duration
 
-	// pollInterval is zero for any store in memory, which answers at once and loses no notice.
-	pollInterval time.Duration
+	// inMemory is set for any store in memory, which answers at once and loses no notice.
+	inMemory     bool
+	pollInterval time.Duration // zero in memory
 }
 
 func chooseMode(o *Options) mode {
 	switch o.Store.(type) {
 	case nil:
 		private := memstore.New(o.Clock, memstore.Bounds{Records: o.MaxRetained, Bytes: o.MaxRetainedBytes})
-		return mode{store: private, private: private}
+		return mode{store: private, private: private, inMemory: true}
 	case *memstore.Store, inspect.MemoryStore:
-		return mode{store: o.Store, lease: o.Lease}
+		return mode{store: o.Store, lease: o.Lease, inMemory: true}
 	}
 	return mode{store: o.Store, lease: o.Lease, pollInterval: o.PollInterval}
 }
@@ -78,12 +79,13 @@ func chooseMode(o *Options) mode {
 // build makes the parts, and connects them.
 func (e *engine) build(o *Options) (err error) {
 	e.mode = chooseMode(o)
-	if e.telemetry, err = telemetry.New(o.Clock, o.Logger, o.MeterProvider, o.TracerProvider); err != nil {
+	e.telemetry, err = telemetry.New(o.Clock, o.Logger, o.MeterProvider, o.TracerProvider)
+	if err != nil {
 		return err
 	}
 	e.life = lifecycle.New(lifecycle.Hooks{Halt: e.halt, Cancel: e.cancelAll, Busy: e.busy, Done: e.done})
 	e.life.Enter() // for the pool, which leaves when it falls idle
-	e.ids, e.room, e.fanOuts = taskid.NewSource(), room.New(o.MaxTasks), newFanOuts(o.MaxFanOut)
+	e.ids, e.capacity, e.fanOuts = taskid.NewSource(), capacity.New(o.MaxTasks), newFanOuts(o.MaxFanOut)
 	e.host = &attempt.Host{
 		Clock: o.Clock, RealClock: clocks.IsReal(o.Clock), Life: e.life, Instance: o.Instance,
 		AbandonAfter: o.Lease, OnStuck: e.telemetry.Stuck,
@@ -95,12 +97,12 @@ func (e *engine) build(o *Options) (err error) {
 	e.buildClient(o)
 	e.buildWorker(o)
 	e.waits = waits.New(waits.Config{
-		Host: e.host, Client: e.client, Pool: e.pool, Room: e.room,
-		Read: e.read, Runs: e.worker.Runs, QueuesWithRoom: e.queuesWithRoom,
-		Shared: e.private == nil, LosesNotices: e.pollInterval > 0, PollInterval: o.PollInterval, Lease: o.Lease,
+		Host: e.host, Client: e.client, Pool: e.pool, Capacity: e.capacity,
+		Read: e.read, Runs: e.worker.Runs, WaitingQueues: e.waitingQueues,
+		Shared: e.private == nil, LosesNotices: !e.inMemory, PollInterval: o.PollInterval, Lease: o.Lease,
 	})
 	e.closures = closures.New(closures.Config{
-		Host: e.host, IDs: e.ids, Pool: e.pool, Room: e.room, Telemetry: e.telemetry, OnChange: e.waits.Signal,
+		Host: e.host, IDs: e.ids, Pool: e.pool, Capacity: e.capacity, Telemetry: e.telemetry, OnChange: e.waits.Signal,
 		Retention: closures.Retention{
 			Times: o.retention(), Count: o.MaxRetained, Bytes: o.MaxRetainedBytes,
 			Functions: max(o.MaxRetainedBytes/o.MaxPayload/2, 1),
@@ -113,10 +115,10 @@ func (e *engine) build(o *Options) (err error) {
 func (e *engine) buildClient(o *Options) {
 	config := client.Config{
 		Store: e.store, Clock: o.Clock, IDs: e.ids, Telemetry: e.telemetry,
-		Retention: o.retention(), InMemory: e.pollInterval == 0,
+		Retention: o.retention(), InMemory: e.inMemory,
 	}
 	if e.private != nil {
-		config.Room = e.room
+		config.Capacity = e.capacity
 	}
 	e.client = client.New(config)
 }
@@ -130,7 +132,7 @@ func (e *engine) buildWorker(o *Options) {
 	})
 	e.worker = worker.New(worker.Config{
 		Host: e.host, Client: e.client, Pool: e.pool, Balancer: e.balancer, Upkeep: chores, Telemetry: e.telemetry,
-		Lease: e.lease, PollInterval: e.pollInterval, DrainsBacklog: e.private != nil,
+		Lease: e.lease, InMemory: e.inMemory, PollInterval: e.pollInterval, DrainsBacklog: e.private != nil,
 	})
 	chores.Add(
 		upkeep.Timers{Client: e.client},
@@ -159,7 +161,7 @@ func (e *engine) newPrune(o *Options) *upkeep.Prune {
 	if o.Retention > 0 {
 		prune.Interval = min(max(o.Retention/8, 10*time.Millisecond), prune.Interval)
 	}
-	if e.pollInterval > 0 { // it may not hear of the tasks that others finish
+	if !e.inMemory { // it may not hear of the tasks that others finish
 		prune.IdleInterval = prune.Interval
 	}
 	return prune
@@ -198,8 +200,8 @@ func (e *engine) queuedInPrivate() (queued []driver.Count) {
 	return queued
 }
 
-// queuesWithRoom returns the queues in which tasks that count against MaxTasks wait, and could start.
-func (e *engine) queuesWithRoom() (names []string) {
+// waitingQueues returns the queues in which tasks that count against MaxTasks wait, and could start.
+func (e *engine) waitingQueues() (names []string) {
 	for group := range e.closures.Counts() {
 		if group.State == Queued {
 			names = append(names, group.Queue)

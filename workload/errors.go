@@ -6,15 +6,15 @@ import (
 	"time"
 
 	"github.com/belfry-go/belfry/workload/internal/attempt"
+	"github.com/belfry-go/belfry/workload/internal/capacity"
 	"github.com/belfry-go/belfry/workload/internal/codec"
-	"github.com/belfry-go/belfry/workload/internal/room"
 	"github.com/belfry-go/belfry/workload/internal/rules"
 )
 
 // Errors of the scheduler's methods. Most come wrapped, with the details.
 var (
 	// ErrOverloaded means that the scheduler already holds Options.MaxTasks unfinished tasks.
-	ErrOverloaded = room.ErrOverloaded
+	ErrOverloaded = capacity.ErrOverloaded
 
 	// ErrTooLarge means that a value is over one of the size limits in [Options], or a workflow over one of its own.
 	ErrTooLarge = codec.ErrTooLarge

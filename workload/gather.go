@@ -148,7 +148,7 @@ func (g *gather[C, R]) run(ctx context.Context, s *Scheduler, candidates []C, mo
 	g.spawn()
 	select {
 	case <-g.ctx.Done():
-	case <-g.settled: // the caller cancels, on a stack that is already deep enough
+	case <-g.settled: // cancel here, to avoid growing each target's stack
 		if g.strict && g.failure != nil {
 			g.cancel(errOtherFailed)
 		}

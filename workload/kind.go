@@ -231,7 +231,7 @@ func (k Kind[A, R]) Job(s *Scheduler, args func(belfry.ScheduledRun) A) belfry.J
 		o := TaskOptions{Key: keyOfRun(run), Unique: WhileRetained, Backpressure: Wait}
 		for failures := 1; ; failures++ {
 			_, err := k.Submit(ctx, s, a, o)
-			if !client.MayPass(err) || clocks.Sleep(ctx, s.opts.Clock, retry.Store.Delay(failures)) != nil {
+			if !client.IsTransient(err) || clocks.Sleep(ctx, s.opts.Clock, retry.Store.Delay(failures)) != nil {
 				return err
 			}
 		}

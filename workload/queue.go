@@ -119,7 +119,8 @@ func (s *Scheduler) queueStats(ctx context.Context, only string, closures map[dr
 	}
 	names := []string{only}
 	if only == "" {
-		if names, err = s.queueNames(ctx, counts, closures); err != nil {
+		names, err = s.queueNames(ctx, counts, closures)
+		if err != nil {
 			return nil, err
 		}
 	}

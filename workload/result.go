@@ -75,7 +75,7 @@ func (h *storedResult) await(ctx context.Context, s *Scheduler) (result []byte, 
 			return r.Kind == h.kind && !r.State.Terminal()
 		}
 		result, readErr = s.client.Result(ctx, r)
-		return client.MayPass(readErr)
+		return client.IsTransient(readErr)
 	})
 	if err == nil {
 		err = readErr

@@ -30,7 +30,8 @@ func New(o Options) (*Scheduler, error) {
 		return nil, err
 	}
 	s := &Scheduler{opts: o, kindSpec: driver.Spec{MaxAttempts: 10, SubmitterRetention: o.retention()}}
-	if s.chain, err = chain(o.Middleware); err != nil {
+	s.chain, err = chain(o.Middleware)
+	if err != nil {
 		return nil, err
 	}
 	if err := s.build(&s.opts); err != nil {

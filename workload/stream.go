@@ -127,7 +127,7 @@ func (st *stream[T]) fits(item T) error {
 	return limit.Check("an item of the stream", codec.SizeOf(&item))
 }
 
-func (st *stream[T]) Settle(r *driver.Record) {
+func (st *stream[T]) OnFinishedOrRetried(r *driver.Record) {
 	st.err = rules.ErrorOf(r)
 	close(st.done)
 }

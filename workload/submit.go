@@ -34,17 +34,17 @@ func (e *engine) submitWhatFits(ctx context.Context, s client.Submission, backpr
 		return nil, belfry.ErrStopped
 	}
 	taken := len(s.Records)
-	if !e.room.TryTake(taken) {
+	if !e.capacity.TryTake(taken) {
 		held, err := e.client.KeysHeld(ctx, s) // those need no room
 		if err != nil {
 			return nil, err
 		}
 		taken -= held
-		if !e.room.TryTake(taken) {
+		if !e.capacity.TryTake(taken) {
 			if err := e.awaitRoom(ctx, s.Records[0].Kind, s.Records[0].Queue, taken, backpressure); err != nil {
 				return nil, err
 			}
-			for taken = 1; taken < len(s.Records) && e.room.TryTake(1); {
+			for taken = 1; taken < len(s.Records) && e.capacity.TryTake(1); {
 				taken++
 			}
 			s = s.Slice(0, taken)
@@ -57,7 +57,7 @@ func (e *engine) submitWhatFits(ctx context.Context, s client.Submission, backpr
 		}
 	}
 	if taken != 0 {
-		e.room.Free(taken)
+		e.capacity.Free(taken)
 	}
 	return ids, err
 }
@@ -66,7 +66,7 @@ func (e *engine) submitWhatFits(ctx context.Context, s client.Submission, backpr
 func (e *engine) awaitRoom(ctx context.Context, kind, queue string, n int, backpressure Backpressure) error {
 	if backpressure != Wait {
 		e.telemetry.Rejected(kind, queue, n)
-		return e.room.Full()
+		return e.capacity.Full()
 	}
 	waiting, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
@@ -77,7 +77,7 @@ func (e *engine) awaitRoom(ctx context.Context, kind, queue string, n int, backp
 		defer cancel(nil)
 		checking.Go(func() { cancel(e.waits.CheckRoomWait(waiting)) })
 	}
-	err := e.room.Take(waiting)
+	err := e.capacity.Take(waiting)
 	if err != nil && ctx.Err() != nil {
 		return fmt.Errorf("workload: waiting for room within Options.MaxTasks: %w", rules.ContextError(ctx))
 	}

@@ -44,12 +44,7 @@ func (t *Task) Kind() string { return t.attempt.Kind }
 func (t *Task) Queue() string { return t.attempt.Queue }
 
 // Partition returns the task's partition, or "" if it has none.
-func (t *Task) Partition() string {
-	if l := t.leased(); l != nil {
-		return l.Record().Partition
-	}
-	return ""
-}
+func (t *Task) Partition() string { return t.attempt.Partition }
 
 // Attempt counts from 1. An attempt that a stop hands back, or that snoozes, is not counted.
 func (t *Task) Attempt() int { return t.attempt.Number }
@@ -93,7 +88,8 @@ func (s *Scheduler) checkProgress(fraction float64, message string) error {
 // the store is failing, it keeps trying until the lease runs out.
 func (t *Task) Checkpoint(_ context.Context, state any) (err error) {
 	command := t.attempt.Command(rules.Checkpoint)
-	if command.Data, err = t.s.opts.encodeCheckpoint(state); err != nil {
+	command.Data, err = t.s.opts.encodeCheckpoint(state)
+	if err != nil {
 		return err
 	}
 	if t.leased() != nil {

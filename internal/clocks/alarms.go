@@ -120,13 +120,15 @@ func (q *Alarms) add(a *Alarm, at time.Time) {
 
 func (q *Alarms) remove(a *Alarm) {
 	s := a.slot
-	if a.slot = nil; s == nil || s.alarms == nil {
+	a.slot = nil
+	if s == nil || s.alarms == nil {
 		return
 	}
 	last := len(s.alarms) - 1
 	s.alarms[last].index = a.index
 	s.alarms[a.index], s.alarms[last] = s.alarms[last], nil
-	if s.alarms = s.alarms[:last]; last == 0 {
+	s.alarms = s.alarms[:last]
+	if last == 0 {
 		delete(q.slots, s.at)
 		heap.Remove(&q.queue, s.index)
 	}

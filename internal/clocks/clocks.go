@@ -33,7 +33,8 @@ func At(c clockwork.Clock, t time.Time, f func()) clockwork.Timer {
 	for now := c.Now(); ; {
 		timer := c.AfterFunc(t.Sub(now), f)
 		before := now
-		if now = c.Now(); now.Sub(before) < tolerance || !timer.Stop() {
+		now = c.Now()
+		if now.Sub(before) < tolerance || !timer.Stop() {
 			return timer
 		}
 	}

@@ -7,7 +7,7 @@ import (
 
 	"github.com/belfry-go/belfry/internal/batch"
 	"github.com/belfry-go/belfry/workload/driver"
-	"github.com/belfry-go/belfry/workload/internal/room"
+	"github.com/belfry-go/belfry/workload/internal/capacity"
 	"github.com/belfry-go/belfry/workload/internal/rules"
 )
 
@@ -55,7 +55,7 @@ func (e storeError) Unwrap() error { return e.error }
 // blameStore marks an error as the store's, unless it is a refusal or the caller gave up.
 func blameStore(ctx context.Context, err error) error {
 	switch {
-	case err == nil || errors.Is(err, room.ErrOverloaded):
+	case err == nil || errors.Is(err, capacity.ErrOverloaded):
 		return err
 	case ctx.Err() != nil:
 		return rules.ContextError(ctx)
@@ -65,9 +65,9 @@ func blameStore(ctx context.Context, err error) error {
 	return storeError{err}
 }
 
-// MayPass reports whether err is a failure of the store that is worth waiting out, as opposed to a refusal
+// IsTransient reports whether err is a failure of the store that is worth waiting out, as opposed to a refusal
 // or a store that has been closed.
-func MayPass(err error) bool {
+func IsTransient(err error) bool {
 	return err != nil && errors.As(err, new(storeError)) && !errors.Is(err, driver.ErrClosed)
 }
 

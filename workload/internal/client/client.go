@@ -19,7 +19,7 @@ import (
 	"github.com/belfry-go/belfry/internal/clocks"
 	"github.com/belfry-go/belfry/internal/retry"
 	"github.com/belfry-go/belfry/workload/driver"
-	"github.com/belfry-go/belfry/workload/internal/room"
+	"github.com/belfry-go/belfry/workload/internal/capacity"
 	"github.com/belfry-go/belfry/workload/internal/rules"
 	"github.com/belfry-go/belfry/workload/internal/taskid"
 	"github.com/belfry-go/belfry/workload/internal/telemetry"
@@ -46,7 +46,7 @@ type Config struct {
 
 	// Room, unless it is nil, bounds the store's unfinished tasks. Submitters take it, and the client
 	// frees it.
-	Room *room.Room
+	Capacity *capacity.Counter
 }
 
 // Client is safe for concurrent use.
@@ -197,9 +197,9 @@ var contended = retry.Policy{Backoff: time.Millisecond, MaxBackoff: 250 * time.M
 // eagerTries go at once, since they have more likely lost a race than met a lock.
 const eagerTries = 4
 
-// Pause waits before another try at something contended, given the number of tries so far. It passes in
+// BackOff waits before another try at something contended, given the number of tries so far. It passes in
 // real time, as a database's does, and returns an error if ctx has ended.
-func Pause(ctx context.Context, tries int) error {
+func BackOff(ctx context.Context, tries int) error {
 	if tries >= eagerTries {
 		_ = clocks.Sleep(ctx, clockwork.NewRealClock(), contended.Delay(1+tries-eagerTries)) // ctx says why it ended
 	}

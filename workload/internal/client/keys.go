@@ -45,7 +45,7 @@ func (c *Client) resubmitIfHolderEnded(ctx context.Context, s Submission, ids []
 // debounce that races with a start either changes the arguments that run, or makes a new task.
 func (c *Client) replace(ctx context.Context, s Submission) ([]driver.TaskID, error) {
 	for tries := 0; ; tries++ {
-		if err := Pause(ctx, tries); err != nil {
+		if err := BackOff(ctx, tries); err != nil {
 			return nil, err
 		}
 		holders, err := c.holdersOf(ctx, s)

@@ -83,7 +83,7 @@ func (c *Client) insert(ctx context.Context, records []driver.Record, tx driver.
 		if !errors.Is(err, driver.ErrKeyBusy) {
 			return ids, blameStore(ctx, err)
 		}
-		if ended := Pause(ctx, tries); ended != nil {
+		if ended := BackOff(ctx, tries); ended != nil {
 			return nil, lifecycle.Because(ended, err)
 		}
 	}

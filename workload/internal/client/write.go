@@ -58,7 +58,7 @@ func (c *Client) change(before, after *driver.Record, command *rules.Command, no
 // If extend is not nil, it may add to the change before each try, or refuse it.
 func (c *Client) Update(ctx context.Context, id driver.TaskID, command *rules.Command, extend func(*driver.Change) error) (*driver.Record, error) {
 	for tries := 0; ; tries++ {
-		if err := Pause(ctx, tries); err != nil {
+		if err := BackOff(ctx, tries); err != nil {
 			return nil, err
 		}
 		r, err := c.Get(ctx, id)
@@ -143,8 +143,8 @@ func (c *Client) ApplyAll(ctx context.Context, changes []driver.Change) ([]bool,
 func (c *Client) applyDisjoint(ctx context.Context, changes []driver.Change) ([]bool, error) {
 	// The store wakes those who await a task before it returns, and they may submit another at once.
 	needed, released := c.roomFor(changes)
-	if needed > 0 && !c.config.Room.TryTake(needed) {
-		return nil, c.config.Room.Full()
+	if needed > 0 && !c.config.Capacity.TryTake(needed) {
+		return nil, c.config.Capacity.Full()
 	}
 	c.freeRoom(released)
 	needed -= released
@@ -190,7 +190,7 @@ func (c *Client) report(changes []driver.Change, applied []bool) (taken int) {
 
 // roomFor returns how many finished tasks the changes bring back into a bounded store, and how many they finish.
 func (c *Client) roomFor(changes []driver.Change) (needed, released int) {
-	for i := 0; c.config.Room != nil && i < len(changes); i++ {
+	for i := 0; c.config.Capacity != nil && i < len(changes); i++ {
 		for _, w := range changes[i].Writes {
 			needed += max(roomTakenBy(w), 0)
 			released -= min(roomTakenBy(w), 0)
@@ -212,7 +212,7 @@ func roomTakenBy(w driver.Write) int {
 }
 
 func (c *Client) freeRoom(n int) {
-	if c.config.Room != nil && n != 0 {
-		c.config.Room.Free(n)
+	if c.config.Capacity != nil && n != 0 {
+		c.config.Capacity.Free(n)
 	}
 }

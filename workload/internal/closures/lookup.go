@@ -85,8 +85,8 @@ func (t *Table) prepareRetryLocked(c *closure) error {
 		return fmt.Errorf("%w: only the latest closures that did not complete keep their functions: see Options.MaxRetainedBytes", rules.ErrNotRetryable)
 	case holder != nil && holder != c:
 		return rules.KeyPassedOn(t.idLocked(holder))
-	case !t.config.Room.TryTake(1):
-		return t.config.Room.Full()
+	case !t.config.Capacity.TryTake(1):
+		return t.config.Capacity.Full()
 	}
 	t.finished.remove(c)
 	return nil

@@ -11,8 +11,8 @@ import (
 	"github.com/belfry-go/belfry/workload/driver"
 	"github.com/belfry-go/belfry/workload/internal/alarm"
 	"github.com/belfry-go/belfry/workload/internal/attempt"
+	"github.com/belfry-go/belfry/workload/internal/capacity"
 	"github.com/belfry-go/belfry/workload/internal/pool"
-	"github.com/belfry-go/belfry/workload/internal/room"
 	"github.com/belfry-go/belfry/workload/internal/rules"
 	"github.com/belfry-go/belfry/workload/internal/taskid"
 	"github.com/belfry-go/belfry/workload/internal/telemetry"
@@ -23,7 +23,7 @@ type Config struct {
 	Host      *attempt.Host
 	IDs       *taskid.Source
 	Pool      *pool.Pool
-	Room      *room.Room
+	Capacity  *capacity.Counter
 	Telemetry *telemetry.Telemetry
 	Retention Retention
 
@@ -36,8 +36,8 @@ type Config struct {
 type Body interface {
 	attempt.Body
 
-	// Settle says that the task has finished, or has been queued again by a Retry.
-	Settle(r *driver.Record)
+	// OnFinishedOrRetried says that the task has finished, or has been queued again by a Retry.
+	OnFinishedOrRetried(r *driver.Record)
 
 	// Forget says that the function will not run again, and returns the size of the result that stays.
 	Forget() (bytes int)
@@ -146,7 +146,7 @@ type Submission struct {
 }
 
 // Submit accepts a closure, for which the caller may have taken room. If another holds its key, it
-// returns that one's body. Otherwise, without room, it returns [room.ErrOverloaded].
+// returns that one's body. Otherwise, without room, it returns [capacity.ErrOverloaded].
 func (t *Table) Submit(s *Submission, hasRoom bool) (holder Body, err error) {
 	now := t.now()
 	t.lock()
@@ -159,7 +159,7 @@ func (t *Table) Submit(s *Submission, hasRoom bool) (holder Body, err error) {
 		return c.body, nil
 	}
 	if !hasRoom {
-		return nil, room.ErrOverloaded
+		return nil, capacity.ErrOverloaded
 	}
 
 	c := t.newEntryLocked(now)
@@ -239,9 +239,9 @@ func (t *Table) applyLocked(c *closure, command *rules.Command, now time.Time) e
 	}
 	if from.Terminal() != c.State.Terminal() {
 		if c.State.Terminal() {
-			t.config.Room.Free(1)
+			t.config.Capacity.Free(1)
 		}
-		c.body.Settle(&c.Record)
+		c.body.OnFinishedOrRetried(&c.Record)
 	}
 	t.retainIfDoneLocked(c)
 	return nil

@@ -7,9 +7,9 @@ import (
 	"slices"
 
 	"github.com/belfry-go/belfry/workload/driver"
+	"github.com/belfry-go/belfry/workload/internal/capacity"
 	"github.com/belfry-go/belfry/workload/internal/client"
 	"github.com/belfry-go/belfry/workload/internal/family"
-	"github.com/belfry-go/belfry/workload/internal/room"
 	"github.com/belfry-go/belfry/workload/internal/rules"
 	"github.com/belfry-go/belfry/workload/internal/taskid"
 )
@@ -30,7 +30,7 @@ func proposeAll(ctx context.Context, c *client.Client, tasks []client.Reading, v
 	proposals := make([]Proposal, len(tasks))
 	for i, r := range tasks {
 		change, err := c.ProposeCurrent(ctx, r, &rules.Command{Verb: verb})
-		if client.MayPass(err) {
+		if client.IsTransient(err) {
 			return nil, err
 		}
 		proposals[i] = Proposal{change, err}
@@ -106,7 +106,7 @@ func Delete(_ context.Context, _ *client.Client, tasks []client.Reading) ([]Prop
 // One does something to one task, or returns why not.
 func One(ctx context.Context, c *client.Client, id driver.TaskID, act Action) error {
 	for tries := 0; ; tries++ {
-		if err := client.Pause(ctx, tries); err != nil {
+		if err := client.BackOff(ctx, tries); err != nil {
 			return err
 		}
 		r, err := c.Get(ctx, id)
@@ -144,7 +144,8 @@ func All(ctx context.Context, c *client.Client, s Selection, act Action) (done i
 	s.Filter.Limit = pageSize
 	ranges := []driver.Filter{s.Filter}
 	if s.OldestFirst {
-		if ranges, err = pageRanges(ctx, c, s.Filter); err != nil {
+		ranges, err = pageRanges(ctx, c, s.Filter)
+		if err != nil {
 			return 0, err
 		}
 	}
@@ -203,12 +204,13 @@ func applyToPage(ctx context.Context, c *client.Client, page []driver.Record, ma
 		n, refused, err := try(ctx, c, tasks, act)
 		done += n
 		if err == nil && len(refused) > 0 {
-			err = client.Pause(ctx, tries)
+			err = client.BackOff(ctx, tries)
 		}
 		if err != nil || len(refused) == 0 {
 			return done, err
 		}
-		if tasks, err = c.GetAll(ctx, refused, 0); err != nil {
+		tasks, err = c.GetAll(ctx, refused, 0)
+		if err != nil {
 			return done, err
 		}
 	}
@@ -228,7 +230,7 @@ func try(ctx context.Context, c *client.Client, tasks []client.Reading, act Acti
 		}
 	}
 	applied, err := c.ApplyAll(ctx, changes)
-	if errors.Is(err, room.ErrOverloaded) && len(tasks) > 1 { // in memory, there may be room for some
+	if errors.Is(err, capacity.ErrOverloaded) && len(tasks) > 1 { // in memory, there may be room for some
 		for i := range tasks {
 			n, _, err := try(ctx, c, tasks[i:i+1], act)
 			done += n

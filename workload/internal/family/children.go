@@ -29,7 +29,7 @@ func Cancel(ctx context.Context, c *client.Client, parent *driver.Record, call *
 		if all, err := tryCancel(ctx, c, parent, call); all || err != nil {
 			return err
 		}
-		if err := client.Pause(ctx, tries); err != nil {
+		if err := client.BackOff(ctx, tries); err != nil {
 			return err
 		}
 	}

@@ -154,7 +154,7 @@ func (b *Balancer) hasRefills() bool {
 // Refills is the chore that does the refills which no other batch has taken along.
 type Refills struct{ *Balancer }
 
-// NeededAt is that of [upkeep.Chore]. Any notice will do, and a claim sends one after its refills.
+// NeededAt implements [upkeep.Chore]. Any notice will do, and a claim sends one after its refills.
 func (r Refills) NeededAt(*driver.Notice) time.Time {
 	if r.hasRefills() {
 		return upkeep.AtOnce
@@ -162,7 +162,7 @@ func (r Refills) NeededAt(*driver.Notice) time.Time {
 	return time.Time{}
 }
 
-// Do is that of [upkeep.Chore].
+// Do implements [upkeep.Chore].
 func (r Refills) Do(ctx context.Context) (next time.Time, err error) {
 	err = r.rebalance(ctx, requests{})
 	if r.hasRefills() {
@@ -174,12 +174,12 @@ func (r Refills) Do(ctx context.Context) (next time.Time, err error) {
 // DuePartitions is the chore that looks at the partitions whose rate or RetryAfter has let time pass.
 type DuePartitions struct{ *Balancer }
 
-// NeededAt is that of [upkeep.Chore].
+// NeededAt implements [upkeep.Chore].
 func (DuePartitions) NeededAt(n *driver.Notice) time.Time {
 	return n.EntryWakeAt[driver.PartitionSpace]
 }
 
-// Do is that of [upkeep.Chore].
+// Do implements [upkeep.Chore].
 func (d DuePartitions) Do(ctx context.Context) (time.Time, error) {
 	due, err := d.client.DueEntries(ctx, driver.DueEntries{Space: driver.PartitionSpace, Limit: client.BatchSize})
 	if err != nil || len(due.Items) == 0 {

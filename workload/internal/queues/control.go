@@ -40,7 +40,7 @@ func (b *Balancer) SetLimits(ctx context.Context, queue string, limits Limits) e
 func (b *Balancer) edit(ctx context.Context, queue string, change func(*Settings) bool) (Settings, error) {
 	defer b.forgetSettings(queue)
 	for tries := 0; ; tries++ {
-		if err := client.Pause(ctx, tries); err != nil {
+		if err := client.BackOff(ctx, tries); err != nil {
 			return Settings{}, err
 		}
 		read, now, err := readSettings(ctx, b.client, []string{queue})
@@ -92,10 +92,10 @@ func (b *Balancer) rebalanceQueue(ctx context.Context, queue string, change int6
 // DueQueues is the chore that finishes a change of limits whose process has died, or given up.
 type DueQueues struct{ *Balancer }
 
-// NeededAt is that of [upkeep.Chore].
+// NeededAt implements [upkeep.Chore].
 func (DueQueues) NeededAt(n *driver.Notice) time.Time { return n.EntryWakeAt[driver.QueueSpace] }
 
-// Do is that of [upkeep.Chore].
+// Do implements [upkeep.Chore].
 func (d DueQueues) Do(ctx context.Context) (time.Time, error) {
 	due, err := d.client.DueEntries(ctx, driver.DueEntries{Space: driver.QueueSpace, Limit: 1})
 	if err != nil || len(due.Items) == 0 {

@@ -111,7 +111,7 @@ func (b *Balancer) rebalanceLocked(ctx context.Context, all requests) error {
 // rebalanceUntilDone tries the requests again until each has been applied.
 func (b *Balancer) rebalanceUntilDone(ctx context.Context, all requests) error {
 	for tries := 0; len(all.list) > 0; tries++ {
-		if err := client.Pause(ctx, tries); err != nil {
+		if err := client.BackOff(ctx, tries); err != nil {
 			return err
 		}
 		if err := b.rebalance(ctx, all); err != nil {
@@ -156,8 +156,8 @@ func (b *Balancer) plan(r *request, front *driver.Partition, settings Settings, 
 
 	change := r.change
 	change.Writes, change.Marks = slices.Clone(change.Writes), slices.Clip(change.Marks)
-	for _, task := range plan.Admit {
-		b.addWrite(&change, task, &rules.Command{Verb: rules.Admit, TakeTurn: input.Limits.Ordered}, now)
+	for _, task := range plan.MakeReady {
+		b.addWrite(&change, task, &rules.Command{Verb: rules.MakeReady, TakeTurn: input.Limits.Ordered}, now)
 	}
 	for _, task := range plan.Hold {
 		b.addWrite(&change, task, &rules.Command{Verb: rules.Hold}, now)

@@ -41,7 +41,8 @@ func Views(ctx context.Context, c *client.Client, names []string, counts []drive
 		if len(names) == 1 {
 			only = names[0]
 		}
-		if counts, err = c.Counts(ctx, only); err != nil {
+		counts, err = c.Counts(ctx, only)
+		if err != nil {
 			return nil, err
 		}
 	}

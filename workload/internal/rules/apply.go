@@ -63,8 +63,8 @@ func Apply(r *driver.Record, c *Command, now time.Time) error {
 		reschedule(r, c.At, now)
 	case Wake:
 		r.RunAt = now
-	case Admit:
-		admit(r, c.TakeTurn)
+	case MakeReady:
+		makeReady(r, c.TakeTurn)
 	case Hold:
 		r.Reason = driver.Held
 	case Renew:
@@ -121,7 +121,7 @@ func check(r *driver.Record, c *Command, now time.Time) error {
 		return changesIf(r.State == driver.Queued && r.Token == 0)
 	case Wake:
 		return changesIf(r.Reason == driver.Suspended)
-	case Admit:
+	case MakeReady:
 		return changesIf(r.Reason == driver.Held)
 	case Hold:
 		return changesIf(r.Reason == driver.Ready)
@@ -249,7 +249,7 @@ func reschedule(r *driver.Record, at, now time.Time) {
 	r.Reason = driver.Scheduled
 }
 
-func admit(r *driver.Record, takeTurn bool) {
+func makeReady(r *driver.Record, takeTurn bool) {
 	r.Reason, r.Rank = driver.Ready, 0
 	if takeTurn {
 		r.Position = frontOfPartition

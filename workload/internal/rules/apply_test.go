@@ -137,9 +137,9 @@ var transcripts = map[string]struct {
 	"a task with a partition is held whenever it becomes due": {driver.Record{Partition: "p", Spec: &driver.Spec{MaxAttempts: 5}}, []line{
 		{0, do(Accept), "held, at the back"},
 		{0, claimFor30s, "workload: no task is ready: it is held by a limit on its partition"},
-		{0, do(Admit), "ready, at the back"},
+		{0, do(MakeReady), "ready, at the back"},
 		{0, do(Hold), "held"},
-		{0, do(Admit), "ready, at the back"},
+		{0, do(MakeReady), "ready, at the back"},
 		{1, claimFor30s, "running, attempt 1, wakes 31"},
 		{2, failFor(0), "held, attempt 1, at the back"},
 	}},

@@ -28,7 +28,7 @@ func marksFor(before, after *driver.Record, c *Command) (marks []driver.Mark) {
 	if before.Phase() == after.Phase() && c.Verb != Retry {
 		return nil
 	}
-	byPartition := (c.Verb == Admit || c.Verb == Hold) && after.State == driver.Queued
+	byPartition := (c.Verb == MakeReady || c.Verb == Hold) && after.State == driver.Queued
 	if after.Partition != "" && !byPartition {
 		marks = append(marks, mark.ForPartition(after, partitionWait(after, c)))
 	}

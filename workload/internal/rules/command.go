@@ -7,7 +7,7 @@
 //	Accept ─▶ Queued: Scheduled, BackingOff or Suspended                                     │
 //	                   │ Tick, Wake                                                          │
 //	                   ▼                                                                     │
-//	          Queued: Held, if it has a partition ── Admit ──▶ Queued: Ready ── a claim ─▶ Running
+//	          Queued: Held, with a partition ── MakeReady ──▶ Queued: Ready ── a claim ──▶ Running
 //	                                                                                         │
 //	Retry ◀── Failed, Canceled, Expired ◀── Fail, Cancel, Tick             Completed ◀── Complete
 //
@@ -36,7 +36,7 @@ const (
 	Reschedule             // At
 	Replace                // a later submission with its key; Data, At
 	Wake                   // what it was suspended for has come
-	Admit                  // its partition lets it be ready; TakeTurn
+	MakeReady              // its partition lets it be ready; TakeTurn
 	Hold                   // its partition takes that back
 
 	// These need the lease: Owner and Token.

@@ -49,9 +49,9 @@ type Partition struct {
 
 // PartitionPlan is the result of [PlanPartition].
 type PartitionPlan struct {
-	Admit, Hold []*driver.Record
-	State       PartitionState
-	WakeAt      time.Time // when to plan again if no task changes
+	MakeReady, Hold []*driver.Record
+	State           PartitionState
+	WakeAt          time.Time // when to plan again if no task changes
 
 	// Empty reports that the partition has no task in sight and nothing to remember.
 	Empty bool
@@ -196,7 +196,7 @@ func (plan *PartitionPlan) keepReady(line []*driver.Record, n int) {
 	for i, r := range line {
 		switch {
 		case i < n && r.Reason == driver.Held:
-			plan.Admit = append(plan.Admit, r)
+			plan.MakeReady = append(plan.MakeReady, r)
 		case i >= n && r.Reason == driver.Ready:
 			plan.Hold = append(plan.Hold, r)
 		}

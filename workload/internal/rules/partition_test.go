@@ -32,7 +32,7 @@ func partitionOf(words string) (tasks []*driver.Record) {
 
 func describePlan(plan PartitionPlan) string {
 	var words []string
-	for _, r := range plan.Admit {
+	for _, r := range plan.MakeReady {
 		words = append(words, "+"+string(r.ID))
 	}
 	for _, r := range plan.Hold {

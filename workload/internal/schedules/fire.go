@@ -23,10 +23,10 @@ type Firing struct {
 	warnedAt time.Time
 }
 
-// NeededAt is that of upkeep.Chore.
+// NeededAt implements upkeep.Chore.
 func (*Firing) NeededAt(n *driver.Notice) time.Time { return n.EntryWakeAt[rowSpace] }
 
-// Do is that of upkeep.Chore.
+// Do implements upkeep.Chore.
 func (f *Firing) Do(ctx context.Context) (next time.Time, err error) {
 	if err := f.backlog.Acquire(ctx, 1); err != nil {
 		return next, err

@@ -118,7 +118,7 @@ func (s *Schedules) update(ctx context.Context, tx driver.Tx, name string, space
 		return err
 	}
 	for tries := 0; ; tries++ {
-		if err := client.Pause(ctx, tries); err != nil {
+		if err := client.BackOff(ctx, tries); err != nil {
 			return err
 		}
 		found, err := s.read(ctx, tx, name, spaces...)

@@ -23,7 +23,7 @@ type Marks struct {
 	fruitless int // passes in a row that have left marks, and dealt with none
 }
 
-// NeededAt is that of [Chore].
+// NeededAt implements [Chore].
 func (*Marks) NeededAt(n *driver.Notice) time.Time {
 	if n.Marked {
 		return AtOnce

@@ -16,7 +16,7 @@ type Poll struct {
 	Interval time.Duration   // zero for a store that loses no notice
 }
 
-// NeededAt is that of [Chore].
+// NeededAt implements [Chore].
 func (p *Poll) NeededAt(n *driver.Notice) time.Time {
 	if n.Missed {
 		return AtOnce
@@ -24,7 +24,7 @@ func (p *Poll) NeededAt(n *driver.Notice) time.Time {
 	return time.Time{}
 }
 
-// Do is that of [Chore].
+// Do implements [Chore].
 func (p *Poll) Do(ctx context.Context) (next time.Time, err error) {
 	notice, err := p.Client.Poll(ctx, p.Kinds())
 	if err != nil {

@@ -34,7 +34,7 @@ type Prune struct {
 	unknownAt time.Time // when pruneUnknown last had nothing left
 }
 
-// NeededAt is that of [Chore].
+// NeededAt implements [Chore].
 func (p *Prune) NeededAt(n *driver.Notice) time.Time {
 	if len(n.Changed) == 0 || p.changed.Load() || p.changed.Swap(true) {
 		return time.Time{}
@@ -42,7 +42,7 @@ func (p *Prune) NeededAt(n *driver.Notice) time.Time {
 	return p.Client.Now().Add(p.Interval)
 }
 
-// Do is that of [Chore].
+// Do implements [Chore].
 func (p *Prune) Do(ctx context.Context) (time.Time, error) {
 	now, err := p.Client.SyncedNow(ctx)
 	if err != nil {

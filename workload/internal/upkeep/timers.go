@@ -15,10 +15,10 @@ import (
 // leases, and the end of a parent's retention.
 type Timers struct{ Client *client.Client }
 
-// NeededAt is that of [Chore].
+// NeededAt implements [Chore].
 func (Timers) NeededAt(n *driver.Notice) time.Time { return n.WakeAt }
 
-// Do is that of [Chore].
+// Do implements [Chore].
 func (t Timers) Do(ctx context.Context) (time.Time, error) {
 	due, err := t.Client.Due(ctx, client.BatchSize)
 	if err != nil {

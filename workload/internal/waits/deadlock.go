@@ -101,11 +101,11 @@ func (ws *Waits) CheckRoomWait(ctx context.Context) error {
 	w.forRoom, w.needsSlot = true, w.handler.Queue
 	defer ws.unpark(w)
 	for findings := 0; findings < 2; { // a task that is just starting or ending is seen by neither the store nor the pool
-		freed := ws.config.Room.Freed()
+		freed := ws.config.Capacity.Freed()
 		if clocks.Sleep(ctx, ws.config.Host.Clock, time.Second) != nil {
 			return nil
 		}
-		queues := ws.config.QueuesWithRoom()
+		queues := ws.config.WaitingQueues()
 		ws.mu.Lock()
 		ws.parked.remove(w)
 		w.freed = freed
@@ -119,11 +119,11 @@ func (ws *Waits) CheckRoomWait(ctx context.Context) error {
 		"give the new tasks another Queue, or raise Options.MaxTasks", rules.ErrDeadlock, w.handler.Kind, w.needsSlot)
 }
 
-// tryParkLocked parks a wait, unless that would be a deadlock. queuesWithRoom is known only to a wait for
+// tryParkLocked parks a wait, unless that would be a deadlock. waitingQueues is known only to a wait for
 // room, so only such a wait finds a circle that goes through one.
-func (ws *Waits) tryParkLocked(w *wait, queuesWithRoom []string) bool {
+func (ws *Waits) tryParkLocked(w *wait, waitingQueues []string) bool {
 	ws.parked.add(w)
-	search := search{Waits: ws, forRoom: w.forRoom, queuesWithRoom: queuesWithRoom, endless: map[*wait]bool{}, jammed: map[string]bool{}}
+	search := search{Waits: ws, forRoom: w.forRoom, waitingQueues: waitingQueues, endless: map[*wait]bool{}, jammed: map[string]bool{}}
 	if search.isEndless(w) {
 		ws.parked.remove(w)
 		return false
@@ -142,8 +142,8 @@ func (ws *Waits) unpark(w *wait) {
 // search looks for a circle among the parked waits. What it meets a second time, it takes to be endless.
 type search struct {
 	*Waits
-	forRoom        bool
-	queuesWithRoom []string
+	forRoom       bool
+	waitingQueues []string
 
 	endless map[*wait]bool
 	jammed  map[string]bool
@@ -158,7 +158,7 @@ func (s *search) isEndless(w *wait) bool {
 	switch {
 	case w.handler.Ended():
 	case w.forRoom:
-		endless = s.forRoom && w.freed == s.config.Room.Freed() && s.isJammed(w.needsSlot) && s.noRoomWillCome()
+		endless = s.forRoom && w.freed == s.config.Capacity.Freed() && s.isJammed(w.needsSlot) && s.noRoomWillCome()
 	case slices.ContainsFunc(w.limits, func(l limit) bool { return s.isUsedUp(l, w) }):
 		endless = true
 	case w.needsSlot != "":
@@ -212,7 +212,7 @@ func (s *search) noRoomWillCome() bool {
 			return false
 		}
 	}
-	return !slices.ContainsFunc(s.queuesWithRoom, func(queue string) bool { return !s.isJammed(queue) })
+	return !slices.ContainsFunc(s.waitingQueues, func(queue string) bool { return !s.isJammed(queue) })
 }
 
 // slotsHeld counts the slots of a queue that handlers hold in endless waits.

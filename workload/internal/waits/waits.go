@@ -16,24 +16,24 @@ import (
 	"github.com/belfry-go/belfry/workload/driver"
 	"github.com/belfry-go/belfry/workload/internal/alarm"
 	"github.com/belfry-go/belfry/workload/internal/attempt"
+	"github.com/belfry-go/belfry/workload/internal/capacity"
 	"github.com/belfry-go/belfry/workload/internal/client"
 	"github.com/belfry-go/belfry/workload/internal/pool"
-	"github.com/belfry-go/belfry/workload/internal/room"
 	"github.com/belfry-go/belfry/workload/internal/taskid"
 )
 
 // Config is the argument of [New].
 type Config struct {
-	Host   *attempt.Host
-	Client *client.Client
-	Pool   *pool.Pool
-	Room   *room.Room
+	Host     *attempt.Host
+	Client   *client.Client
+	Pool     *pool.Pool
+	Capacity *capacity.Counter
 
 	Read func(context.Context, driver.TaskID) (*driver.Record, error) // a closure or a stored task
 	Runs func(driver.Source) bool                                     // whether this process handles those stored tasks
 
-	// QueuesWithRoom returns the queues in which tasks that take room wait, and could start.
-	QueuesWithRoom func() []string
+	// WaitingQueues returns the queues in which tasks that take room wait, and could start.
+	WaitingQueues func() []string
 
 	Shared       bool // other processes may run the stored tasks
 	LosesNotices bool
@@ -64,7 +64,7 @@ type wait struct {
 	limits    []limit // under which the awaited task needs a place
 	usedUp    string  // the name of the one among those that endless waits have used up
 	forRoom   bool
-	freed     int64 // what Room.Freed said when the wait for room was found fruitless
+	freed     int64 // what Capacity.Freed said when the wait for room was found fruitless
 }
 
 // sets has a set of waits for each key that has any.
@@ -177,7 +177,7 @@ func (ws *Waits) Follow(ctx context.Context, id driver.TaskID, more func(*driver
 		switch {
 		case err != nil && ctx.Err() != nil && cmp.Or(failure, waiting) != nil:
 			return lifecycle.Because(err, cmp.Or(failure, waiting))
-		case client.MayPass(err) && phase != lifecycle.Stopped:
+		case client.IsTransient(err) && phase != lifecycle.Stopped:
 			failure, r = err, nil
 		case err != nil:
 			return err

@@ -31,7 +31,8 @@ func (w *Worker) AcquireNext(ctx context.Context, first driver.Source, terms Ter
 	}
 	notice, err := w.Client.Poll(ctx, []string{first.Kind})
 	if err == nil && w.isBehind(notice) {
-		if err = w.Upkeep.CatchUp(ctx); err == nil {
+		err = w.Upkeep.CatchUp(ctx)
+		if err == nil {
 			notice, err = w.Client.Poll(ctx, []string{first.Kind})
 		}
 	}
@@ -61,7 +62,7 @@ func (w *Worker) Acquire(ctx context.Context, id driver.TaskID, terms Terms) (*d
 		return nil, err
 	}
 	for tries := 0; ; tries++ {
-		if err := client.Pause(ctx, tries); err != nil {
+		if err := client.BackOff(ctx, tries); err != nil {
 			return nil, err
 		}
 		r, err := w.makeReady(ctx, id)
@@ -86,7 +87,8 @@ func (w *Worker) makeReady(ctx context.Context, id driver.TaskID) (*driver.Recor
 		r, err = w.Client.Update(ctx, id, &rules.Command{Verb: rules.Tick}, nil)
 	}
 	if err == nil && r.Reason == driver.Held {
-		if err = w.Balancer.Prefer(ctx, r); err == nil {
+		err = w.Balancer.Prefer(ctx, r)
+		if err == nil {
 			reading, err = w.Client.Get(ctx, id)
 			r = reading.Record
 		}
@@ -110,7 +112,7 @@ func (w *Worker) claimOne(ctx context.Context, from driver.Source, only driver.T
 		Owner:  terms.Owner, Lease: terms.Length, Version: ident.NewVersion(),
 	}
 	claimed, err := w.Client.Claim(ctx, claim)
-	if client.MayPass(err) {
+	if client.IsTransient(err) {
 		claim.Again = true
 		claimed, _ = w.Client.Claim(ctx, claim) // if this finds nothing, the first error stands
 	}

@@ -19,9 +19,9 @@ type backlog struct {
 	hasWork alarm.Signal // to the claimer
 	changed alarm.Signal // to awaitIdle
 
-	mu     sync.Mutex
-	queues map[string]*queueBacklog // those that may have tasks, or that have leases
-	line   []*queueBacklog          // to be claimed from, in turn
+	mu      sync.Mutex
+	queues  map[string]*queueBacklog // those that may have tasks, or that have leases
+	toClaim []*queueBacklog          // to be claimed from, in turn
 }
 
 type queueBacklog struct {
@@ -29,14 +29,14 @@ type queueBacklog struct {
 	kinds  []string // that may have ready tasks; empty if the queue has none. Replaced, never modified.
 	leases int      // whose outcomes have not been recorded
 
-	inLine bool
-	gated  bool         // the last claim found it paused or at a limit
-	quick  bool         // the tasks of its last claim were done sooner than another claim could be
-	reopen *alarm.Alarm // for when its rate allows more; or nil
+	isListed bool
+	gated    bool         // the last claim found it paused or at a limit
+	quick    bool         // the tasks of its last claim were done sooner than another claim could be
+	reopen   *alarm.Alarm // for when its rate allows more; or nil
 }
 
-// turn is what the claimer needs to know of a queue.
-type turn struct {
+// queueSnapshot is what the claimer needs to know of a queue.
+type queueSnapshot struct {
 	queue  string
 	kinds  []string
 	leases int
@@ -62,7 +62,7 @@ func (b *backlog) add(s driver.Source) {
 	b.enqueueLocked(q)
 }
 
-// reopen puts a queue that has tasks back in line, now that a slot or a place under its limit is free.
+// reopen lists a queue that has tasks for the next claim, now that a slot or a place under its limit is free.
 func (b *backlog) reopen(queue string) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -72,26 +72,26 @@ func (b *backlog) reopen(queue string) {
 }
 
 func (b *backlog) enqueueLocked(q *queueBacklog) {
-	if len(q.kinds) > 0 && !q.inLine {
-		q.inLine, q.gated = true, false
-		b.line = append(b.line, q)
+	if len(q.kinds) > 0 && !q.isListed {
+		q.isListed, q.gated = true, false
+		b.toClaim = append(b.toClaim, q)
 		b.hasWork.Send()
 	}
 }
 
-// take returns up to n queues from the front of the line. One that the claimer then has no slot for stays
-// out of line until it is reopened.
-func (b *backlog) take(n int) []turn {
+// take returns up to n queues that are listed for a claim. One that the claimer then has no slot for is not
+// listed again until it is reopened.
+func (b *backlog) take(n int) []queueSnapshot {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	turns := make([]turn, min(n, len(b.line)))
-	for i := range turns {
-		q := b.line[i]
-		q.inLine = false
-		turns[i] = turn{q.name, q.kinds, q.leases, q.quick}
+	snapshots := make([]queueSnapshot, min(n, len(b.toClaim)))
+	for i := range snapshots {
+		q := b.toClaim[i]
+		q.isListed = false
+		snapshots[i] = queueSnapshot{q.name, q.kinds, q.leases, q.quick}
 	}
-	b.line = slices.Delete(b.line, 0, len(turns))
-	return turns
+	b.toClaim = slices.Delete(b.toClaim, 0, len(snapshots))
+	return snapshots
 }
 
 // claimResult is how a claim went for one queue.
@@ -110,7 +110,7 @@ func (b *backlog) settle(queue string, r claimResult) {
 	q.leases += r.leases
 	q.quick = false
 	switch {
-	case q.inLine: // a notice came during the claim
+	case q.isListed: // a notice came during the claim
 	case r.gated:
 		q.gated = true
 	case r.hasMore:

@@ -14,7 +14,7 @@ import (
 )
 
 // claimer takes tasks from the store for the free slots. It makes one claim at a time, for all the queues
-// that are in line, so neither the calls nor the bytes in flight grow with the number of queues.
+// that have tasks, so neither the calls nor the bytes in flight grow with the number of queues.
 type claimer struct {
 	*Worker
 	total atomic.Int64 // of the tasks claimed
@@ -41,8 +41,8 @@ func (c *claimer) run() {
 	defer c.backlog.stopAlarms()
 	for c.saver.awaitCapacity(c.working, c.pace.next().tasks) {
 		terms := c.pace.next()
-		if turns := c.backlog.take(terms.tasks); len(turns) > 0 {
-			c.claim(c.plan(turns, terms.tasks), terms)
+		if queues := c.backlog.take(terms.tasks); len(queues) > 0 {
+			c.claim(c.plan(queues, terms.tasks), terms)
 			continue
 		}
 		select {
@@ -53,12 +53,12 @@ func (c *claimer) run() {
 }
 
 // plan shares so many tasks among the queues that have free slots.
-func (c *claimer) plan(turns []turn, tasks int) (parts []*queueClaim) {
-	for _, t := range turns {
+func (c *claimer) plan(queues []queueSnapshot, tasks int) (parts []*queueClaim) {
+	for _, t := range queues {
 		slots := c.Pool.Slots(t.queue)
-		room := maxLeases(slots) - t.leases
-		if room <= 0 {
-			continue // the end of a lease puts the queue back in line
+		leasesLeft := maxLeases(slots) - t.leases
+		if leasesLeft <= 0 {
+			continue // the end of a lease lists the queue again
 		}
 		free := c.Pool.Reserve(t.queue)
 		if free == 0 {
@@ -71,7 +71,7 @@ func (c *claimer) plan(turns []turn, tasks int) (parts []*queueClaim) {
 			limit *= 2
 		}
 		parts = append(parts, &queueClaim{
-			QueueClaim: driver.QueueClaim{Queue: t.queue, Kinds: t.kinds, Limit: min(limit, room)},
+			QueueClaim: driver.QueueClaim{Queue: t.queue, Kinds: t.kinds, Limit: min(limit, leasesLeft)},
 			freeSlots:  free,
 		})
 	}
@@ -195,7 +195,7 @@ func (c *claimer) settle(parts []*queueClaim, claimed driver.Claimed) (full []st
 		}
 	}
 	if refills {
-		c.Upkeep.Notice(driver.Notice{})
+		c.Upkeep.Notice(driver.Notice{}) // which wakes the chore that does them
 	}
 	return full
 }
@@ -235,7 +235,7 @@ const maxWaitForSlot = 100 * time.Millisecond
 
 // start hands a claim's tasks to the pool, but for those that should not run here and now.
 func (c *claimer) start(parts []*queueClaim, tasks []*Leased) {
-	suspects := c.leases.endClaim(tasks)
+	mayCrash := c.leases.endClaim(tasks)
 	for _, part := range parts {
 		runnable := slices.DeleteFunc(part.tasks, func(l *Leased) bool {
 			switch {
@@ -244,7 +244,7 @@ func (c *claimer) start(parts []*queueClaim, tasks []*Leased) {
 			// A task that kills its worker takes its neighbours with it. They are claimed together again, and
 			// killed again, until all are out of attempts. So a process runs only one that may be such a
 			// task, and hands the others back for a random while.
-			case l.mayCrashWorker && suspects > 1:
+			case l.mayCrashWorker && mayCrash > 1:
 				l.Decline(time.Millisecond + rand.N(c.Lease/3+1))
 			default:
 				return false
@@ -271,7 +271,7 @@ func handBackWaiting(tasks []*Leased) {
 // awaitQuickTasks waits a little for the tasks of a claim to be done, and marks their queues as quick if
 // they are. Otherwise the next claim would go out for the first slot that fell free.
 func (c *claimer) awaitQuickTasks(g *grant, queues []string, claimTook time.Duration) {
-	if c.PollInterval == 0 || claimTook == 0 {
+	if c.InMemory || claimTook == 0 {
 		return // a claim on a store in memory is quicker than any wait
 	}
 	timer := time.NewTimer(min(claimTook/2, maxWaitForSlot/4))

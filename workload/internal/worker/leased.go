@@ -51,10 +51,10 @@ func newLeased(w *Worker, claimed *driver.Record, body attempt.Body, g *grant) *
 	return l
 }
 
-// TaskID is that of [attempt.Owner].
+// TaskID implements [attempt.Owner].
 func (l *Leased) TaskID() driver.TaskID { return l.id }
 
-// Ticket is that of [pool.Leased].
+// Ticket implements [pool.Leased].
 func (l *Leased) Ticket() *pool.Ticket { return &l.ticket }
 
 // Record returns the task's record as it was last seen, which must not be modified.
@@ -75,7 +75,7 @@ func (l *Leased) SetResult(data []byte) { l.UnlessEnded(func() { l.result = data
 
 var errNotCommitted = errors.New("the handler called CompleteTx, but its transaction did not commit")
 
-// End is that of [attempt.Owner]. It does not wait for the store.
+// End implements [attempt.Owner]. It does not wait for the store.
 func (l *Leased) End(outcome rules.Command) {
 	if w := l.Workflow(); w != nil {
 		outcome = w.Amend(outcome)
@@ -86,7 +86,7 @@ func (l *Leased) End(outcome rules.Command) {
 		outcome.Verb, outcome.Failure = rules.Fail, rules.NewFailure(errNotCommitted)
 	case outcome.Verb == rules.Complete:
 		outcome.Data = l.result
-	case outcome.Verb == rules.Fail && l.worker.PollInterval > 0:
+	case outcome.Verb == rules.Fail && !l.worker.InMemory:
 		outcome.Length = time.Millisecond // a database takes about as long for this write and the next claim
 	case outcome.Verb == rules.Release && l.worker.DrainsBacklog:
 		outcome.Length = time.Hour // or the drain, which has just turned it away, would claim it again
@@ -147,11 +147,16 @@ func (l *Leased) isCompletedIn(r *driver.Record) bool {
 	return r.State == driver.Completed && r.Token == l.Token
 }
 
+// isRunningIn reports whether a record shows that this attempt still has the task.
+func (l *Leased) isRunningIn(r *driver.Record) bool {
+	return r.State == driver.Running && r.Token == l.Token
+}
+
 // observe acts on a reading of the task's record.
 func (l *Leased) observe(r *driver.Record) {
 	switch {
 	case l.isCompletedIn(r):
-	case r.State != driver.Running || r.Token != l.Token:
+	case !l.isRunningIn(r):
 		l.interrupt(rules.ErrLost)
 	default:
 		l.record.Store(r)
@@ -161,9 +166,9 @@ func (l *Leased) observe(r *driver.Record) {
 	}
 }
 
-// Write is that of [attempt.Owner].
+// Write implements [attempt.Owner].
 func (l *Leased) Write(command *rules.Command) error {
-	if command.Verb == rules.Report && l.worker.PollInterval > 0 {
+	if command.Verb == rules.Report && !l.worker.InMemory {
 		return l.progress.report(l, command)
 	}
 	return l.WriteWith(command, nil)
@@ -209,7 +214,7 @@ func (l *Leased) KeepTrying(try func(context.Context) error) error {
 		if errors.Is(err, rules.ErrNotFound) {
 			return rules.ErrStaleLease
 		}
-		if !client.MayPass(err) || l.hasExpired() {
+		if !client.IsTransient(err) || l.hasExpired() {
 			return err
 		}
 		w.Telemetry.StoreCall(ctx, err)
@@ -242,7 +247,7 @@ func (l *Leased) WriteIn(ctx context.Context, tx driver.Tx, command *rules.Comma
 				return err
 			}
 		}
-		if err := client.Pause(ctx, tries); err != nil {
+		if err := client.BackOff(ctx, tries); err != nil {
 			return err
 		}
 		r, err = c.GetIn(ctx, tx, l.id)

@@ -20,7 +20,7 @@ type leases struct {
 	mu       sync.Mutex
 	held     map[*Leased]bool
 	latest   map[driver.TaskID]*Leased // an earlier attempt at the same task may still be held too
-	suspects int                       // that may crash the worker
+	mayCrash int                       // that may crash the worker
 
 	claiming         bool
 	canceledMeantime []driver.TaskID // while a claim was in flight, and perhaps among its tasks
@@ -45,7 +45,7 @@ func (ls *leases) isClaiming() bool {
 }
 
 // endClaim adds the tasks of a claim, and returns how many that may crash the worker are now held.
-func (ls *leases) endClaim(tasks []*Leased) (suspects int) {
+func (ls *leases) endClaim(tasks []*Leased) (mayCrash int) {
 	ls.mu.Lock()
 	if len(ls.held) == 0 && len(tasks) > 0 {
 		ls.worker.Pool.Hold() // until the last has been removed; the claimer's own hold keeps the pool open
@@ -54,16 +54,16 @@ func (ls *leases) endClaim(tasks []*Leased) (suspects int) {
 	for _, l := range tasks {
 		ls.held[l], ls.latest[l.id] = true, l
 		if l.mayCrashWorker {
-			ls.suspects++
+			ls.mayCrash++
 		}
 	}
-	canceled, suspects := ls.canceledMeantime, ls.suspects
+	canceled, mayCrash := ls.canceledMeantime, ls.mayCrash
 	ls.claiming, ls.canceledMeantime = false, nil
 	ls.mu.Unlock()
 	for _, id := range canceled {
 		ls.noticeCancel(id)
 	}
-	return suspects
+	return mayCrash
 }
 
 func (ls *leases) remove(l *Leased) {
@@ -73,7 +73,7 @@ func (ls *leases) remove(l *Leased) {
 		delete(ls.latest, l.id)
 	}
 	if l.mayCrashWorker {
-		ls.suspects--
+		ls.mayCrash--
 	}
 	last := len(ls.held) == 0
 	ls.mu.Unlock()
@@ -108,7 +108,7 @@ func (ls *leases) noticeCancel(id driver.TaskID) {
 }
 
 func (ls *leases) schedulePoll() {
-	if w := ls.worker; w.PollInterval > 0 {
+	if w := ls.worker; !w.InMemory {
 		ls.poll.Set(w.Host.Clock.Now().Add(w.PollInterval / 2))
 	}
 }

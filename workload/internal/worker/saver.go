@@ -43,7 +43,7 @@ func newSaver(w *Worker) *saver {
 		q.Run, q.Size, q.Lanes = s.save, client.BatchSize, 1
 		q.Weight, q.MaxWeight = func(l *Leased) int { return len(l.saving.outcome.Data) }, client.BatchBytes
 	}
-	s.plain.Lanes, s.plain.ExtraLaneAt = 2, 32
+	s.plain.Lanes, s.plain.ExtraLaneAt = 2, 32 // a second commit for fewer costs more than their wait for the first
 	return s
 }
 
@@ -53,7 +53,7 @@ func (s *saver) add(l *Leased, outcome rules.Command) {
 	switch {
 	case !l.completedInTx.Load():
 		s.enqueue(l)
-	case s.PollInterval == 0 || s.Pool.Slots(l.Queue) == 1:
+	case s.InMemory || s.Pool.Slots(l.Queue) == 1:
 		go s.retry(l, nil) // it has most likely been recorded, which a read will show
 	default:
 		// Only a drain waits for that read. Letting many gather into one saves an eighth of all the work.
@@ -147,7 +147,8 @@ func (s *saver) retry(l *Leased, err error) {
 		s.finish(l, err)
 		return
 	}
-	if _, err = s.Client.Propose(r.Record, &sv.outcome, r.Now); err == nil {
+	_, err = s.Client.Propose(r.Record, &sv.outcome, r.Now)
+	if err == nil {
 		l.record.Store(r.Record)
 		s.enqueue(l)
 		return
@@ -161,24 +162,22 @@ func (s *saver) retry(l *Leased, err error) {
 	s.finish(l, err)
 }
 
-func (l *Leased) isRunningIn(r *driver.Record) bool {
-	return r.State == driver.Running && r.Token == l.Token
-}
-
 // reread waits for as long as the last try calls for, and reads the task's record. It outlasts a failing
 // store for as long as the lease does.
 func (s *saver) reread(l *Leased, err error) (client.Reading, error) {
 	sv := &l.saving
 	for ; ; sv.tries++ {
 		if err == nil {
-			if err = client.Pause(sv.ctx, sv.tries); err != nil {
+			err = client.BackOff(sv.ctx, sv.tries)
+			if err != nil {
 				return client.Reading{}, err
 			}
-		} else if !client.MayPass(err) || l.hasExpired() || s.backOff(sv.ctx, sv.tries+1) != nil {
+		} else if !client.IsTransient(err) || l.hasExpired() || s.backOff(sv.ctx, sv.tries+1) != nil {
 			return client.Reading{}, err
 		}
 		var r client.Reading
-		if r, err = s.Client.Get(sv.ctx, l.id); err == nil {
+		r, err = s.Client.Get(sv.ctx, l.id)
+		if err == nil {
 			sv.tries++
 			return r, nil
 		}

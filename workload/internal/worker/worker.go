@@ -1,6 +1,6 @@
 // Package worker runs stored tasks. A task's way through it is:
 //
-//	backlog.go   a notice says that its queue has tasks, and the queue gets in line
+//	backlog.go   a notice says that its queue has tasks, and lists it for the next claim
 //	claimer.go   one claim takes tasks for the free slots of many queues, and hands them to the pool
 //	leased.go    its handler runs, while its lease is renewed
 //	saver.go     its outcome is written, in a batch with others
@@ -44,7 +44,8 @@ type Config struct {
 	// Lease is zero if the tasks cannot outlive this process, and so need no lease that expires.
 	Lease time.Duration
 
-	// PollInterval is zero if the store answers at once and loses no notice.
+	// InMemory says that the store answers at once and loses no notice, so that nothing need be polled.
+	InMemory     bool
 	PollInterval time.Duration
 
 	// DrainsBacklog says that nobody else will run the store's tasks, so that a drain should.

@@ -58,7 +58,7 @@ func (l *Leased) Commit(change *driver.Change, isMade func(context.Context) (boo
 					return c.Confirm(ctx)
 				}
 			}
-			if err := client.Pause(ctx, tries); err != nil {
+			if err := client.BackOff(ctx, tries); err != nil {
 				return err
 			}
 		}

@@ -110,7 +110,7 @@ func (r *Reader) Follow(ctx context.Context, ws *waits.Waits) error {
 		if readErr == nil && !r.stopped && task.State.Terminal() {
 			_, readErr = r.Client.Get(ctx, r.Task) // a task that was deleted meanwhile has taken its log along
 		}
-		return client.MayPass(readErr) || readErr == nil && !r.stopped && !task.State.Terminal()
+		return client.IsTransient(readErr) || readErr == nil && !r.stopped && !task.State.Terminal()
 	})
 	switch {
 	case err != nil:

@@ -195,7 +195,7 @@ func (r *Run) Finish(returned error) error {
 	return verdict
 }
 
-// Amend is that of [worker.Workflow].
+// Amend implements [worker.Workflow].
 func (r *Run) Amend(outcome rules.Command) rules.Command {
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -64,7 +64,7 @@ func Send(ctx context.Context, c *client.Client, to client.Reading, s Signal) er
 		if applied, err := c.ApplyIn(ctx, s.Tx, &change); applied || err != nil {
 			return err
 		}
-		if err := client.Pause(ctx, tries); err != nil {
+		if err := client.BackOff(ctx, tries); err != nil {
 			return err
 		}
 	}
