@@ -128,7 +128,7 @@ func (e *engine) buildWorker(o *Options) {
 	e.balancer = queues.NewBalancer(e.client)
 	e.schedules = schedules.New(schedules.Config{
 		Client: e.client, Telemetry: e.telemetry, Instance: o.Instance, Calendars: o.Calendars, LeastGap: o.MinScheduleGap,
-		Stopping: func() bool { return e.life.Phase() > lifecycle.Running },
+		InMemory: e.pollInterval == 0, Stopping: func() bool { return e.life.Phase() > lifecycle.Running },
 	})
 	e.worker = worker.New(worker.Config{
 		Host: e.host, Client: e.client, Pool: e.pool, Balancer: e.balancer, Upkeep: chores, Telemetry: e.telemetry,

@@ -13,7 +13,7 @@ import (
 
 // ScheduleOptions configures a stored schedule. The zero value works.
 type ScheduleOptions struct {
-	Task  TaskOptions // of each task; it may have no Key, Tx or RunAt
+	Task  TaskOptions // of each task; it may have no Key, Tx, RunAt or Backpressure
 	Group string      // for listing: a customer, say
 
 	Jitter      time.Duration // make each task up to this long after its DueAt, by an offset that every process agrees on
@@ -54,6 +54,9 @@ var ErrScheduleNameTaken = schedules.ErrNameTaken
 func (k Kind[A, R]) Schedule(ctx context.Context, s *Scheduler, name string, t belfry.Trigger, args A, o ScheduleOptions) error {
 	if err := k.check(s); err != nil {
 		return err
+	}
+	if o.Task.Backpressure != 0 { // a kind's is for its submissions
+		return invalid(errors.New("workload: a schedule's tasks cannot have a Backpressure: they do not count against MaxTasks"))
 	}
 	o.Task.inherit(k.defaults)
 	if err := cmp.Or(checkName("a schedule's name", name), o.check(), o.Task.check(s.opts.metadataLimit())); err != nil {

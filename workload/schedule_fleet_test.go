@@ -83,7 +83,7 @@ func TestARunIsRecordedOnceByAProcessThatStalls(t *testing.T) {
 	})
 }
 
-func TestRivalsStandBack(t *testing.T) {
+func TestProcessesThatLoseABatchStandBack(t *testing.T) {
 	onSharedStore(t, func(t *testing.T, store workload.Store) {
 		const count = 5000
 		s := unstarted(t, Options{Store: store})

@@ -200,13 +200,14 @@ func TestScheduleRefusesOptions(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := unstarted(t, Options{MaxPayload: 10, Calendars: calendars})
 		for want, o := range map[string]ScheduleOptions{
-			"Key":         {Task: TaskOptions{Key: "k"}},
-			"RunAt":       {Task: TaskOptions{RunAt: time.Now()}},
-			"Queue":       {Task: TaskOptions{Queue: "\n"}},
-			"Group":       {Group: "\xff"},
-			"Jitter":      {Jitter: -1},
-			"MaxLateness": {MaxLateness: -1},
-			"a calendar":  {Shift: belfry.Later},
+			"Key":          {Task: TaskOptions{Key: "k"}},
+			"RunAt":        {Task: TaskOptions{RunAt: time.Now()}},
+			"Backpressure": {Task: TaskOptions{Backpressure: workload.Wait}},
+			"Queue":        {Task: TaskOptions{Queue: "\n"}},
+			"Group":        {Group: "\xff"},
+			"Jitter":       {Jitter: -1},
+			"MaxLateness":  {MaxLateness: -1},
+			"a calendar":   {Shift: belfry.Later},
 		} {
 			is(t, say.Schedule(bg, s, "s", onTheDot, "", o), nil, want)
 		}

@@ -172,7 +172,13 @@ func probeOtherQueues(t *testing.T, s *workload.Scheduler) (stop func()) {
 			var times []time.Duration
 			for len(times) == 0 || !stopped.Load() {
 				began := time.Now()
-				must(must(kind.Submit(t.Context(), s, 1, o)).Await(t.Context()))
+				result, err := kind.Submit(t.Context(), s, 1, o)
+				if err == nil {
+					_, err = result.Await(t.Context())
+				}
+				if err != nil {
+					t.Errorf("a task in the %s queue: %v", o.Queue, err)
+				}
 				times = append(times, time.Since(began))
 				time.Sleep(20 * time.Millisecond)
 			}

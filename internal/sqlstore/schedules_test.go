@@ -135,7 +135,7 @@ func TestLockedSchedulesHoldUpNoOther(t *testing.T) {
 	}
 }
 
-func TestRivalsMakeOneTaskOfEachOccurrence(t *testing.T) {
+func TestSeveralProcessesMakeOneTaskOfEachOccurrence(t *testing.T) {
 	onEach(t, func(t *testing.T, d *database) {
 		db := d.open()
 		ctx, s := t.Context(), db.scheduler(t, nil)

@@ -8,6 +8,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/jonboulle/clockwork"
+
+	"github.com/belfry-go/belfry/internal/clocks"
 	"github.com/belfry-go/belfry/internal/ident"
 	"github.com/belfry-go/belfry/internal/runlog"
 	"github.com/belfry-go/belfry/workload/driver"
@@ -19,7 +22,7 @@ import (
 // Ends handles the marks of topic [mark.Run]: it records how runs have ended, and lets the next ones go.
 type Ends struct {
 	*Schedules
-	rivalry rivalry
+	contention contention
 }
 
 // runMark is a decoded mark.
@@ -30,18 +33,25 @@ type runMark struct {
 	run runlog.Run // without an outcome if the task has been retried by hand
 }
 
-// news is the marks of one schedule, oldest first.
-type news struct {
+// scheduleMarks is the marks of one schedule, oldest first.
+type scheduleMarks struct {
 	name  string
 	marks []runMark
 }
 
 // Handle is an upkeep.MarkHandler.
 func (e *Ends) Handle(ctx context.Context, marks []mark.Mark) (done int, err error) {
-	if e.rivalry.isStandingBack(e.Client.Now()) {
-		return 0, nil
+	isBacklog := len(marks) > client.BatchSize/2
+	if now := e.Client.Now(); e.contention.isStandingBack(now) {
+		if isBacklog { // or the chore would read through all of it meanwhile
+			err = clocks.Sleep(ctx, clockwork.NewRealClock(), e.contention.until.Sub(now))
+		}
+		return 0, err
 	}
-	if len(marks) > client.BatchSize/2 {
+	if err := e.headStart.await(ctx); err != nil {
+		return 0, err
+	}
+	if isBacklog {
 		if err := e.backlog.Acquire(ctx, 1); err != nil {
 			return 0, err
 		}
@@ -65,8 +75,8 @@ func (e *Ends) Handle(ctx context.Context, marks []mark.Mark) (done int, err err
 	return done, err
 }
 
-func groupMarks(marks []mark.Mark) (all []*news, damaged []int64) {
-	byName := map[string]*news{}
+func groupMarks(marks []mark.Mark) (all []*scheduleMarks, damaged []int64) {
+	byName := map[string]*scheduleMarks{}
 	for _, m := range marks {
 		decoded := runMark{id: m.ID, task: driver.TaskID(m.Subject)}
 		described, ending := m.Run()
@@ -80,7 +90,7 @@ func groupMarks(marks []mark.Mark) (all []*news, damaged []int64) {
 		}
 		n := byName[decoded.Schedule]
 		if n == nil {
-			n = &news{name: decoded.Schedule}
+			n = &scheduleMarks{name: decoded.Schedule}
 			byName[n.name], all = n, append(all, n)
 		}
 		n.marks = append(n.marks, decoded)
@@ -90,7 +100,7 @@ func groupMarks(marks []mark.Mark) (all []*news, damaged []int64) {
 
 // record makes one try at each schedule. It returns those that are worth another, and how many marks it
 // has dealt with.
-func (e *Ends) record(ctx context.Context, all []*news) (refused []*news, done int, err error) {
+func (e *Ends) record(ctx context.Context, all []*scheduleMarks) (refused []*scheduleMarks, done int, err error) {
 	keys := make([]driver.EntryKey, 0, 2*len(all))
 	for _, n := range all {
 		keys = append(keys, driver.EntryKey{Space: rowSpace, Name: n.name}, driver.EntryKey{Space: historySpace, Name: n.name})
@@ -106,7 +116,7 @@ func (e *Ends) record(ctx context.Context, all []*news) (refused []*news, done i
 	for from := 0; from < len(all); from += writeSize {
 		part := all[from:min(from+writeSize, len(all))]
 		var changes []driver.Change
-		var written []*news
+		var written []*scheduleMarks
 		lost := 0
 		for i, n := range part {
 			if len(n.marks) == 0 {
@@ -126,9 +136,9 @@ func (e *Ends) record(ctx context.Context, all []*news) (refused []*news, done i
 				refused, lost = append(refused, n), lost+1
 			}
 		}
-		if lostToRival(lost, len(part)) {
-			if rival, err := e.hasRival(ctx, part, written, applied); rival || err != nil {
-				e.rivalry.standBack(e.Client.Now())
+		if lostToAnother(lost, len(part)) {
+			if handled, err := e.anotherHasHandled(ctx, part, written, applied); handled || err != nil {
+				e.contention.standBack(e.Client.Now())
 				return nil, done, err
 			}
 		}
@@ -139,7 +149,7 @@ func (e *Ends) record(ctx context.Context, all []*news) (refused []*news, done i
 // dropHandled leaves out the marks that are no longer in the store. Called after the entries have been read,
 // it keeps a run from being recorded twice: whoever handles a mark that is still there changes those
 // entries, and so has this process's write refused.
-func (e *Ends) dropHandled(ctx context.Context, all []*news) error {
+func (e *Ends) dropHandled(ctx context.Context, all []*scheduleMarks) error {
 	oldest := int64(math.MaxInt64)
 	for _, n := range all {
 		for _, m := range n.marks {
@@ -160,9 +170,9 @@ func (e *Ends) dropHandled(ctx context.Context, all []*news) error {
 	return nil
 }
 
-// hasRival reports whether another process has handled the marks that this one could not. If not, their
+// anotherHasHandled reports whether another process has handled the marks that this one could not. If not, their
 // rows have been fired or are locked.
-func (e *Ends) hasRival(ctx context.Context, part, written []*news, applied []bool) (bool, error) {
+func (e *Ends) anotherHasHandled(ctx context.Context, part, written []*scheduleMarks, applied []bool) (bool, error) {
 	if err := e.dropHandled(ctx, part); err != nil {
 		return false, err
 	}
@@ -172,7 +182,7 @@ func (e *Ends) hasRival(ctx context.Context, part, written []*news, applied []bo
 			gone++
 		}
 	}
-	return lostToRival(gone, len(part)), nil
+	return lostToAnother(gone, len(part)), nil
 }
 
 // apply returns the change that deals with a schedule's marks, or false if they are for a later release.

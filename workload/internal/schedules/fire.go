@@ -18,9 +18,9 @@ import (
 // Firing is the chore that makes the tasks of the schedules that are due.
 type Firing struct {
 	*Schedules
-	sweep    sweep
-	rivalry  rivalry
-	warnedAt time.Time
+	sweep      sweep
+	contention contention
+	warnedAt   time.Time
 }
 
 // NeededAt implements upkeep.Chore.
@@ -35,8 +35,8 @@ func (f *Firing) Do(ctx context.Context) (next time.Time, err error) {
 	if f.Stopping() {
 		return next, nil
 	}
-	if f.rivalry.isStandingBack(f.Client.Now()) {
-		return f.rivalry.until, nil
+	if f.contention.isStandingBack(f.Client.Now()) {
+		return f.contention.until, nil
 	}
 
 	if f.sweep.slowPassIsDue(f.Client.Now()) {
@@ -63,7 +63,7 @@ type visit struct {
 	missed     bool
 }
 
-// firePage advances the rows of one page by a run each. One that owes more goes to the back of the line.
+// firePage advances the rows of one page by a run each. One that owes more waits behind those that are due already.
 func (f *Firing) firePage(ctx context.Context, after position) (page, error) {
 	due, err := f.Client.DueEntries(ctx, driver.DueEntries{Space: rowSpace, AfterWakeAt: after.wakeAt, AfterName: after.name, Limit: writeSize})
 	p := page{now: due.Now, nextDue: due.Next}
@@ -92,6 +92,9 @@ func (f *Firing) firePage(ctx context.Context, after position) (page, error) {
 	if f.Stopping() {
 		return page{now: due.Now}, nil
 	}
+	if len(changes) == writeSize && !f.InMemory {
+		f.headStart.begin()
+	}
 	applied, err := f.Client.ApplyAll(ctx, changes)
 	if err != nil {
 		return p, err
@@ -104,7 +107,7 @@ func (f *Firing) firePage(ctx context.Context, after position) (page, error) {
 		}
 	}
 	p.refused, p.unreadable = len(planned)-p.written, taken-len(planned)
-	if lostToRival(p.refused, len(planned)) {
+	if lostToAnother(p.refused, len(planned)) {
 		err = f.standBackUnlessLocked(ctx, planned[slices.Index(applied, false)].row)
 	}
 	return p, err
@@ -197,11 +200,11 @@ func (f *Firing) warn(r *row, err error) {
 }
 
 // standBackUnlessLocked looks at a row that was refused. If it is unchanged, a caller's transaction has
-// locked it, and there is no rival to see to the rows behind it.
+// locked it, and no other process is seeing to the rows behind it.
 func (f *Firing) standBackUnlessLocked(ctx context.Context, refused *row) error {
 	entries, now, err := f.Client.Entries(ctx, []driver.EntryKey{refused.entry.EntryKey})
 	if err == nil && entries[0].Version != refused.entry.Version {
-		f.rivalry.standBack(now)
+		f.contention.standBack(now)
 	}
 	return err
 }

@@ -41,6 +41,7 @@ type Config struct {
 	Calendars map[string]belfry.Calendar
 	LeastGap  time.Duration // between the occurrences of a trigger that is stored
 
+	InMemory bool        // the store answers at once
 	Stopping func() bool // reports whether the scheduler has begun to stop
 }
 
@@ -52,6 +53,8 @@ type Schedules struct {
 	// backlog is held while a backlog of marks is handled. Firing waits for it, so that it cannot bury the
 	// marks of other queues under those of its own tasks.
 	backlog *semaphore.Weighted
+
+	headStart headStart
 }
 
 // New returns the schedules of a store. The caller adds a [Firing] and an [Ends] to the upkeep.
