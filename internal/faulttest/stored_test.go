@@ -144,7 +144,7 @@ func settled(t *testing.T, store workload.Store) error {
 	if err := unfinished(t, store); err != nil {
 		return err
 	}
-	marks, err := store.Marks(t.Context(), 1)
+	marks, err := store.Marks(t.Context(), 0, 1)
 	if len(marks) > 0 {
 		return fmt.Errorf("this mark is not handled: %q", marks[0].Data)
 	}
