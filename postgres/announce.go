@@ -15,7 +15,7 @@ import (
 
 const (
 	maxNotification = 7999 // the server's limit, in bytes
-	maxListed       = 150  // IDs or names that leave room in it for the rest
+	maxListed       = 150  // IDs or names that fit in it beside the other fields
 
 	// announceInterval is the least time between two notifications. What happens meanwhile goes in one.
 	announceInterval = 2 * time.Millisecond

@@ -232,7 +232,7 @@ func (s *taskStore) applyOnce(ctx context.Context, changes []driver.Change, lock
 		a := newApplication(changes, lock)
 		err := s.write(ctx, slices.Concat([]statement{{sql: beImpatient}}, a.statements, []statement{{sql: confirmReads}})...)
 		if sqlState(err) == uniqueViolation && tries < maxTries {
-			continue // a rival has taken an ID or a key since the check, which will now see that
+			continue // someone has taken an ID or a key since the check, which will now see that
 		}
 		if err == nil && slices.Contains(a.outcomes, applied) {
 			s.committed(driver.ChangeNotice(changes, wereApplied(a.outcomes)), len(changes))

@@ -104,7 +104,7 @@ func (a *application) checkVersions(writes []inChange[driver.Write], deletes []i
 	}
 }
 
-// Nothing can be locked here. If a rival takes an ID or a key after this, the unique index says so.
+// Nothing can be locked here. If someone takes an ID or a key after this, the unique index says so.
 // A change that takes one key twice is refused too.
 const checkAbsent = `WITH given AS (
 		SELECT * FROM unnest($1::int4[], $2::uuid[], $3::text[], $4::bytea[]) given (change, task, kind, key)

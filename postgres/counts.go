@@ -54,9 +54,10 @@ func (s *taskStore) countsOf(ctx context.Context, source driver.Source) ([]drive
 	return counts, err
 }
 
-// folder adds the changes to the totals, and deletes those that nobody needs any more. Whoever writes
-// does this now and then, in the background.
-type folder struct {
+// totalsUpdater folds the rows of belfry_task_changes into belfry_task_totals: it adds them to the totals,
+// and later deletes them, once no cursor can need them. Any process that writes does this now and then,
+// in the background. The one row of belfry_task_folds has the snapshots up to which each has been done.
+type totalsUpdater struct {
 	store *taskStore
 
 	mu      sync.Mutex
@@ -75,20 +76,20 @@ const (
 	foldTimeout = 10 * time.Minute // it may have to count every task
 )
 
-func (f *folder) noteWrites(n int) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.writes += n
-	waited := time.Since(f.last)
-	if f.folding || waited < minFoldInterval || f.writes < writesPerFold && waited < maxFoldInterval {
+func (u *totalsUpdater) noteWrites(n int) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.writes += n
+	waited := time.Since(u.last)
+	if u.folding || waited < minFoldInterval || u.writes < writesPerFold && waited < maxFoldInterval {
 		return
 	}
-	f.writes, f.folding = 0, true
-	f.store.db.spawn(func(ctx context.Context) {
-		_ = f.fold(ctx) // the counts are right without it, and a later write tries again
-		f.mu.Lock()
-		defer f.mu.Unlock()
-		f.last, f.folding = time.Now(), false
+	u.writes, u.folding = 0, true
+	u.store.db.spawn(func(ctx context.Context) {
+		_ = u.fold(ctx) // the counts are right without it, and a later write tries again
+		u.mu.Lock()
+		defer u.mu.Unlock()
+		u.last, u.folding = time.Now(), false
 	})
 }
 
@@ -145,10 +146,10 @@ var foldChanges = `WITH folds AS MATERIALIZED (
 // Queues come and go, and must leave nothing behind.
 const deleteEmptyTotals = `DELETE FROM {schema}.belfry_task_totals WHERE tasks = 0 AND current_setting('belfry.expired')::bool`
 
-func (f *folder) fold(ctx context.Context) error {
+func (u *totalsUpdater) fold(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, foldTimeout)
 	defer cancel()
-	s := f.store
+	s := u.store
 	var sound bool
 	err := s.write(ctx,
 		statement{sql: lockFolds, args: []any{s.db.schema}},

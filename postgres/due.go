@@ -34,7 +34,7 @@ func (s *taskStore) Due(ctx context.Context, limit int) (driver.Due[record], err
 	}
 	var earliest time.Time
 	found := newScanner()
-	err = s.readWith(ctx, c,
+	err = s.readAndRefresh(ctx, c,
 		statement{sql: selectDue, args: c.wakeArgs(limit), each: found.collect},
 		statement{sql: selectWakes, args: c.wakeArgs(), each: scanInto(&due.Now, nullable(&due.Next), nullable(&earliest))})
 	if err != nil {
@@ -96,12 +96,12 @@ const (
 const (
 	dueAt = `greatest(run_at, created_at) AS due_at`
 
-	selectOldestReady = `WITH RECURSIVE spans AS (
-			SELECT *, NULL::timestamptz AS due_at, 0 AS steps FROM (` + knownSpans + ` UNION ALL ` + newSpans + `) s WHERE queue = ANY ($8::text[])
+	selectOldestReady = `WITH RECURSIVE ranges AS (
+			SELECT *, NULL::timestamptz AS due_at, 0 AS steps FROM (` + knownRanges + ` UNION ALL ` + newRanges + `) s WHERE queue = ANY ($8::text[])
 			UNION ALL
 			SELECT queue, kind, CASE WHEN priority > lowest THEN priority - 1 END, lowest, rank, id, first.due_at, steps + 1
-			FROM spans s, LATERAL (SELECT priority, ` + dueAt + inSpan + inClaimOrder + ` LIMIT 1) first WHERE steps < 1000)
-		SELECT queue, min(due_at) FROM spans GROUP BY queue`
+			FROM ranges s, LATERAL (SELECT priority, ` + dueAt + inRange + inClaimOrder + ` LIMIT 1) first WHERE steps < 1000)
+		SELECT queue, min(due_at) FROM ranges GROUP BY queue`
 
 	firstHeld = `SELECT kind, priority, ` + dueAt + ` FROM {schema}.belfry_tasks WHERE NOT ready AND reason = 4 AND queue = q.queue`
 	heldOrder = ` ORDER BY kind, priority DESC, rank, id LIMIT 1`
@@ -151,11 +151,11 @@ func (s *taskStore) OldestDue(ctx context.Context, queues []string) ([]time.Time
 	var b pgx.Batch
 	b.Queue(plainLookups)
 	s.queue(&b,
-		statement{sql: selectOldestReady, args: c.spanArgs(sources, array(queues)), each: keepEarliest},
+		statement{sql: selectOldestReady, args: c.rangeArgs(sources, array(queues)), each: keepEarliest},
 		statement{sql: selectOldestHeld, args: []any{array(queues)}, each: keepEarliest},
 		statement{sql: selectOldestLate, args: c.wakeArgs(array(queues)), each: keepEarliest},
 		readClock(&now))
-	err = s.sendWith(ctx, c, &b, sources)
+	err = s.sendAndRefresh(ctx, c, &b, sources)
 	return column(queues, func(queue *string) time.Time { return oldest[*queue] }), now, err
 }
 
@@ -176,6 +176,6 @@ func (s *taskStore) Prune(ctx context.Context, p driver.Prune) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	s.folder.noteWrites(pruned) // also for none, since others' inserts and deletes need folding too
+	s.totals.noteWrites(pruned) // also for none, since others' inserts and deletes need folding too
 	return pruned, nil
 }

@@ -110,7 +110,7 @@ func (s *taskStore) DueEntries(ctx context.Context, q driver.DueEntries) (driver
 		return due, err
 	}
 	from := c.entryWake[q.Space]
-	err = s.readWith(ctx, c,
+	err = s.readAndRefresh(ctx, c,
 		statement{
 			sql:  selectDueEntries,
 			args: []any{c.snapshot, q.Space, from, timestamp(q.AfterWakeAt), q.AfterName, q.Limit},

@@ -3,7 +3,7 @@ package postgres
 import "context"
 
 // Fold does at once what writers do in the background.
-func (db *DB) Fold(ctx context.Context) error { return db.tasks.folder.fold(ctx) }
+func (db *DB) Fold(ctx context.Context) error { return db.tasks.totals.fold(ctx) }
 
 // FlushStatistics makes one of the DB's connections report what it has read.
 func (db *DB) FlushStatistics(ctx context.Context) error {
@@ -14,7 +14,7 @@ func (db *DB) FlushStatistics(ctx context.Context) error {
 func (db *DB) AgeCursors() {
 	if c := db.tasks.cursors.Load(); c != nil {
 		older := *c
-		older.askedAt = c.askedAt.Add(-surveyInterval)
+		older.askedAt = c.askedAt.Add(-refreshInterval)
 		db.tasks.cursors.Store(&older)
 	}
 }

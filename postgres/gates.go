@@ -29,9 +29,10 @@ const (
 
 	nowInNanos = `(extract(epoch FROM statement_timestamp()) * 1e9)::int8`
 
-	// A limit must hold even if the call was so delayed that the cursors have gone out of date.
-	runningFrom = `CASE WHEN statement_timestamp() < $20::timestamptz + ` + changesKeptSQL + ` AND pg_postmaster_start_time() = $21::timestamptz
-		THEN (SELECT CASE WHEN bool_or(unknown) THEN '-infinity' ELSE least($19::timestamptz, min(first_wake) FILTER (WHERE state = 2)) END
+	// runningFrom is the earliest wake_at that a running task can have. A limit must hold even if the call
+	// was so delayed that the cursors have gone out of date, so then it is the start of the index.
+	runningFrom = `CASE WHEN statement_timestamp() < @taken_at::timestamptz + ` + changesKeptSQL + ` AND pg_postmaster_start_time() = @server_started::timestamptz
+		THEN (SELECT CASE WHEN bool_or(unknown) THEN '-infinity' ELSE least(@running_from::timestamptz, min(first_wake) FILTER (WHERE state = 2)) END
 			FROM ` + unseenChanges + `)
 		ELSE '-infinity' END`
 

@@ -17,15 +17,15 @@ func (db *DB) Guard() belfry.Guard { return guard{db} }
 type guard struct{ db *DB }
 
 // A write never waits for a row lock, so that no session can hold up a batch by locking one row.
-// But most locks are a rival instance's, which is about to commit, and its outcome is the answer.
+// But most locks are another instance's, which is about to commit, and its outcome is the answer.
 // So each writing transaction holds an advisory lock made of its id. A loser waits for the advisory
 // lock of whoever has its row (xmax), which is free at once if that is not a guard.
 const (
-	rivalLocks    = `x'62656c66'::int8 << 32`
-	announceWrite = `SELECT pg_advisory_xact_lock((` + rivalLocks + `) + pg_current_xact_id()::xid::text::int8)`
-	awaitRivals   = `SELECT pg_advisory_xact_lock_shared((` + rivalLocks + `) + id::int8)
-		FROM (SELECT DISTINCT xmax::text AS id FROM {schema}.belfry_guard WHERE name = ANY ($1::text[])) rivals`
-	limitWait = `SET LOCAL lock_timeout = '2s'` // for a rival that hangs before its commit
+	writerLocks   = `x'62656c66'::int8 << 32`
+	announceWrite = `SELECT pg_advisory_xact_lock((` + writerLocks + `) + pg_current_xact_id()::xid::text::int8)`
+	awaitWriters  = `SELECT pg_advisory_xact_lock_shared((` + writerLocks + `) + id::int8)
+		FROM (SELECT DISTINCT xmax::text AS id FROM {schema}.belfry_guard WHERE name = ANY ($1::text[])) writers`
+	limitWait = `SET LOCAL lock_timeout = '2s'` // for a writer that hangs before its commit
 
 	swapAttempts = 4
 )
@@ -37,7 +37,7 @@ const (
 			AS w (i, name, expect, version, data, not_before)
 		WHERE not_before <= (SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::int8))`
 
-	// An insert does wait for a rival's. Going in order, and apart from updates, it cannot deadlock.
+	// An insert does wait for another's. Going in order, and apart from updates, it cannot deadlock.
 	insertRecords = dueWrites + `, inserted AS (
 		INSERT INTO {schema}.belfry_guard (name, version, data)
 		SELECT name, version, data FROM due
@@ -74,7 +74,7 @@ func (g guard) Swap(ctx context.Context, writes []belfry.GuardWrite) ([]belfry.G
 	for i := range s.open {
 		s.open[i] = int32(i)
 	}
-	for attempt := 0; attempt < swapAttempts && len(s.open) > 0 && !s.rivalHung; attempt++ {
+	for attempt := 0; attempt < swapAttempts && len(s.open) > 0 && !s.writerHung; attempt++ {
 		err := s.write(ctx)
 		if err == nil && len(s.open) > 0 {
 			err = s.readRefused(ctx)
@@ -109,10 +109,10 @@ func (g guard) queueRead(b *pgx.Batch, names []string) []belfry.GuardRecord {
 // swap is one call to Swap.
 type swap struct {
 	guard
-	writes    []belfry.GuardWrite
-	records   []belfry.GuardRecord
-	open      []int32 // the writes that are neither applied nor refused for a reason that shows
-	rivalHung bool
+	writes     []belfry.GuardWrite
+	records    []belfry.GuardRecord
+	open       []int32 // the writes that are neither applied nor refused for a reason that shows
+	writerHung bool
 }
 
 // write tries the open writes, and closes those that it applied.
@@ -158,7 +158,7 @@ func (s *swap) queueWrite(b *pgx.Batch, query string, c writeColumns, done []boo
 	})
 }
 
-// readRefused reads the records of the open writes, once their rivals have committed. It leaves
+// readRefused reads the records of the open writes, once the other writers have committed. It leaves
 // open those that would still apply: their rows were locked, or their time has only now come.
 func (s *swap) readRefused(ctx context.Context) error {
 	names := make([]string, len(s.open))
@@ -168,12 +168,12 @@ func (s *swap) readRefused(ctx context.Context) error {
 	var b pgx.Batch
 	b.Queue(begin)
 	b.Queue(limitWait)
-	b.Queue(s.db.expand(awaitRivals), names)
+	b.Queue(s.db.expand(awaitWriters), names)
 	b.Queue("COMMIT")
 	records := s.queueRead(&b, names)
 	err := s.db.send(ctx, guardLane, &b)
 	if sqlState(err) == lockNotAvailable {
-		s.rivalHung = true
+		s.writerHung = true
 		records, err = s.Load(ctx, names)
 	}
 	if err != nil {

@@ -124,8 +124,8 @@ func (in *insertion) noteHolders(found []byte) {
 	in.records, in.keyed, in.marks = again, again, nil
 }
 
-// maxTries bounds the repeats of a write that loses a race, each of which needs a rival to commit
-// between two of its statements.
+// maxTries bounds the repeats of a write that loses a race, each of which needs another transaction to
+// commit between two of its statements.
 const maxTries = 20
 
 var errKeysKeepChanging = errors.New("the holder of a key cannot be found: it keeps changing, or row-level security hides it")

@@ -62,7 +62,7 @@ func (shape batchShape) compose() string {
 	rows := `SELECT ` + strings.Join(values, ", ") + ` FROM (SELECT ` + strings.Join(given, ", ") + `) given` + filter
 	hasKeys := shape.fields.has("key") && !shape.forApply
 	if hasKeys {
-		// Rivals take keys in the same order, so they cannot deadlock. The positions are chosen first.
+		// All inserts take keys in the same order, so they cannot deadlock. The positions are chosen first.
 		rows = `SELECT * FROM (` + rows + ` OFFSET 0) numbered ORDER BY kind COLLATE "C", key` + skipHeldKeys
 	}
 

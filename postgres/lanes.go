@@ -23,13 +23,13 @@ const (
 //
 // With fewer connections than lanes, the last lanes share theirs: with three, renewals and
 // completions; with two, those and the guard. With one, all calls take turns, but only one ordinary
-// call is in line at a time.
+// call waits for its turn at a time.
 type lanes struct {
 	reserved [laneCount]chan struct{}
 	shared   chan struct{}
 
 	// ordinary holds back the ordinary calls for which there can be no connection yet. They would
-	// otherwise stand in line for a shared one, ahead of the other lanes.
+	// otherwise wait for a shared one, ahead of the other lanes.
 	ordinary chan struct{}
 }
 

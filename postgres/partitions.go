@@ -15,9 +15,9 @@ const (
 	// placeInPartition is the last column of the index belfry_tasks_partition.
 	placeInPartition = `(CASE WHEN ready OR state = 2 THEN 0 ELSE position END)`
 
-	// placesInLine is followed by a comparison. The task that has an ordered partition's turn waits at a
+	// waitingPlaces is followed by a comparison. The task that has an ordered partition's turn waits at a
 	// negative place, and the active ones lie between that and the others.
-	placesInLine = `SELECT ctid, ` + placeInPartition + ` AS place` + ofPartition + ` AND q.ordered AND state < 3 AND ` + placeInPartition
+	waitingPlaces = `SELECT ctid, ` + placeInPartition + ` AS place` + ofPartition + ` AND q.ordered AND state < 3 AND ` + placeInPartition
 
 	// The kinds are found from the back of the index, where no dead entries lie.
 	selectPartitions = `SELECT t.*, i FROM unnest($1::text[], $2::text[], $3::bool[], $4::int8[]) WITH ORDINALITY AS q (queue, partition, ordered, most, i),
@@ -25,7 +25,7 @@ const (
 		SELECT ctid` + ofPartition + ` AND state < 3 AND ` + placeInPartition + ` = 0
 		UNION ALL
 		(SELECT ctid FROM (
-			(` + placesInLine + ` < 0 ORDER BY place LIMIT q.most) UNION ALL (` + placesInLine + ` > 0 ORDER BY place LIMIT q.most)) line
+			(` + waitingPlaces + ` < 0 ORDER BY place LIMIT q.most) UNION ALL (` + waitingPlaces + ` > 0 ORDER BY place LIMIT q.most)) waiting
 		ORDER BY place LIMIT q.most)
 		UNION ALL
 		(WITH RECURSIVE kinds (kind) AS (
@@ -34,8 +34,8 @@ const (
 			SELECT (SELECT kind` + ofPartition + ` AND reason = 4 AND kind < kinds.kind ` + lastHeld + `) FROM kinds WHERE kind IS NOT NULL)
 		SELECT held.ctid FROM kinds, LATERAL (
 			SELECT ctid` + ofPartition + ` AND reason = 4 AND kind = kinds.kind ORDER BY priority DESC, position LIMIT q.most) held)
-		OFFSET 0) front,
-	LATERAL (SELECT ` + taskColumns + ` FROM {schema}.belfry_tasks WHERE ctid = front.ctid LIMIT 1) t`
+		OFFSET 0) found,
+	LATERAL (SELECT ` + taskColumns + ` FROM {schema}.belfry_tasks WHERE ctid = found.ctid LIMIT 1) t`
 
 	lastHeld = `ORDER BY kind DESC, priority, position DESC LIMIT 1`
 )

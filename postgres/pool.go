@@ -17,7 +17,7 @@ const (
 	pingAfter   = time.Second // of idleness
 	pingTimeout = 2 * time.Second
 
-	suspectAfter = 2 * time.Second // of a call without an answer; see watchOver
+	slowCallAfter = 2 * time.Second // of a call without an answer; see seekNewPrimary
 
 	// minCallTime is how long a call may go on although its context has ended. Interrupting a call
 	// costs its connection, and another to cancel it on, so this also bounds the rate of new ones.
@@ -32,7 +32,7 @@ type connPool struct {
 	direct      bool // no pooler shares the connections, so they can hold session state
 	readOnly    bool
 	beforeClose func(*pgx.Conn) // the user's hook, or nil
-	checking    atomic.Bool     // see watchOver
+	checking    atomic.Bool     // see seekNewPrimary
 }
 
 // connState is what Belfry knows of a connection. Only the goroutine that has the connection uses it.
@@ -204,7 +204,7 @@ func (p *connPool) run(ctx context.Context, interrupt context.CancelCauseFunc, c
 	state := stateOf(session)
 	state.canceledWait = false
 	stop := context.AfterFunc(state.term, func() { interrupt(errPrimaryChanged) })
-	watch := time.AfterFunc(suspectAfter, func() { p.watchOver(ctx) })
+	watch := time.AfterFunc(slowCallAfter, func() { p.seekNewPrimary(ctx) })
 	err := fn(ctx, conn.Conn())
 	watch.Stop()
 	stop()
@@ -228,17 +228,17 @@ func (p *connPool) run(ctx context.Context, interrupt context.CancelCauseFunc, c
 	return err
 }
 
-// watchOver looks for a new primary until a slow call ends. One that has vanished never answers,
+// seekNewPrimary runs until a slow call ends. A primary that has vanished never answers,
 // and the call would wait out its whole timeout. It is enough to borrow another connection: a dead
 // one is replaced, and a new one that reaches another server ends the term, and with it the call.
-func (p *connPool) watchOver(call context.Context) {
+func (p *connPool) seekNewPrimary(call context.Context) {
 	for call.Err() == nil {
 		if p.checking.CompareAndSwap(false, true) {
 			_ = p.use(call, guardLane, func(context.Context, *pgx.Conn) error { return nil })
 			p.checking.Store(false)
 		}
 		select {
-		case <-time.After(suspectAfter):
+		case <-time.After(slowCallAfter):
 		case <-call.Done():
 		}
 	}

@@ -29,7 +29,7 @@ type taskStore struct {
 	listeners sqlstore.Listeners
 	announcer announcer
 	commits   commitWatcher
-	folder    folder
+	totals    totalsUpdater
 
 	expanded sync.Map // the text of each statement, with the schema filled in
 }
@@ -40,7 +40,7 @@ func newTaskStore(db *DB) *taskStore {
 	s.listeners.Watch = s.watch
 	s.announcer.db = db
 	s.commits.store = s
-	s.folder.store = s
+	s.totals.store = s
 	return s
 }
 
@@ -154,7 +154,7 @@ func (s *taskStore) expand(query string) string {
 func (s *taskStore) committed(n driver.Notice, writes int) {
 	s.listeners.Notify(n)
 	s.announcer.add(&n)
-	s.folder.noteWrites(writes)
+	s.totals.noteWrites(writes)
 }
 
 // rows is what the results of pgx and of database/sql have in common.

@@ -162,8 +162,9 @@ func (tx txSession) applyAny(ctx context.Context, changes []driver.Change) (resu
 	return wereApplied(a.outcomes), xid, err
 }
 
-// applyTakingKeys works within a savepoint. A rival may take a key after it has been checked, and the
-// error that the unique index then gives would abort the caller's transaction. The next try sees the rival.
+// applyTakingKeys works within a savepoint. Another transaction may take a key after it has been
+// checked, and the error that the unique index then gives would abort the caller's. The next try sees
+// the new holder.
 func (tx txSession) applyTakingKeys(ctx context.Context, changes []driver.Change) (result []bool, xid string, err error) {
 	if err := tx.run(ctx, statement{sql: "SAVEPOINT belfry"}); err != nil {
 		return nil, "", err
