@@ -21,7 +21,8 @@ func (g *Guard) List(ctx context.Context) ([]string, error) {
 	var names []string
 	scan := func(ctx context.Context, server redis.Cmdable) error {
 		const keysPerScan = 1000
-		keys := server.Scan(ctx, 0, escapeGlob.Replace(g.prefix)+"[^\x01]*", keysPerScan).Iterator() // but for pages of history
+		pattern := escapeGlob.Replace(g.prefix) + "[^\x01]*" // the name of a page of history begins with \x01
+		keys := server.Scan(ctx, 0, pattern, keysPerScan).Iterator()
 		for keys.Next(ctx) {
 			mu.Lock()
 			names = append(names, strings.TrimPrefix(keys.Val(), g.prefix))

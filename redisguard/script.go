@@ -104,7 +104,8 @@ func (r reply) record(i int) (record belfry.GuardRecord, err error) {
 		}
 	case string:
 		var ok bool
-		if record.Version, record.Data, ok = parse(value); !ok {
+		record.Version, record.Data, ok = parse(value)
+		if !ok {
 			err = errors.New("its value is corrupt, or not Belfry's")
 		}
 	default:

@@ -52,36 +52,37 @@ type dueReader struct {
 	found recordReader
 }
 
-func (d *dueReader) room() int { return d.limit - len(d.found.records) }
+// remaining returns how many more records the call may return.
+func (d *dueReader) remaining() int { return d.limit - len(d.found.records) }
 
 func (d *dueReader) readAll() error {
-	if err := d.found.read(d.tx, selectDueLeases, timeParam(d.now), d.limit); err != nil || d.room() <= 0 {
+	if err := d.found.read(d.tx, selectDueLeases, timeParam(d.now), d.limit); err != nil || d.remaining() <= 0 {
 		return err
 	}
-	due, err := d.tx.number(countDueTimers, timeParam(d.now), min(d.room(), math.MaxInt-1)+1)
+	due, err := d.tx.number(countDueTimers, timeParam(d.now), min(d.remaining(), math.MaxInt-1)+1)
 	if err != nil || due == 0 {
 		return err
 	}
-	if due <= int64(d.room()) {
+	if due <= int64(d.remaining()) {
 		return d.found.read(d.tx, selectDueTimers, timeParam(d.now), due)
 	}
 	return d.share()
 }
 
-// share divides the room that is left among the queues. What one does not need goes to the others, in
+// share divides what remains of the limit among the queues. What one does not need goes to the others, in
 // another round.
 func (d *dueReader) share() error {
 	queues, err := d.dueQueues()
 	if err != nil {
 		return err
 	}
-	// There may be more queues than room, and then the same ones must not always be first.
+	// There may be more queues than records to return, and then the same ones must not always be first.
 	rand.Shuffle(len(queues), func(i, j int) { queues[i], queues[j] = queues[j], queues[i] })
-	for len(queues) > 0 && d.room() > 0 {
-		each := max(d.room()/len(queues), 1)
+	for len(queues) > 0 && d.remaining() > 0 {
+		each := max(d.remaining()/len(queues), 1)
 		var unfinished []*dueQueue
 		for _, q := range queues {
-			if err := d.readQueue(q, min(each, d.room())); err != nil {
+			if err := d.readQueue(q, min(each, d.remaining())); err != nil {
 				return err
 			}
 			if len(q.priorities) > 0 {
@@ -124,11 +125,11 @@ func (d *dueReader) dueQueues() ([]*dueQueue, error) {
 // readQueue reads the next n due records of a queue, or all that it has left.
 func (d *dueReader) readQueue(q *dueQueue, n int) error {
 	for n > 0 && len(q.priorities) > 0 {
-		highest, room := len(q.priorities)-1, d.room()
+		highest, before := len(q.priorities)-1, d.remaining()
 		if err := d.found.read(d.tx, selectDueLevel, q.name, q.priorities[highest], timeParam(d.now), n, q.read); err != nil {
 			return err
 		}
-		got := room - d.room()
+		got := before - d.remaining()
 		n -= got
 		q.read += got
 		if n > 0 {

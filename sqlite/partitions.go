@@ -8,9 +8,9 @@ import (
 )
 
 const (
-	// selectInLine reads the ready and running tasks of a partition and, if its last parameter is true,
+	// selectByPosition reads the ready and running tasks of a partition and, if its last parameter is true,
 	// goes on with the others by position. A running task has reason 0.
-	selectInLine = `SELECT ` + recordColumns + ` FROM "{prefix}tasks" INDEXED BY "{prefix}tasks_by_position"
+	selectByPosition = `SELECT ` + recordColumns + ` FROM "{prefix}tasks" INDEXED BY "{prefix}tasks_by_position"
 		WHERE state <= 2 AND partition = ? AND queue = ? AND (reason > 1) <= ? ORDER BY reason > 1, position`
 
 	heldInPartition = ` FROM "{prefix}tasks" INDEXED BY "{prefix}tasks_held" WHERE reason = 4 AND partition = ?1 AND queue = ?2`
@@ -33,7 +33,7 @@ func (rr *recordReader) readPartition(tx *txn, q driver.PartitionQuery) (p drive
 	if err != nil {
 		return p, err
 	}
-	err = tx.while(selectInLine, []any{q.Partition, q.Queue, q.Ordered}, func(row row) bool {
+	err = tx.while(selectByPosition, []any{q.Partition, q.Queue, q.Ordered}, func(row row) bool {
 		r := rr.decode(row)
 		if r.Reason > driver.Ready {
 			p.Waiting = append(p.Waiting, r)

@@ -77,8 +77,8 @@ func (q *writeQueue) do(ctx context.Context, fn func(*txn) error) error {
 	}
 }
 
-// line returns where w waits.
-func (q *writeQueue) line(w *write) *[]*write {
+// listFor returns the list in which w waits.
+func (q *writeQueue) listFor(w *write) *[]*write {
 	if driver.IsUrgent(w.ctx) {
 		return &q.urgent
 	}
@@ -88,27 +88,27 @@ func (q *writeQueue) line(w *write) *[]*write {
 func (q *writeQueue) add(w *write) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	line := q.line(w)
-	q.insertLocked(line, len(*line), w)
+	list := q.listFor(w)
+	q.insertLocked(list, len(*list), w)
 }
 
-// putBack returns writes that were rolled back to the front of their lines.
+// putBack returns writes that were rolled back to the head of their lists.
 func (q *writeQueue) putBack(writes []*write) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	for _, w := range slices.Backward(writes) {
-		q.insertLocked(q.line(w), 0, w)
+		q.insertLocked(q.listFor(w), 0, w)
 	}
 }
 
-func (q *writeQueue) insertLocked(line *[]*write, at int, w *write) {
+func (q *writeQueue) insertLocked(list *[]*write, at int, w *write) {
 	switch {
 	case q.closed:
 		w.done <- driver.ErrClosed
 	case w.ctx.Err() != nil:
 		w.done <- w.ctx.Err()
 	default:
-		*line = slices.Insert(*line, at, w)
+		*list = slices.Insert(*list, at, w)
 		select {
 		case q.wake <- struct{}{}:
 		default:
@@ -120,20 +120,20 @@ func (q *writeQueue) insertLocked(line *[]*write, at int, w *write) {
 func (q *writeQueue) withdraw(w *write) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	line := q.line(w)
-	if i := slices.Index(*line, w); i >= 0 {
-		*line = slices.Delete(*line, i, i+1)
+	list := q.listFor(w)
+	if i := slices.Index(*list, w); i >= 0 {
+		*list = slices.Delete(*list, i, i+1)
 		w.done <- fmt.Errorf("waiting for the file's write lock: %w", w.ctx.Err())
 	}
 }
 
-// take removes up to n writes from the front of a line.
-func (q *writeQueue) take(line *[]*write, n int) []*write {
+// take removes up to n writes from the head of a list.
+func (q *writeQueue) take(list *[]*write, n int) []*write {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	n = min(n, len(*line))
-	taken := slices.Clone((*line)[:n])
-	*line = slices.Delete(*line, 0, n)
+	n = min(n, len(*list))
+	taken := slices.Clone((*list)[:n])
+	*list = slices.Delete(*list, 0, n)
 	return taken
 }
 
