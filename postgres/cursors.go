@@ -33,6 +33,8 @@ type cursors struct {
 	wake      map[int16]pgtype.Timestamptz   // by state
 	entryWake map[string]pgtype.Timestamptz  // by space
 	mark      pgtype.Int8
+
+	liveSources int // the size of ready when all of it was last looked at: see newRefresh
 }
 
 const (

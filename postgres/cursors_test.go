@@ -3,6 +3,7 @@ package postgres_test
 import (
 	"bytes"
 	"context"
+	"fmt"
 	"math/rand/v2"
 	"net"
 	"sync"
@@ -137,6 +138,22 @@ func TestClaimLooksBeyondLockedTasksAndComesBackToThem(t *testing.T) {
 	s.poll()
 	check(t, tx.Rollback(t.Context()))
 	wantEqual(t, "claimed", idsOf(s.claim(3, "later")), first)
+}
+
+// Another service's kind passes through ever new queues. This process neither polls for it nor claims it.
+func TestCursorsForgetQueuesThatOthersHaveEmptied(t *testing.T) {
+	t.Parallel()
+	s := newTaskTables(t, serverURL(t), postgres.Options{})
+	const rounds, queuesAtOnce = 20, 50
+	s.poll()
+	for range rounds {
+		s.insert(readyTasks(queuesAtOnce, func(_ int, r *driver.Record) { r.Kind, r.Queue = "other", fmt.Sprint("queue ", r.Rank) }))
+		wantEqual(t, "the sources that a poll reports", len(s.poll().Ready), 0)
+		execute(t, s.pool, "DELETE FROM belfry_tasks")
+	}
+	if n := s.db.RememberedSources(); n > 6*queuesAtOnce {
+		t.Errorf("the cursors remember %d queues, of which %d had tasks at once", n, queuesAtOnce)
+	}
 }
 
 func idsOf(records []driver.Record) []driver.TaskID {

@@ -18,3 +18,6 @@ func (db *DB) AgeCursors() {
 		db.tasks.cursors.Store(&older)
 	}
 }
+
+// RememberedSources returns how many kinds in queues the cursors keep ranges for.
+func (db *DB) RememberedSources() int { return len(db.tasks.cursors.Load().ready) }

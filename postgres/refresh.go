@@ -78,6 +78,7 @@ func (s *taskStore) cursorsFromStart(ctx context.Context) (*cursors, error) {
 			c.entryWake[space] = start
 			return err
 		}})
+	c.liveSources = len(c.ready)
 	return c, err
 }
 
@@ -102,7 +103,14 @@ type refresh struct {
 	wakeAt  time.Time       // the earliest among the tasks that this release understands
 }
 
+// newRefresh returns a refresh of the given sources, or now and then of all. The cursors also learn of
+// kinds that this process never asks for, and forget a source only when a refresh finds it empty. So all
+// are looked at each time that their number has doubled.
 func newRefresh(from *cursors, sources []driver.Source) *refresh {
+	const fewSources = 100
+	if len(from.ready) > 2*from.liveSources+fewSources {
+		sources = slices.Collect(maps.Keys(from.ready))
+	}
 	return &refresh{from: from, sources: sources, next: newCursors(), closed: map[string]bool{}}
 }
 
@@ -199,7 +207,10 @@ func (r *refresh) result() *cursors {
 		ready[source] = joinRanges(slices.Concat(ready[source], found))
 	}
 	result := *next
-	result.ready = ready
+	result.ready, result.liveSources = ready, from.liveSources
+	if len(r.sources) == len(from.ready) {
+		result.liveSources = len(ready)
+	}
 	return &result
 }
 
