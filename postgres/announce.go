@@ -122,7 +122,7 @@ func union[T comparable](list, items []T) ([]T, bool) {
 		if slices.Contains(list, item) {
 			continue
 		}
-		if len(list) == maxListed {
+		if len(list) >= maxListed {
 			return list, false
 		}
 		list = append(list, item)

@@ -52,6 +52,9 @@ const probeClient = `SELECT count(set_config(setting, most::text, true))
 	WHERE current_setting(setting)::int > most`
 
 func (db *DB) mark(ctx context.Context, run belfry.ScheduledRun, queryRow func(string, ...any) pgx.Row) (first bool, err error) {
+	if db.pool.readOnly {
+		return false, wrap(errOpenedReadOnly)
+	}
 	if run.Token == 0 || run.Token > math.MaxInt64 {
 		return false, fmt.Errorf("belfry/postgres: MarkRun needs a run of an Exclusive schedule, but that of %q has the token %d", run.Name, run.Token)
 	}

@@ -77,6 +77,9 @@ func (tx txSession) withSettings(ctx context.Context, statements ...statement) (
 }
 
 func (tx txSession) Insert(ctx context.Context, records []record, marks []driver.Mark) ([]driver.TaskID, error) {
+	if tx.store.db.pool.readOnly {
+		return nil, wrap(errOpenedReadOnly)
+	}
 	in := newInsertion(records, marks)
 	for range maxTries {
 		xid, err := tx.insertOnce(ctx, in)
@@ -136,6 +139,9 @@ var limitIdling = `SELECT ` + idleLimit("min(expires_at)") + `
 	HAVING min(expires_at) IS NOT NULL`
 
 func (tx txSession) Apply(ctx context.Context, changes []driver.Change) ([]bool, error) {
+	if tx.store.db.pool.readOnly {
+		return nil, wrap(errOpenedReadOnly)
+	}
 	apply := tx.applyAny
 	if len(changes) == 1 && isOneWrite(&changes[0]) {
 		apply = tx.applyOneWrite

@@ -10,6 +10,7 @@ import (
 
 	"github.com/jackc/pgx/v5/stdlib"
 
+	"github.com/belfry-go/belfry"
 	"github.com/belfry-go/belfry/internal/testserver"
 	"github.com/belfry-go/belfry/postgres"
 	"github.com/belfry-go/belfry/workload/driver"
@@ -157,6 +158,24 @@ func TestLosingARaceForAKeyDoesNotAbortTheCallersTransaction(t *testing.T) {
 		wantEqual(t, "applied", applied, []bool{false})
 		applyAll(t, loser, driver.Change{Inserts: readyTasks(1, withKey)})
 	}
+}
+
+func TestReadOnlyRefusesWritesInTheCallersTransaction(t *testing.T) {
+	t.Parallel()
+	s := newTaskTables(t, serverURL(t), postgres.Options{})
+	s.insert(readyTasks(1))
+	running := s.claim(1)
+	db := openDB(t, s.pool, postgres.Options{Schema: s.schema, ReadOnly: true})
+	tx, ctx := s.begin(), t.Context()
+
+	_, err := db.Tx(tx).Insert(ctx, readyTasks(1), nil)
+	wantError(t, err, "ReadOnly")
+	_, err = db.Tx(tx).Apply(ctx, completions(running))
+	wantError(t, err, "ReadOnly")
+	_, err = db.MarkRun(ctx, tx, belfry.ScheduledRun{Name: "a", Token: 1})
+	wantError(t, err, "ReadOnly")
+	readSession(t, db.Tx(tx), running[0])
+	check(t, tx.Commit(ctx))
 }
 
 func TestCallsAfterCloseSaySo(t *testing.T) {

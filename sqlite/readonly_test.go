@@ -11,6 +11,7 @@ import (
 
 	"github.com/belfry-go/belfry"
 	"github.com/belfry-go/belfry/sqlite"
+	"github.com/belfry-go/belfry/workload/driver"
 )
 
 // unprivilegedDir makes file permissions apply to the test, and returns a folder of its own.
@@ -94,6 +95,23 @@ func TestReadOnlyOption(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestReadOnlyRefusesWritesInTheCallersTransaction(t *testing.T) {
+	path := newPath(t)
+	openDB(t, path, sqlite.Options{})
+	db := openDB(t, path, sqlite.Options{ReadOnly: true})
+	tx, err := openApp(t, path).Begin()
+	check(t, err)
+
+	marks := []driver.Mark{{Data: []byte("a")}}
+	_, err = db.Tx(tx).Insert(t.Context(), nil, marks)
+	wantError(t, err, "ReadOnly")
+	_, err = db.Tx(tx).Apply(t.Context(), []driver.Change{{Marks: marks}})
+	wantError(t, err, "ReadOnly")
+	_, err = db.Tx(tx).Holders(t.Context(), []driver.Key{{Kind: "kind", Key: "key"}})
+	check(t, err)
+	check(t, tx.Commit())
 }
 
 func TestLookingCreatesNothing(t *testing.T) {

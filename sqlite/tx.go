@@ -3,6 +3,7 @@ package sqlite
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"fmt"
 	"strings"
 	"sync"
@@ -51,6 +52,9 @@ func (c callerTx) read(ctx context.Context, fn func(*txn) error) error {
 
 // write undoes its part after an error, since the caller may still commit.
 func (c callerTx) write(ctx context.Context, fn func(*txn) error) error {
+	if c.options.ReadOnly { // the caller's connection may well be able to write
+		return errors.New("the database was opened with ReadOnly")
+	}
 	if _, err := c.tx.Exec("SAVEPOINT belfry"); err != nil {
 		return err
 	}
