@@ -15,7 +15,8 @@ func (l *loop) serve() {
 	defer l.restartAfterGoexit()
 	pprof.SetGoroutineLabels(l.ctx)
 
-	for !l.isOver() {
+	// The plan that launch made is always followed up, since a burst may have started its run already.
+	for l.hasFirstPlan || !l.isOver() {
 		r := l.planNext()           // which run is next? nil if there is only waiting to do
 		l.wait(r)                   // until its time, or until something changes
 		if r != nil && l.claim(r) { // is it still right, and is it ours?
