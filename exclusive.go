@@ -165,7 +165,7 @@ func (g *guardStore) close() {
 
 func (g *guardStore) markRemoved(at instant) {
 	g.persist(func(ctx context.Context) error {
-		if g.l.s.hosts(g.l.name) {
+		if g.l.s.hostsExclusive(g.l.name) {
 			return nil // it has been added again
 		}
 		return g.shared.Leave(ctx, g.since(at))

@@ -188,7 +188,7 @@ func (f *fleet) watch() {
 		}
 		if now := f.s.now().steady(); err == nil && !now.Before(f.nextSweep) {
 			f.nextSweep = now.Add(sweepEvery)
-			_ = f.client.Sweep(ctx, f.s.hosts) // the records can wait for the next time
+			_ = f.client.Sweep(ctx, f.s.hostsExclusive) // the records can wait for the next time
 		}
 	}
 }

@@ -52,6 +52,12 @@ func inFakeTime(t *testing.T, test func(*testing.T, *harness)) {
 	})
 }
 
+// namedInFakeTime is inFakeTime for a subtest.
+func namedInFakeTime(t *testing.T, name string, test func(*testing.T, *harness)) {
+	t.Helper()
+	t.Run(name, func(t *testing.T) { inFakeTime(t, test) })
+}
+
 // bothScopes runs a test of a rule that holds whether or not the schedule is exclusive.
 func bothScopes(t *testing.T, test func(t *testing.T, h *harness, exclusive bool)) {
 	t.Helper()

@@ -267,8 +267,9 @@ func (s *Scheduler) left(name string) {
 	}
 }
 
-// hosts reports whether the scheduler has a schedule of that name.
-func (s *Scheduler) hosts(name string) bool {
-	_, err := s.find(name)
-	return err == nil
+// hostsExclusive reports whether the scheduler has an exclusive schedule of that name, and so needs
+// its record in the guard.
+func (s *Scheduler) hostsExclusive(name string) bool {
+	def, found := s.Definition(name)
+	return found && def.Exclusive
 }

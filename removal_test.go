@@ -205,3 +205,40 @@ func TestAnIntervalDoesNotKeepTheZoneOfTheTriggerBefore(t *testing.T) {
 		equal(t, "zone", h.NextRun("a").DueAt.Location(), h.Now().Location())
 	})
 }
+
+func TestAScheduleThatReturnsWithAnotherTriggerOwesOnlyWhatItLeft(t *testing.T) {
+	for _, trigger := range []string{"0 12 * * *", "0 */2 * * *"} {
+		namedInFakeTime(t, trigger, func(t *testing.T, h *harness) {
+			d := shared("0 * * * *", succeed)
+			d.CatchUp = true
+			s := h.Start(options{}, d)
+			must(t, s.Pause(bg, "a"))
+			h.Advance(150 * minute)
+			must(t, s.Remove("a"))
+			h.Advance(8 * hour)
+			d.Trigger = belfry.Cron(trigger)
+			must(t, errors.Join(s.Add(d), s.Resume(bg, "a")))
+			h.Advance(2 * hour)
+			equal(t, "runs", hours(h), "1 2 12")
+		})
+	}
+}
+
+func TestTheRecordOfAScheduleThatIsNoLongerExclusiveGoes(t *testing.T) {
+	local := def{Name: "a", Trigger: belfry.Cron("@monthly"), Job: succeed}
+	for name, change := range map[string]func(*belfry.Scheduler) error{
+		"updated":     func(s *belfry.Scheduler) error { return s.Update(local) },
+		"added again": func(s *belfry.Scheduler) error { return errors.Join(s.Remove("a"), s.Add(local)) },
+	} {
+		namedInFakeTime(t, name, func(t *testing.T, h *harness) {
+			clock := clockOffBy(0)
+			guard := belfry.NewMemoryGuard(clock)
+			s := h.Start(options{Guard: guard}, shared("@rate 8760h", takes(minute)))
+			must(t, change(s)) // during the run
+			h.Advance(hour)
+			clock.step(31 * day)
+			h.Advance(2 * hour)
+			equal(t, "records", recordsIn(t, guard), 0)
+		})
+	}
+}

@@ -45,7 +45,7 @@ func (r *Record) register(reg registration, now time.Time) (changed bool) {
 			changed = true
 		}
 		if !r.removedAt.IsZero() {
-			rules.Return(&r.Cursor, r.removedAt, reg.addedAt)
+			rules.SkipAbsence(&r.Cursor, r.triggerBefore(rules.Trigger.Text), r.removedAt, reg.addedAt)
 			r.removedAt, changed = time.Time{}, true
 		}
 	}
@@ -54,11 +54,10 @@ func (r *Record) register(reg registration, now time.Time) (changed bool) {
 	if settings == r.Settings {
 		return changed
 	}
+	if old := r.triggerBefore(settings.Trigger); old != settings.Trigger {
+		rules.Edit(&r.Cursor, old, reg.editedAt)
+	}
 	if settings.Trigger != r.Trigger {
-		// A trigger that has gone on running, because a deploy was rolled back, is no edit.
-		if settings.Trigger != r.otherTrigger {
-			rules.Edit(&r.Cursor, r.Trigger, reg.editedAt)
-		}
 		r.otherTrigger = ""
 	}
 	if !settings.CatchUp {
@@ -68,12 +67,21 @@ func (r *Record) register(reg registration, now time.Time) (changed bool) {
 	return true
 }
 
+// triggerBefore returns the trigger that the given one replaces. One that has gone on running, because
+// a deploy was rolled back, replaces only itself.
+func (r *Record) triggerBefore(trigger string) string {
+	if trigger == r.otherTrigger {
+		return trigger
+	}
+	return r.Trigger
+}
+
 // begin starts the schedule anew if it has never begun or has been buried, and reports whether it did.
 func (r *Record) begin(rules *plan.Rules, now time.Time) bool {
 	if !r.Began.IsZero() && r.forgottenAt.IsZero() {
 		return false
 	}
-	// A replica that is a moment late must not repeat the one occurrence that another has just run
+	// An instance that is a moment late must not repeat the one occurrence that another has just run
 	// and forgotten.
 	rules.Forget(&r.Cursor, now, r.Trigger == rules.Trigger.Text)
 	if !r.forgottenAt.IsZero() {

@@ -45,22 +45,24 @@ func (r *Rules) skipTo(c *Cursor, now time.Time) {
 	c.Since, c.Carried = now, nil
 }
 
-// Return takes up a schedule that was removed, and added again later. Nothing is owed for the time
-// between.
-func (r *Rules) Return(c *Cursor, removedAt, addedAt time.Time) {
+// SkipAbsence takes up a schedule that was removed while it had the trigger with the given text, and
+// added again later. Nothing is owed for the time between. If r has another trigger, call Edit next.
+func (r *Rules) SkipAbsence(c *Cursor, oldTrigger string, removedAt, addedAt time.Time) {
 	if !addedAt.After(removedAt) {
 		return
 	}
-	if !r.Trigger.Custom {
-		h, _ := r.history(c)
-		if due := r.asBystander().Trigger.next(h, addedAt); due.After(addedAt) || !due.After(removedAt) {
+	old := *r.asBystander()
+	old.Trigger, _ = old.find(oldTrigger)
+	if !old.Trigger.Custom {
+		h, _ := old.history(c)
+		if due := old.Trigger.next(h, addedAt); due.After(addedAt) || !due.After(removedAt) {
 			return // no occurrence fell in that time
 		}
 	}
-	if r.CatchUp {
-		r.keepBacklog(c, r.Trigger.Text, removedAt)
+	if r.CatchUp && !old.Trigger.FixedDelay {
+		old.keepBacklog(c, old.Trigger.Text, removedAt)
 	}
-	r.skipTo(c, later(c.Since, addedAt))
+	old.skipTo(c, later(c.Since, addedAt))
 }
 
 // Edit notes that r's trigger replaced the one with the given text, at the given time. The new

@@ -67,7 +67,7 @@ func (s *schedule) do(c *plan.Cursor, verb, arg string) {
 		c.Request(s.now)
 	case "away":
 		s.now = s.now.Add(s.duration(arg))
-		s.rules.Return(c, s.now.Add(-s.duration(arg)), s.now)
+		s.rules.SkipAbsence(c, s.rules.Trigger.Text, s.now.Add(-s.duration(arg)), s.now)
 	case "edit":
 		old := s.rules.Trigger.Text
 		s.rules.Trigger, _ = parse(arg)
