@@ -334,3 +334,42 @@ func TestTheFirstReleaseLosesNoneOfTheBacklog(t *testing.T) {
 		equal(t, "history", strings.Join(history, ", "), "5 instance-2, 3 instance-2, 2 instance-2, 4 old, 1 instance-1")
 	})
 }
+
+func TestACancelFromAnotherInstanceEndsTheWaitForARetry(t *testing.T) {
+	retry := belfry.RetryPolicy{MaxAttempts: 2, Backoff: hour}
+	inFakeTime(t, func(t *testing.T, h *harness) {
+		s := h.Start(options{Logger: quiet}, def{Name: "a", Trigger: belfry.Cron("@daily"), Job: fail, Retry: retry, Exclusive: true})
+		admin := h.Start(options{})
+		must(t, s.Backfill(bg, "a", epoch.Add(-3*day), epoch))
+		h.Advance(minute + second)
+		must(t, admin.CancelBackfill(bg, "a"))
+		h.Advance(30 * second)
+		equal(t, "running after CancelBackfill", stateOf(t, s, "a").Running, false)
+	})
+}
+
+func TestAPauseFromAnotherInstanceEndsTheWaitForARetry(t *testing.T) {
+	retry := belfry.RetryPolicy{MaxAttempts: 2, Backoff: hour}
+	inFakeTime(t, func(t *testing.T, h *harness) {
+		s := h.Start(options{Logger: quiet}, def{Name: "a", Trigger: belfry.FixedRate(day), Job: fail, Retry: retry, Exclusive: true})
+		admin := h.Start(options{})
+		h.Advance(minute + second)
+		must(t, admin.Pause(bg, "a"))
+		h.Advance(30 * second)
+		equal(t, "running after Pause", stateOf(t, s, "a").Running, false)
+	})
+}
+
+func TestABackfillOfAnIntervalOnWorkdaysFromAProcessThatDoesNotHostIt(t *testing.T) {
+	everyDay := calendarFunc(func(time.Time) bool { return true })
+	inFakeTime(t, func(t *testing.T, h *harness) {
+		h.Start(options{},
+			def{Name: "a", Trigger: belfry.OnWorkdays(belfry.FixedRate(hour), everyDay, belfry.Skip), Job: succeed, Exclusive: true},
+			def{Name: "b", Trigger: belfry.OnWorkdays(belfry.FixedDelay(hour), everyDay, belfry.Skip), Job: succeed, Exclusive: true})
+		admin := h.Start(options{})
+		must(t, admin.Backfill(bg, "a", epoch.Add(-150*minute), epoch))
+		wantText(t, admin.Backfill(bg, "b", epoch.Add(-150*minute), epoch), "a fixed delay")
+		h.Advance(minute)
+		wantStarts(t, h, "a", "0s -2h0m0s@30s -1h0m0s@30s")
+	})
+}

@@ -3,11 +3,14 @@ package belfry
 import (
 	"context"
 	"fmt"
+	"strings"
 	"sync"
 	"time"
 
 	"github.com/belfry-go/belfry/internal/claim"
 	"github.com/belfry-go/belfry/internal/clocks"
+	"github.com/belfry-go/belfry/internal/triggerinfo"
+	"github.com/belfry-go/belfry/internal/triggertext"
 )
 
 // ListExclusive reads every exclusive schedule in the guard, whether or not this scheduler hosts it,
@@ -100,6 +103,16 @@ type unknownTrigger string
 
 func (unknownTrigger) Next(History, time.Time) time.Time { return time.Time{} }
 func (t unknownTrigger) String() string                  { return string(t) }
+
+// Info tells what it can of a trigger that lacks only its calendar, so that a backfill keeps to a
+// fixed rate's grid and refuses a fixed delay.
+func (t unknownTrigger) Info() triggerinfo.Info {
+	text, _, _ := strings.Cut(string(t), " "+triggertext.Workdays+" ")
+	inner, _ := ParseTrigger(text) // nil, of which nothing is known, if that cannot be read either
+	info := triggerinfo.Of(inner)
+	info.Custom = true
+	return info
+}
 
 const (
 	pollEvery  = 30 * time.Second

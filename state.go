@@ -34,7 +34,7 @@ type BackfillState struct {
 	From  time.Time `json:"from"`
 	Until time.Time `json:"until"`
 	Done  int       `json:"done"`           // how many of its runs have ended, with any outcome
-	Total int       `json:"total,omitzero"` // 0 for a trigger of your own, which is not asked in advance
+	Total int       `json:"total,omitzero"` // 0 if the trigger could not be asked in advance, as one of your own cannot
 }
 
 // FleetState is an exclusive schedule's record in the guard. Other instances' changes show within

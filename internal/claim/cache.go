@@ -84,13 +84,13 @@ func (c *recordCache) accept(req request, reply Reply, written *Record) (changed
 	before := c.view
 	changed = c.acceptLocked(req, reply, written)
 	vanished := before.version != 0 && c.view.version == 0
-	resumed := before.record.Paused && !c.view.record.Paused
+	affectsRetry := c.view.record.affectsRetry(before.record)
 	c.mu.Unlock()
 
 	if c.listener != nil && vanished {
 		c.listener.Notify(Notice{Kind: RecordVanished})
 	}
-	if c.listener != nil && resumed { // a run that waits out a pause hears of its end through a renewal
+	if c.listener != nil && affectsRetry { // a renewal brings such a change, so no poll finds it new
 		c.listener.Wake()
 	}
 	return changed

@@ -159,6 +159,13 @@ func (r *Record) unfinished() *plan.Occurrence {
 	return o
 }
 
+// affectsRetry reports whether a run that waits between attempts should look again at a record that
+// follows the given one: a pause has begun or ended, or the run's backfill has been cancelled.
+func (r *Record) affectsRetry(before *Record) bool {
+	run := &r.Run.Occurrence
+	return r.Run.Held() && (r.Paused != before.Paused || before.Backfilling(run) && !r.Backfilling(run))
+}
+
 // Ending says how a run ended.
 type Ending struct {
 	Outcome  runlog.Outcome
