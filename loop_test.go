@@ -44,7 +44,8 @@ func TestCadence(t *testing.T) {
 		t.Run(c.name, func(t *testing.T) {
 			bothScopes(t, func(t *testing.T, h *harness, exclusive bool) {
 				d, instances := c.def, 1
-				if d.Name, d.Exclusive = "a", exclusive; exclusive {
+				d.Name, d.Exclusive = "a", exclusive
+				if exclusive {
 					instances = 3
 				}
 				fleet := h.StartFleet(instances, options{}, d)

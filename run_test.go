@@ -85,7 +85,8 @@ func TestMiddleware(t *testing.T) {
 		named := func(name string) func(belfry.Job) belfry.Job {
 			return func(next belfry.Job) belfry.Job {
 				return func(ctx context.Context, run belfry.ScheduledRun) error {
-					if calls = append(calls, fmt.Sprint(name, run.Attempt)); name == "inner" && run.Attempt == 1 {
+					calls = append(calls, fmt.Sprint(name, run.Attempt))
+					if name == "inner" && run.Attempt == 1 {
 						panic("oops")
 					}
 					return next(ctx, run)

@@ -115,7 +115,8 @@ func TestUpcoming(t *testing.T) {
 		firstThree := func(name string, gap time.Duration) string {
 			var times []time.Duration
 			for due := range s.Upcoming(name, gap) {
-				if times = append(times, due.Sub(epoch)); len(times) == 3 {
+				times = append(times, due.Sub(epoch))
+				if len(times) == 3 {
 					break
 				}
 			}
