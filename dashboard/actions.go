@@ -1,107 +1,173 @@
 package dashboard
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"net/http"
 	"net/url"
-
-	"github.com/belfry-go/belfry"
-	"github.com/belfry-go/belfry/workload"
+	"slices"
+	"time"
 )
 
 // Action is a change that someone asks for.
 type Action struct {
-	Verb   Verb
-	Target string // a schedule's name, or for Cancel and Retry a task's ID, as the request gave it
+	Verb Verb
+
+	// Target is the name of a schedule or a queue, or a task's ID, as the request gave it. For a change
+	// to all the tasks that match, it is the filter as a URL's query, such as "queue=mail&state=failed".
+	Target string
+
+	// Preview is set when nothing is about to be done. The request is for a page, which leaves out the
+	// action's button if Authorize refuses.
+	Preview bool
 }
 
 // Verb names an action, and is also its path.
 type Verb string
 
-// The verbs.
+// The verbs for a schedule of Options.Scheduler.
 const (
-	RunNow Verb = "run"
-	Pause  Verb = "pause"
-	Resume Verb = "resume"
-	Cancel Verb = "cancel"
-	Retry  Verb = "retry"
+	RunNow         Verb = "run"
+	Pause          Verb = "pause"
+	Resume         Verb = "resume"
+	Backfill       Verb = "backfill"
+	CancelBackfill Verb = "cancel-backfill"
 )
 
-// verbs has, for each, the page that shows its target, the parameter that names that, and what to
-// say afterwards.
-var verbs = map[Verb]struct{ page, param, done string }{
-	RunNow: {"schedule", "name", "Asked for a run of %s"},
-	Pause:  {"schedule", "name", "Paused %s"},
-	Resume: {"schedule", "name", "Resumed %s"},
-	Cancel: {"task", "id", "Asked task %s to stop"},
-	Retry:  {"task", "id", "Queued task %s again"},
+// The verbs for a stored schedule.
+const (
+	RunStored            Verb = "run-stored"
+	PauseStored          Verb = "pause-stored"
+	ResumeStored         Verb = "resume-stored"
+	BackfillStored       Verb = "backfill-stored"
+	CancelBackfillStored Verb = "cancel-backfill-stored"
+	DeleteStored         Verb = "delete-stored"
+)
+
+// The verbs for a task, and for all the tasks that match a filter.
+const (
+	Cancel    Verb = "cancel"
+	Retry     Verb = "retry"
+	RunTask   Verb = "run-task"
+	Signal    Verb = "signal"
+	RetryAll  Verb = "retry-all"
+	CancelAll Verb = "cancel-all"
+	DeleteAll Verb = "delete-all"
+)
+
+// The verbs for a queue.
+const (
+	PauseQueue  Verb = "pause-queue"
+	ResumeQueue Verb = "resume-queue"
+	SetLimits   Verb = "set-limits"
+)
+
+// endpoint says how the requests for one verb are read and carried out.
+type endpoint struct {
+	verb    Verb
+	field   string        // the parameter that names the target; "" if that is a filter
+	params  []string      // the others
+	page    string        // to which a plain form goes afterwards
+	timeout time.Duration // requestTimeout by default
+	do      work
 }
 
-type effect func(ctx context.Context, target string) error
+// work carries out an action that has been allowed.
+type work func(ctx context.Context, r *request, target string) (result, error)
 
-func onTask(do func(context.Context, workload.TaskID) error) effect {
-	return func(ctx context.Context, id string) error { return do(ctx, workload.TaskID(id)) }
+// result says what an action did.
+type result struct {
+	Message string `json:"message"`
+	Count   *int   `json:"count,omitzero"` // of the tasks that a bulk action changed
 }
 
-func (d *dashboard) runNow(ctx context.Context, name string) error {
-	err := d.Scheduler.RunNow(ctx, name)
-	if err != nil && !belfry.Overview(d.Scheduler).Enabled {
-		return withStatus(http.StatusConflict, err)
+// simply returns the work of an action that only has to call one method.
+func simply(call func(ctx context.Context, target string) error, done string) work {
+	return func(ctx context.Context, _ *request, target string) (result, error) {
+		return result{Message: done + " " + target}, call(ctx, target)
 	}
-	return err
 }
 
-// addAction serves an action as JSON, and for a plain form, which then goes to the target's page.
-func (d *dashboard) addAction(verb Verb, do effect) {
-	v := verbs[verb]
-	rt := route{method: http.MethodPost, serve: func(w http.ResponseWriter, r *request) error {
-		const maxForm = 4 << 10
+// addAction serves an action as JSON, and for a plain form.
+func (d *dashboard) addAction(e endpoint) {
+	serve := func(w http.ResponseWriter, r *request) error {
+		const maxForm = 128 << 10
 		r.Body = http.MaxBytesReader(w, r.Body, maxForm)
 		if err := r.ParseForm(); err != nil {
 			return withStatus(http.StatusBadRequest, err)
 		}
-		a := Action{verb, r.Form.Get(v.param)}
-		if a.Target == "" {
-			return withStatus(http.StatusBadRequest, fmt.Errorf("the form has no %s", v.param))
-		}
-		if err := d.act(r.Request, a, do); err != nil {
+		r.params = r.Form
+		target, next, err := e.target(r)
+		if err != nil {
 			return err
 		}
-		if r.json {
-			return d.respond(w, r, http.StatusOK, "", map[string]string{"message": fmt.Sprintf(v.done, a.Target)})
+		done, err := d.act(r, &e, Action{Verb: e.verb, Target: target})
+		if err != nil {
+			return err
 		}
-		redirect(w, v.page+"?"+url.Values{v.param: {a.Target}}.Encode(), http.StatusSeeOther)
+		if r.wantsJSON {
+			return d.respond(w, r, http.StatusOK, "", done)
+		}
+		setNotice(w, done.Message)
+		redirect(w, next, http.StatusSeeOther)
 		return nil
-	}}
-	d.routes["api/"+string(verb)] = rt
-	rt.page = true
-	d.routes[string(verb)] = rt
+	}
+	d.routes[string(e.verb)] = route{method: http.MethodPost, hasLinks: true, serve: serve}
+	d.routes["api/"+string(e.verb)] = route{method: http.MethodPost, serve: serve}
+}
+
+// target returns what a request acts on, and the address of the page that shows it.
+func (e *endpoint) target(r *request) (target, next string, err error) {
+	if e.field == "" {
+		return bulkTarget(r.params), address(e.page, nonEmpty(r.params, []string{"queue", "kind"})), nil
+	}
+	const longest = 1 << 10
+	target = r.params.Get(e.field)
+	if target == "" {
+		return "", "", badRequest("the form has no %s", e.field)
+	}
+	if len(target) > longest {
+		return "", "", badParam(e.field, target, "shorter")
+	}
+	return target, address(e.page, url.Values{e.field: {target}}), nil
 }
 
 // act does an action if it is allowed, and logs it either way.
-func (d *dashboard) act(r *http.Request, a Action, do effect) error {
+func (d *dashboard) act(r *request, e *endpoint, a Action) (result, error) {
 	user, err := d.authorize(r, a)
 	log := d.Logger.With("action", string(a.Verb), "target", clip(a.Target, 200), "user", user, "remote", r.RemoteAddr)
 	if err != nil {
 		log.WarnContext(r.Context(), "dashboard.action.refused", "error", err)
-		return withStatus(http.StatusForbidden, err)
+		return result{}, withStatus(http.StatusForbidden, err)
 	}
-	if err := do(r.Context(), a.Target); err != nil {
-		log.WarnContext(r.Context(), "dashboard.action.failed", "error", err)
-		return err
+	known := slices.DeleteFunc(slices.Concat([]string{e.field}, e.params, []string{"token"}), func(name string) bool { return name == "" })
+	if err := r.checkParams(known); err != nil {
+		return result{}, err
 	}
-	log.InfoContext(r.Context(), "dashboard.action")
-	return nil
+	d.begin(r)
+
+	return d.presses.once(r.params.Get("token"), user+"\x00"+string(a.Verb)+"\x00"+r.params.Encode(), func() (result, error) {
+		// A browser drops its first request at a second click. The action goes on, or nobody would learn how it ended.
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), cmp.Or(e.timeout, requestTimeout))
+		defer cancel()
+		done, err := e.do(ctx, r, a.Target)
+		err = markIfUncertain(err)
+		if err != nil {
+			log.WarnContext(ctx, "dashboard.action.failed", "error", err)
+		} else {
+			log.InfoContext(ctx, "dashboard.action", "result", done.Message)
+		}
+		return done, err
+	})
 }
 
-func (d *dashboard) authorize(r *http.Request, a Action) (user string, err error) {
-	if err := d.origins.Check(r); err != nil {
+func (d *dashboard) authorize(r *request, a Action) (user string, err error) {
+	if err := d.origins.Check(r.Request); err != nil {
 		return "", err
 	}
 	if d.Authorize == nil {
 		return "", errors.New("this dashboard is read-only")
 	}
-	return d.Authorize(r, a)
+	return d.Authorize(r.Request, a)
 }

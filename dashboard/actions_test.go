@@ -5,8 +5,10 @@ import (
 	"log/slog"
 	"net/http"
 	"net/url"
+	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/belfry-go/belfry"
 	"github.com/belfry-go/belfry/belfrytest"
@@ -43,6 +45,42 @@ func TestScheduleActions(t *testing.T) {
 		d.do(http.StatusBadRequest, http.MethodPost, "/api/pause", "name="+strings.Repeat("x", 5000))
 		must(t, s.Stop(t.Context()))
 		d.do(http.StatusServiceUnavailable, http.MethodPost, "/api/run", "name=a/b")
+	})
+}
+
+func TestFormSentTwiceActsOnce(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, h *belfrytest.Harness) {
+		s := h.Start(belfry.Options{}, def{Name: "a", Trigger: belfry.Cron("@daily"), Job: succeed})
+		d := open(t, dashboard.Options{Scheduler: s, Authorize: allow})
+		token := regexp.MustCompile(`name="token" value="(\w+)"`)
+		for page := 1; page <= 2; page++ {
+			form := "name=a&token=" + token.FindStringSubmatch(d.get("/"))[1]
+			for range 2 {
+				d.post(http.StatusSeeOther, "/run", form)
+				h.Advance(200 * time.Millisecond)
+			}
+			equal(t, "runs", len(h.Runs("a")), page)
+		}
+	})
+}
+
+func TestOnlyAllowedButtonsShow(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, h *belfrytest.Harness) {
+		s := h.Start(belfry.Options{}, def{Name: "a", Trigger: belfry.Cron("@daily"), Job: succeed}, def{Name: "b", Trigger: belfry.Cron("@daily"), Job: succeed})
+		w := startEcho(t, workload.Options{})
+		id := submit(t, w, "q", "wait", "fail")[0]
+		d := open(t, dashboard.Options{Scheduler: s, Tasks: w, Authorize: func(_ *http.Request, a dashboard.Action) (string, error) {
+			if a != (dashboard.Action{Verb: dashboard.Pause, Target: "b", Preview: true}) {
+				return "bob", errors.New("no")
+			}
+			return "bob", nil
+		}})
+		var pages string
+		for _, page := range []string{"", "schedule?name=a", "tasks?queue=q", "task?id=" + string(id), "failures", "queues", "queue?name=q", "confirm?action=retry-all&queue=q"} {
+			pages += d.get("/" + page)
+		}
+		equal(t, "buttons", strings.Count(pages, "formaction")+strings.Count(pages, "confirm?"), 1)
+		wantText(t, pages, `aria-label="Pause: b"`)
 	})
 }
 
@@ -92,7 +130,7 @@ func TestActionsAreRefused(t *testing.T) {
 				equal(t, "runs", len(h.Runs("a")), 0)
 				equal(t, "task", status.State, workload.Queued)
 				equal(t, "refusals logged", strings.Count(log.String(), "level=WARN msg=dashboard.action.refused"), 10)
-				equal(t, "buttons", strings.Contains(d.get("/")+d.get("/tasks"), "formaction"), test.authorize != nil)
+				equal(t, "buttons", strings.Contains(d.get("/")+d.get("/tasks"), "formaction"), test.header != nil)
 			})
 		})
 	}

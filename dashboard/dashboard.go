@@ -1,4 +1,4 @@
-// Package dashboard shows a service's schedules and tasks over HTTP: as pages, as JSON, and as
+// Package dashboard shows a fleet's schedules, queues and tasks over HTTP: as pages, as JSON, and as
 // liveness and readiness checks.
 //
 // It does not authenticate. Whoever can reach the handler sees every name, error and stack, so put
@@ -16,9 +16,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
-	"net/url"
 	"path"
-	"strconv"
 	"strings"
 	"time"
 
@@ -28,51 +26,60 @@ import (
 
 // Options configure a dashboard. Every field is optional.
 type Options struct {
+	// Scheduler gives its own schedules, and the exclusive ones in its guard. It need not be started.
 	Scheduler *belfry.Scheduler
 
-	// Tasks is called with the request's context, so its Admit can decide by who is asking. An error
-	// that wraps fs.ErrPermission is answered with 403.
+	// Tasks gives the tasks, queues and stored schedules of its store. It need not be started. It is
+	// called with the request's context, so its Admit can decide by who is asking.
 	Tasks *workload.Scheduler
+
+	// Scope returns the part of Tasks that Admit lets a viewer see, so that the dashboard asks for no
+	// more than that. Without it the dashboard asks for everything.
+	Scope func(r *http.Request) Scope
 
 	// Authorize is asked before each action. It returns who is acting, for the log, or an error,
 	// which refuses the action and is shown to them. Without it the dashboard is read-only.
+	//
+	// It is also asked about each button while a page is made, with [Action].Preview set.
 	Authorize func(r *http.Request, a Action) (user string, err error)
 
-	// ShowContents shows the payloads, checkpoints and results of tasks.
+	// ShowContents shows the data of tasks: their payloads, checkpoints, results, the results of
+	// their steps, and their signals, output and logs.
 	ShowContents bool
 
 	Title    string         // "Belfry" by default
-	Location *time.Location // in which times are shown; UTC by default
+	Location *time.Location // in which times are shown and read; UTC by default
 	Logger   *slog.Logger   // of actions; slog.Default() by default
 }
 
-// New returns the dashboard's handler. It starts no goroutine, and needs no closing.
+// Scope is added to every search that a viewer makes. A zero field matches all. A scope only
+// narrows what is asked for: it is Admit that keeps a viewer from the rest.
+type Scope struct {
+	Kind, Queue, Partition string
+	Metadata               map[string]string
+	Group                  string // of stored schedules
+}
+
+// New returns the dashboard's handler. It does nothing while nobody looks, and needs no closing.
 func New(o Options) http.Handler {
 	o.Title = cmp.Or(o.Title, "Belfry")
 	o.Location = cmp.Or(o.Location, time.UTC)
 	o.Logger = cmp.Or(o.Logger, slog.Default())
 	d := &dashboard{Options: o, routes: map[string]route{}}
 
-	forTasks, forSchedules := newTurns(), newTurns() // apart, since the tasks' store may hang
-	d.addView(forSchedules, "", "blank", func(*request) (any, error) { return struct{}{}, nil })
+	d.addPage(newPageLock(), "blank", func(*request) (any, error) { return struct{}{}, nil })
+	home := "blank"
 	if o.Tasks != nil {
-		d.addView(forTasks, "tasks", "tasks", d.tasks)
-		d.addView(forTasks, "task", "task", d.taskDetail)
-		d.addAction(Cancel, onTask(o.Tasks.Cancel))
-		d.addAction(Retry, onTask(o.Tasks.Retry))
-		d.routes[""] = d.routes["tasks"]
+		d.addTaskRoutes()
+		home = "tasks"
 	}
 	if o.Scheduler != nil {
-		d.addView(forSchedules, "schedules", "schedules", d.schedules)
-		d.addView(forSchedules, "schedule", "schedule", d.scheduleDetail)
-		d.addView(forSchedules, "timeline", "timeline", d.timeline)
-		d.addAction(RunNow, d.runNow)
-		d.addAction(Pause, o.Scheduler.Pause)
-		d.addAction(Resume, o.Scheduler.Resume)
-		d.routes[""] = d.routes["schedules"]
+		d.addScheduleRoutes()
+		home = "schedules"
 	}
-	d.routes["livez"] = check(d.alive)
-	d.routes["readyz"] = check(d.ready)
+	d.routes[""] = d.routes[home]
+	d.routes["livez"] = healthCheck(d.alive)
+	d.routes["readyz"] = healthCheck(d.ready)
 	for name, a := range assets {
 		d.routes[name] = route{method: http.MethodGet, serve: a.serve}
 	}
@@ -83,54 +90,48 @@ type dashboard struct {
 	Options
 	routes  map[string]route // by path, without a slash at either end
 	origins http.CrossOriginProtection
+
+	// What is remembered from one request to the next. Each has its own lock.
+	guard         guardView
+	history       historyCache
+	storedHistory historyCache
+	leases        leaseWatch
+	samples       queueSamples
+	presses       recentPresses
 }
 
 // route is an endpoint. Pages are all one level deep and take names from the query, so one relative
 // link works from each, and nothing that cleans a path can damage a name.
 type route struct {
-	method string
-	page   bool // it has links
-	serve  func(http.ResponseWriter, *request) error
+	method   string
+	hasLinks bool
+	serve    func(http.ResponseWriter, *request) error
 }
 
-// request is an HTTP request, with what all parts of its answer share.
-type request struct {
-	*http.Request
-	query    url.Values
-	json     bool
-	overview *belfry.Probe // nil without a scheduler
-	now      time.Time     // in the dashboard's location
+func (d *dashboard) addScheduleRoutes() {
+	lock := newPageLock()
+	d.addPage(lock, "schedules", d.scheduleList, "q", "group", "show", "limit", "after")
+	d.addPage(lock, "schedule", d.scheduleDetail, "name")
+	d.addPage(newPageLock(), "timeline", d.timeline, "q", "group", "limit", "after") // it also reads the store of tasks
+	d.addScheduleActions()
 }
 
-// readClock fixes the moment that a page shows.
-func (d *dashboard) readClock(r *request) {
-	r.now = time.Now()
-	if d.Scheduler != nil {
-		overview := belfry.Overview(d.Scheduler)
-		r.overview, r.now = &overview, overview.Time
-	}
-	r.now = r.now.In(d.Location)
-}
-
-// param returns a query parameter that a person may have typed.
-func (r *request) param(name string) string { return strings.TrimSpace(r.query.Get(name)) }
-
-// pageSize reads how many rows a list is to have.
-func (r *request) pageSize() (int, error) {
-	const usual, most = 50, 500
-	text := r.param("limit")
-	if text == "" {
-		return usual, nil
-	}
-	n, err := strconv.Atoi(text)
-	if err != nil || n < 1 || n > most {
-		return 0, badParam("limit", text, fmt.Sprint("a number from 1 to ", most))
-	}
-	return n, nil
-}
-
-func badParam(name, value, want string) error {
-	return withStatus(http.StatusBadRequest, fmt.Errorf("%s is %.64q, but must be %s", name, value, want))
+// addTaskRoutes gives these pages a lock of their own, so that a store that hangs holds up no other.
+func (d *dashboard) addTaskRoutes() {
+	lock := newPageLock()
+	d.addPage(lock, "tasks", d.taskList, filterParamsAnd("q", "limit", "before")...)
+	d.addPage(lock, "task", d.taskDetail, "id", "stepsFrom", "logFrom", "output", "outputFrom")
+	d.addPage(lock, "failures", d.failures, filterParamsAnd()...)
+	d.addPage(lock, "queues", d.queueList, "q", "limit", "after")
+	d.addPage(lock, "queue", d.queueDetail, "name")
+	d.addPage(lock, "stored", d.storedList, "q", "group", "show", "limit", "after")
+	d.addPage(lock, "stored-schedule", d.storedDetail, "name")
+	d.addPage(newPageLock(), "confirm", d.confirmBulk, filterParamsAnd("action", "error")...) // a count may be slow
+	d.routes["contents"] = route{method: http.MethodGet, hasLinks: true, serve: d.serveContents}
+	d.addTaskActions()
+	d.addBulkActions()
+	d.addQueueActions()
+	d.addStoredActions()
 }
 
 // requestTimeout keeps a store that hangs from collecting the polls of every open page.
@@ -149,17 +150,18 @@ func (d *dashboard) ServeHTTP(w http.ResponseWriter, plain *http.Request) {
 	ctx, cancel := context.WithTimeout(plain.Context(), requestTimeout)
 	defer cancel()
 	name := strings.Trim(plain.URL.Path, "/")
-	r := &request{Request: plain.WithContext(ctx), query: plain.URL.Query(), json: strings.HasPrefix(name, "api/")}
+	r := &request{Request: plain.WithContext(ctx), params: plain.URL.Query(), wantsJSON: strings.HasPrefix(name, "api/")}
 
-	rt, ok := d.routes[name]
-	switch to := canonical(plain, name); {
-	case !ok:
+	rt, found := d.routes[name]
+	better := canonical(plain, name)
+	switch {
+	case !found:
 		http.NotFound(w, plain) // plain text, since links would not work from an unknown depth
 	case r.Method != rt.method && (r.Method != http.MethodHead || rt.method != http.MethodGet):
 		header.Set("Allow", rt.method)
 		d.fail(w, r, withStatus(http.StatusMethodNotAllowed, fmt.Errorf("this address takes %s only", rt.method)))
-	case rt.page && to != "":
-		redirect(w, to, http.StatusTemporaryRedirect)
+	case rt.hasLinks && better != "":
+		redirect(w, better, http.StatusTemporaryRedirect)
 	default:
 		if err := rt.serve(w, r); err != nil {
 			d.fail(w, r, err)

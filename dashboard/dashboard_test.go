@@ -122,6 +122,30 @@ func TestHealth(t *testing.T) {
 	})
 }
 
+func TestProcessThatOnlySubmitsIsReady(t *testing.T) {
+	w, err := workload.New(workload.Options{Store: workload.NewMemoryStore(nil)})
+	must(t, err)
+	d := open(t, dashboard.Options{Tasks: w})
+	d.get("/readyz")
+	must(t, w.Close())
+	d.do(http.StatusServiceUnavailable, http.MethodGet, "/readyz", "")
+}
+
+func TestAPIRefusesUnknownParameters(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, h *belfrytest.Harness) {
+		s := h.Start(belfry.Options{}, def{Name: "a", Trigger: belfry.Cron("@daily"), Job: succeed})
+		d := open(t, dashboard.Options{Scheduler: s, Tasks: startTasks(t, workload.Options{}), Authorize: allow})
+		for _, page := range strings.Fields("schedules schedule timeline stored stored-schedule queues queue tasks task failures confirm") {
+			wantText(t, d.do(http.StatusBadRequest, http.MethodGet, "/api/"+page+"?stat=failed", "").Body.String(), `no parameter \"stat\"`)
+		}
+		d.do(http.StatusBadRequest, http.MethodGet, "/api/tasks?state=failed&state=queued", "")
+		d.do(http.StatusBadRequest, http.MethodGet, "/api/tasks?queue=100%", "")
+		d.post(http.StatusBadRequest, "/api/pause", "name=a&for=1h")
+		equal(t, "status", getJSON[schedule](d, "/api/schedule?name=a").Status, "waiting")
+		d.get("/tasks?utm_source=alert")
+	})
+}
+
 func TestBadRequests(t *testing.T) {
 	inFakeTime(t, func(t *testing.T, h *belfrytest.Harness) {
 		d := open(t, dashboard.Options{Scheduler: h.Start(belfry.Options{}), Tasks: startTasks(t, workload.Options{})})
@@ -135,7 +159,7 @@ func TestBadRequests(t *testing.T) {
 			{"tasks?limit=ten", 400, "from 1 to 500"},
 			{"schedules?after=x", 400, "after is"},
 			{"schedules?show=" + url.QueryEscape("<i>"), 400, "attention, running or paused"},
-			{"schedules?q=" + strings.Repeat("a+", 11), 400, "at most 10 words"},
+			{"schedules?q=" + strings.Repeat("a", 1001), 400, "at most 1,000 bytes"},
 			{"tasks?state=lost", 400, "queued, running"},
 			{"tasks?before=%00", 400, "before is"},
 			{"schedule?name=%3Ci%3E", 404, "no such schedule"},

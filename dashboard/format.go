@@ -2,6 +2,7 @@ package dashboard
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"html/template"
@@ -11,19 +12,23 @@ import (
 )
 
 var formats = template.FuncMap{
-	"badge":     badgeOf,
-	"clip":      clip,
-	"firstLine": firstLine,
-	"indent":    indent,
-	"number":    number,
-	"percent":   func(fraction float64) int { return int(fraction*100 + 1e-9) },
-	"span":      span,
+	"badge":    badgeOf,
+	"clip":     clip,
+	"counted":  counted,
+	"gist":     gist,
+	"inline":   func(data json.RawMessage) string { return unescapeHTML.Replace(string(data)) },
+	"join":     strings.Join,
+	"number":   number,
+	"percent":  func(fraction float64) int { return int(fraction*100 + 1e-9) },
+	"readable": readable,
+	"shortID":  shortID,
+	"span":     span,
 }
 
 // moment is a time that knows how far it is from now. In JSON it is just the time.
 type moment struct {
 	time.Time
-	away time.Duration
+	away time.Duration // positive in the future
 }
 
 func (r *request) at(t time.Time) moment {
@@ -36,6 +41,8 @@ func (r *request) at(t time.Time) moment {
 // Relative returns text such as "in 3m 20s" or "2h ago".
 func (m moment) Relative() string {
 	switch away := m.away.Abs(); {
+	case away < time.Second && m.away < 0:
+		return "just now"
 	case away < time.Second:
 		return "now"
 	case m.away < 0:
@@ -45,15 +52,23 @@ func (m moment) Relative() string {
 	}
 }
 
-// Short returns the time of day, with the date unless that is today.
+// Past reports whether the moment has come.
+func (m moment) Past() bool { return m.away <= 0 }
+
+// Short returns the time of day, with the date unless that is today. It adds the zone if the clock
+// changes between now and then, when the time alone could mean two moments.
 func (m moment) Short() string {
-	switch now := m.Add(-m.away); {
+	now, layout := m.Add(-m.away), time.TimeOnly
+	switch {
 	case m.Year() != now.Year():
-		return m.Format("2 Jan 2006 15:04")
+		layout = "2 Jan 2006 15:04"
 	case m.YearDay() != now.YearDay():
-		return m.Format("Mon 2 Jan 15:04")
+		layout = "Mon 2 Jan 15:04"
 	}
-	return m.Format(time.TimeOnly)
+	if m.Format("-0700") != now.Format("-0700") {
+		layout += " MST"
+	}
+	return m.Format(layout)
 }
 
 // Full returns the date, the time and the zone.
@@ -92,6 +107,14 @@ func number(n any) string {
 	return text
 }
 
+// counted returns text such as "1 task" or "1,200 tasks".
+func counted(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return number(n) + " " + noun
+}
+
 // clip cuts text to a number of bytes, and marks the cut.
 func clip(text string, limit int) string {
 	if len(text) <= limit {
@@ -103,20 +126,51 @@ func clip(text string, limit int) string {
 	return text[:limit] + "…"
 }
 
-// firstLine is as much of a message as a row of a table has room for.
-func firstLine(text string) string {
-	line, _, _ := strings.Cut(strings.TrimSpace(text), "\n")
-	return clip(line, 200)
+// gist is as much of an error as a row of a table has room for. Errors end in their cause, so it
+// goes on past a line that ends in a colon, and cuts from the middle.
+func gist(text string) string {
+	var lines []string
+	for line := range strings.Lines(strings.TrimSpace(text)) {
+		line = strings.TrimSpace(line)
+		lines = append(lines, line)
+		if !strings.HasSuffix(line, ":") {
+			break
+		}
+	}
+	const head, tail = 90, 110
+	text = strings.Join(lines, " ")
+	if len(text) <= head+tail {
+		return text
+	}
+	return clip(text, head) + strings.ToValidUTF8(text[len(text)-tail:], "")
 }
 
-// indent lays out JSON, unless it is so long or deep that the spaces would swamp the page.
-func indent(data json.RawMessage) string {
+// unescapeHTML undoes the escapes that encoding/json adds for HTML's sake. The first pair keeps an
+// escaped backslash from being taken for the start of one.
+var unescapeHTML = strings.NewReplacer(`\\`, `\\`, `\u003c`, "<", `\u003e`, ">", `\u0026`, "&")
+
+// readable lays out JSON for a person, unless it is so deep that the spaces would swamp the page.
+func readable(data json.RawMessage) string {
 	var out bytes.Buffer
-	nests := bytes.Count(data, []byte("{")) + bytes.Count(data, []byte("["))
-	if len(data)*nests > 4<<20 || json.Indent(&out, data, "", "  ") != nil {
-		return string(data)
+	if depthOf(data) > 32 || json.Indent(&out, data, "", "  ") != nil {
+		return unescapeHTML.Replace(string(data))
 	}
-	return out.String()
+	return unescapeHTML.Replace(out.String())
+}
+
+// depthOf estimates how deep JSON is nested. It counts brackets within strings too.
+func depthOf(data []byte) (deepest int) {
+	depth := 0
+	for _, c := range data {
+		switch c {
+		case '{', '[':
+			depth++
+			deepest = max(deepest, depth)
+		case '}', ']':
+			depth = max(depth-1, 0)
+		}
+	}
+	return deepest
 }
 
 // badge is how a status, an outcome or a task's state looks. Each tone has a shape as well as a
@@ -129,16 +183,21 @@ func (b badge) Lower() string { return strings.ToLower(b.Label) }
 var tones = map[string]string{
 	"healthy": "good", "succeeded": "good", "completed": "good",
 	"failing": "bad", "failed": "bad", "timed_out": "bad", "claim_lost": "bad",
-	"running": "busy", "paused": "held", "waiting": "wait", "queued": "wait",
-	"finished": "off", "canceled": "off", "skipped": "off",
+	"running": "busy", "working": "busy", "in_progress": "busy",
+	"paused": "held", "held": "held", "suspended": "held",
+	"waiting": "wait", "queued": "wait", "ready": "wait", "scheduled": "wait",
+	"finished": "off", "canceled": "off", "skipped": "off", "idle": "off", "retried": "off",
+}
+
+// labels has those that are not just the name, capitalised.
+var labels = map[string]string{
+	"finished": "Ended", "interrupted": "Did not finish", "stored": "Stored schedules",
+	"scheduled,backing off": "Scheduled or backing off",
 }
 
 // badgeOf takes a name, or a value whose String is one. Whatever it does not know is a warning.
 func badgeOf(status any) badge {
-	name := fmt.Sprint(status)
-	tone, ok := tones[name]
-	if !ok {
-		tone = "warn"
-	}
-	return badge{strings.ToUpper(name[:1]) + strings.ReplaceAll(name[1:], "_", " "), tone}
+	name := cmp.Or(fmt.Sprint(status), "unknown")
+	label := strings.ToUpper(name[:1]) + strings.ReplaceAll(name[1:], "_", " ")
+	return badge{cmp.Or(labels[name], label), cmp.Or(tones[name], "warn")}
 }

@@ -2,12 +2,12 @@ package dashboard
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/belfry-go/belfry"
+	"github.com/belfry-go/belfry/workload"
 )
 
 func TestFormats(t *testing.T) {
@@ -30,9 +30,16 @@ func TestFormats(t *testing.T) {
 		{number(999), "999"},
 		{number(uint64(1234567)), "1,234,567"},
 		{clip("héllo", 2), "h…"},
-		{firstLine("\n one\ntwo"), "one"},
-		{indent([]byte(`{"a":1}`)), "{\n  \"a\": 1\n}"},
-		{indent([]byte(deep)), deep},
+		{gist("\n one\ntwo"), "one"},
+		{gist("no connection:\n\trefused\nmore"), "no connection: refused"},
+		{gist(strings.Repeat("a", 500) + ": the cause")[190:], "aa: the cause"},
+		{readable([]byte(`"\u003c\u0026 \\u003c"`)), `"<& \\u003c"`},
+		{fold("Socie\u0301té STRAßE\u200b"), "societe strasse"},
+		{rateText(workload.Rate{Starts: 5, Per: 90 * time.Minute}), "5/1h30m"},
+		{rateText(workload.Rate{Starts: 5, Per: 10 * time.Second}), "5/10s"},
+		{rateText(workload.Rate{Starts: 5, Per: 10 * time.Hour}), "5/10h"},
+		{readable([]byte(`{"a":1}`)), "{\n  \"a\": 1\n}"},
+		{readable([]byte(deep)), deep},
 		{fmt.Sprint(badgeOf(belfry.TimedOut), badgeOf(belfry.ProblemGuardFailing)), "{Timed out bad} {Guard failing warn}"},
 	} {
 		if test.got != test.want {
@@ -41,31 +48,44 @@ func TestFormats(t *testing.T) {
 	}
 }
 
-func TestFleetsLastRunJoinsOurOwn(t *testing.T) {
-	at := func(minute int, o belfry.Outcome, instance string) run {
-		when := moment{Time: time.Unix(int64(60*minute), 0)}
-		return run{Outcome: o, DueAt: when, CompletedAt: when, Instance: instance}
+func TestLengthOfAnOutput(t *testing.T) {
+	for length := range int64(1000) {
+		want := length
+		if length <= excerptLength {
+			want = 0
+		}
+		if got := lengthOf(func(offset int64) bool { return offset < length }); got != want {
+			t.Fatalf("got %d, want %d", got, want)
+		}
 	}
-	var full runs
-	for minute := range keptRuns {
-		full = append(full, at(minute, belfry.Succeeded, "us"))
+}
+
+func TestTimesAsTyped(t *testing.T) {
+	paris, err := time.LoadLocation("Europe/Paris")
+	if err != nil {
+		t.Fatal(err)
 	}
-	theirs := at(20, belfry.Failed, "them")
-	for name, test := range map[string]struct {
-		own  runs
-		last run
-		want string
-	}{
-		"the first":           {nil, theirs, "1 failed"},
-		"one that we skipped": {runs{at(20, belfry.Skipped, ""), at(21, belfry.Skipped, "")}, theirs, "1 failed, 1 skipped"},
-		"one that we ran":     {runs{at(20, belfry.Failed, "us")}, at(20, belfry.Failed, "us"), "1 failed"},
-		"ours, recovered":     {runs{at(20, belfry.Canceled, "us")}, theirs, "1 failed, 1 canceled"},
-		"one too many":        {full, theirs, "9 succeeded, 1 failed"},
-		"older than all ours": {full, at(-1, belfry.Failed, "them"), "10 succeeded"},
+	for text, want := range map[string]string{
+		"2h":                      "2030-06-01T08:00:00Z",
+		" 7D ago":                 "2030-05-25T10:00:00Z",
+		"2030-01-31":              "2030-01-30T23:00:00Z",
+		"2030-01-31  09:00":       "2030-01-31T08:00:00Z",
+		"2030-01-31t09:00:05.25z": "2030-01-31T09:00:05.25Z",
+		"2030-10-27 02:30+02:00":  "2030-10-27T00:30:00Z",
+		"2030-10-27 03:30":        "2030-10-27T02:30:00Z",
+		"2030-10-27 02:30":        "skips or repeats",
+		"2030-03-31 02:30":        "skips or repeats",
+		"01/02/2030":              "must be a time",
+		"-2h":                     "must be a time",
 	} {
-		got, last := slices.Clone(test.own).with(test.last)
-		if got.Tally() != test.want || *last != test.last {
-			t.Errorf("%s: got %s and %v, want %s and %v", name, got.Tally(), *last, test.want, test.last)
+		r := &request{now: time.Date(2030, 6, 1, 12, 0, 0, 0, paris), params: map[string][]string{"since": {text}}}
+		at, err := r.timeParam("since")
+		got := at.UTC().Format(time.RFC3339Nano)
+		if err != nil {
+			got = err.Error()
+		}
+		if !strings.Contains(got, want) {
+			t.Errorf("%q: got %s, want %s", text, got, want)
 		}
 	}
 }

@@ -78,6 +78,11 @@ func (s site) get(target string) string {
 	return s.do(http.StatusOK, http.MethodGet, target, "").Body.String()
 }
 
+func (s site) post(status int, target, form string) string {
+	s.t.Helper()
+	return s.do(status, http.MethodPost, target, form).Body.String()
+}
+
 func getJSON[T any](s site, target string) (v T) {
 	s.t.Helper()
 	must(s.t, json.Unmarshal([]byte(s.get(target)), &v))
@@ -102,7 +107,7 @@ func wantText(t *testing.T, text string, parts ...string) {
 	t.Helper()
 	for _, part := range parts {
 		if !strings.Contains(text, part) {
-			t.Errorf("no %q in:\n%s", part, text)
+			t.Errorf("no %q in:\n%.20000s", part, text)
 		}
 	}
 }

@@ -3,12 +3,11 @@ package dashboard
 import (
 	"bytes"
 	"context"
+	"crypto/rand"
 	"embed"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"html/template"
-	"io/fs"
 	"net/http"
 	"net/url"
 	"strings"
@@ -26,82 +25,47 @@ var templates = sync.OnceValue(func() *template.Template {
 	return template.Must(template.New("").Funcs(formats).ParseFS(templateFiles, "templates/*.html"))
 })
 
-// turns lets one page be made at a time, so that any number of viewers keep one core busy at most,
-// and take one connection.
-type turns chan struct{}
+// pageLock lets one page be made at a time, so that any number of viewers keep one core busy at most,
+// and take one connection. Unlike a mutex, it can be waited for with a context.
+type pageLock chan struct{}
 
-func newTurns() turns { return make(turns, 1) }
+func newPageLock() pageLock { return make(pageLock, 1) }
 
-func (t turns) take(ctx context.Context, do func() (reply, error)) (reply, error) {
+func (l pageLock) with(ctx context.Context, makePage func() (reply, error)) (reply, error) {
 	select {
-	case t <- struct{}{}:
-		defer func() { <-t }()
-		return do()
+	case l <- struct{}{}:
+		defer func() { <-l }()
+		return makePage()
 	case <-ctx.Done():
 		return reply{}, ctx.Err()
 	}
 }
 
-// addView serves what load returns: through the named template, and as JSON under api/.
-func (d *dashboard) addView(t turns, path, name string, load func(*request) (any, error)) {
+// addPage serves what load returns: through the template of that name, and as JSON under api/.
+func (d *dashboard) addPage(lock pageLock, name string, load func(*request) (any, error), params ...string) {
 	serve := func(w http.ResponseWriter, r *request) error {
-		answer, err := t.take(r.Context(), func() (reply, error) {
-			d.readClock(r)
+		if r.wantsJSON { // a page's address may have been given more by whatever linked to it
+			if err := r.checkParams(params); err != nil {
+				return err
+			}
+		}
+		answer, err := lock.with(r.Context(), func() (reply, error) {
+			d.begin(r)
 			data, err := load(r)
 			if err != nil {
 				return reply{}, err
 			}
 			return d.render(r, name, data)
 		})
-		if err == nil {
-			answer.send(w, http.StatusOK) // after the turn, so that a slow client holds up nobody
+		if err != nil {
+			return err
 		}
-		return err
+		clearNotice(w, r)
+		answer.send(w, http.StatusOK) // without the lock, so that a slow client holds up nobody
+		return nil
 	}
-	d.routes[path] = route{method: http.MethodGet, page: true, serve: serve}
-	d.routes["api/"+path] = route{method: http.MethodGet, serve: serve}
-}
-
-// page is what a template gets.
-type page struct {
-	Options
-	Name     string
-	Overview *belfry.Probe
-	Now      moment
-	Data     any
-
-	query url.Values
-}
-
-// Heading returns the first part of the title.
-func (p page) Heading() string {
-	switch data := p.Data.(type) {
-	case scheduleDetail:
-		return data.Name
-	case taskDetail:
-		return data.Kind
-	}
-	return badgeOf(p.Name).Label
-}
-
-// Param returns a query parameter.
-func (p page) Param(name string) string { return p.query.Get(name) }
-
-// Link returns the address of this list's first page, with the given names and values in its query.
-func (p page) Link(pairs ...any) string {
-	query := url.Values{}
-	for _, name := range []string{"q", "group", "show", "state", "queue", "kind", "limit"} {
-		if value := p.Param(name); value != "" {
-			query.Set(name, value)
-		}
-	}
-	for ; len(pairs) > 1; pairs = pairs[2:] {
-		name, value := fmt.Sprint(pairs[0]), fmt.Sprint(pairs[1])
-		if query.Set(name, value); value == "" {
-			query.Del(name)
-		}
-	}
-	return strings.TrimSuffix(p.Name+"?"+query.Encode(), "?")
+	d.routes[name] = route{method: http.MethodGet, hasLinks: true, serve: serve}
+	d.routes["api/"+name] = route{method: http.MethodGet, serve: serve}
 }
 
 // reply is a whole body, so that a failure to make one can still change the status.
@@ -113,11 +77,15 @@ type reply struct {
 // render returns data as JSON if that was asked for, and otherwise through the named template.
 func (d *dashboard) render(r *request, name string, data any) (reply, error) {
 	var body bytes.Buffer
-	if r.json {
+	if r.wantsJSON {
 		err := json.NewEncoder(&body).Encode(data)
 		return reply{"application/json", body.Bytes()}, err
 	}
-	err := templates().ExecuteTemplate(&body, name+".html", page{d.Options, name, r.overview, r.at(r.now), data, r.query})
+	p := page{
+		Options: d.Options, Name: name, Data: data, Overview: r.overview, Now: r.at(r.now), Warnings: r.warnings,
+		Notice: readNotice(r), Token: rand.Text(), d: d, r: r,
+	}
+	err := templates().ExecuteTemplate(&body, name+".html", p)
 	return reply{"text/html; charset=utf-8", body.Bytes()}, err
 }
 
@@ -135,37 +103,74 @@ func (a reply) send(w http.ResponseWriter, status int) {
 	_, _ = w.Write(a.body) // the client has gone
 }
 
-func (d *dashboard) fail(w http.ResponseWriter, r *request, err error) {
-	status := statusOf(err)
-	data := struct {
-		Heading string `json:"-"`
-		Error   string `json:"error"`
-	}{http.StatusText(status), err.Error()}
-	if d.readClock(r); d.respond(w, r, status, "error", data) != nil {
-		http.Error(w, data.Error, status)
-	}
+// page is what a template gets.
+type page struct {
+	Options
+	Name     string
+	Data     any
+	Overview *belfry.Probe
+	Now      moment
+	Warnings []string
+	Notice   string // what the action that led here did
+	Token    string // goes into each form: see recentPresses
+
+	d *dashboard
+	r *request
 }
 
-type statusError struct {
-	error
-	status int
+// Heading returns the first part of the title.
+func (p page) Heading() string {
+	if data, ok := p.Data.(interface{ heading() string }); ok {
+		return data.heading()
+	}
+	return badgeOf(p.Name).Label
 }
 
-func withStatus(status int, err error) error { return statusError{err, status} }
+// HostsSchedules reports whether it matters to anyone that the scheduler is not running.
+func (p page) HostsSchedules() bool { return p.d.hostsSchedules() }
 
-func statusOf(err error) int {
-	var known statusError
-	switch {
-	case errors.As(err, &known):
-		return known.status
-	case errors.Is(err, belfry.ErrNotFound), errors.Is(err, workload.ErrNotFound):
-		return http.StatusNotFound
-	case errors.Is(err, fs.ErrPermission):
-		return http.StatusForbidden
-	case errors.Is(err, workload.ErrNotRetryable):
-		return http.StatusConflict
-	case errors.Is(err, belfry.ErrStopped), errors.Is(err, workload.ErrOverloaded), errors.Is(err, context.DeadlineExceeded):
-		return http.StatusServiceUnavailable
+// MaySeeQueues reports whether the viewer would be let into the page of queues.
+func (p page) MaySeeQueues() bool {
+	return p.Tasks.Admit(p.r.Context(), workload.Request{Op: workload.OpStats, Queue: p.r.scope.Queue}) == nil
+}
+
+// MaySeeStored reports whether the viewer would be let into the page of stored schedules.
+func (p page) MaySeeStored() bool {
+	return p.Tasks.Admit(p.r.Context(), workload.Request{Op: workload.OpListSchedules, Group: p.r.scope.Group}) == nil
+}
+
+// Param returns a parameter of the request.
+func (p page) Param(name string) string { return p.r.params.Get(name) }
+
+// Link returns the address of this list's first page, with the given names and values in its query.
+func (p page) Link(pairs ...any) string { return p.LinkTo(p.Name, pairs...) }
+
+// LinkTo is Link for another page that takes the same filters. An empty value removes a parameter.
+func (p page) LinkTo(name string, pairs ...any) string {
+	query := nonEmpty(p.r.params, filterParamsAnd("q", "group", "show", "limit", "id", "output"))
+	for ; len(pairs) > 1; pairs = pairs[2:] {
+		param, value := fmt.Sprint(pairs[0]), fmt.Sprint(pairs[1])
+		query.Del(param)
+		if value != "" {
+			query.Set(param, value)
+		}
 	}
-	return http.StatusInternalServerError
+	return address(name, query)
+}
+
+// nonEmpty returns those of the named parameters that have a value.
+func nonEmpty(params url.Values, names []string) url.Values {
+	chosen := url.Values{}
+	for _, name := range names {
+		for _, value := range params[name] {
+			if value != "" {
+				chosen.Add(name, value)
+			}
+		}
+	}
+	return chosen
+}
+
+func address(page string, query url.Values) string {
+	return strings.TrimSuffix(page+"?"+query.Encode(), "?")
 }

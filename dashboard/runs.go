@@ -1,25 +1,41 @@
 package dashboard
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/belfry-go/belfry"
+	"github.com/belfry-go/belfry/workload"
 )
 
 // run is an occurrence of a schedule. One in progress has no outcome.
 type run struct {
-	Outcome     belfry.Outcome `json:"outcome,omitzero"`
-	DueAt       moment         `json:"dueAt,omitzero"`
-	StartedAt   moment         `json:"startedAt,omitzero"`
-	CompletedAt moment         `json:"completedAt,omitzero"`
-	Attempt     int            `json:"attempt,omitzero"`
-	Manual      bool           `json:"manual,omitzero"`
-	Instance    string         `json:"instance,omitzero"`
-	Error       string         `json:"error,omitzero"`
+	Outcome         belfry.Outcome  `json:"outcome,omitzero"`
+	DueAt           moment          `json:"dueAt,omitzero"`
+	StartedAt       moment          `json:"startedAt,omitzero"`
+	CompletedAt     moment          `json:"completedAt,omitzero"`
+	Attempt         int             `json:"attempt,omitzero"`
+	Manual          bool            `json:"manual,omitzero"`
+	Backfill        string          `json:"backfill,omitzero"`
+	PassedOver      int             `json:"passedOver,omitzero"` // earlier occurrences that this run stood in for
+	FirstPassedOver moment          `json:"firstPassedOver,omitzero"`
+	Instance        string          `json:"instance,omitzero"`
+	Error           string          `json:"error,omitzero"`
+	Task            workload.TaskID `json:"task,omitzero"` // of a stored schedule
+}
+
+func (r *request) newRun(record belfry.RunRecord) *run {
+	out := &run{
+		Outcome: record.Outcome, DueAt: r.at(record.DueAt), StartedAt: r.at(record.StartedAt), CompletedAt: r.at(record.CompletedAt),
+		Attempt: record.Attempt, Manual: record.Manual, Instance: record.Instance, Task: workload.TaskID(record.Task),
+		Backfill: record.Backfill, PassedOver: record.PassedOver, FirstPassedOver: r.at(record.FirstPassedOver),
+	}
+	if record.Err != nil {
+		out.Error = clip(fmt.Sprint(record.Err), 32<<10) // fmt survives an Error method that panics
+	}
+	return out
 }
 
 // Ran reports whether the run has a duration.
@@ -33,77 +49,51 @@ func (r run) Took() time.Duration {
 	return r.CompletedAt.Sub(r.StartedAt.Time)
 }
 
-func (r *request) run(record belfry.RunRecord) *run {
-	out := &run{
-		Outcome: record.Outcome, DueAt: r.at(record.DueAt), StartedAt: r.at(record.StartedAt), CompletedAt: r.at(record.CompletedAt),
-		Attempt: record.Attempt, Manual: record.Manual, Instance: record.Instance,
-	}
-	if record.Outcome != belfry.Skipped {
-		out.Instance = cmp.Or(record.Instance, r.overview.Instance)
-	}
-	if record.Err != nil {
-		out.Error = clip(fmt.Sprint(record.Err), 32<<10) // fmt survives an Error method that panics
-	}
-	return out
-}
-
-// history returns a schedule's recent runs, its last one, and the one in progress. For an exclusive
-// schedule the last two are the fleet's.
-func (r *request) history(state *belfry.ScheduleState) (recent runs, last, current *run) {
-	recent = runs{}
-	for _, record := range state.Recent() {
-		recent = append(recent, *r.run(record))
-	}
-	if state.Running {
-		current = r.run(belfry.RunRecord{StartedAt: state.LastStartedAt})
-	}
-	f := state.Fleet
-	if f == nil {
-		if len(recent) > 0 {
-			last = &recent[len(recent)-1]
-		}
-		return recent, last, current
-	}
-	if !f.Current.DueAt.IsZero() && !f.LeaseUntil.IsZero() {
-		current = r.run(f.Current)
-	}
-	if f.Last.Outcome != 0 {
-		recent, last = recent.with(*r.run(f.Last))
-	}
-	return recent, last, current
-}
-
-// runs are oldest first.
 type runs []run
 
-const keptRuns = 10
-
-// with adds the fleet's last run to an instance's own, and returns it as it stands there. It takes
-// the place of a skip, but not of the instance's record of the same run, whose error is whole.
-func (rs runs) with(last run) (runs, *run) {
-	for i, own := range slices.Backward(rs) {
-		switch sameDue := own.DueAt.Sub(last.DueAt.Time).Abs() < time.Millisecond; {
-		case sameDue && own.Outcome == belfry.Skipped:
-			rs[i] = last
-			return rs, &rs[i]
-		case sameDue && own.Outcome == last.Outcome && own.Instance == last.Instance:
-			return rs, &rs[i]
+// historyOf returns a schedule's runs, newest first. Those of an exclusive schedule are the fleet's,
+// or only the last of them if the guard did not give the rest.
+func (r *request) historyOf(state *belfry.ScheduleState, fleetRuns []belfry.RunRecord) runs {
+	own, history := state.Recent(), runs{}
+	if state.Fleet == nil {
+		for _, record := range slices.Backward(own) {
+			record.Instance = r.overview.Instance
+			history = append(history, *r.newRun(record))
 		}
+		return history
 	}
-	i := len(rs)
-	for i > 0 && rs[i-1].CompletedAt.After(last.CompletedAt.Time) {
-		i--
+
+	if len(fleetRuns) == 0 && state.Fleet.Last.Outcome != 0 {
+		fleetRuns = []belfry.RunRecord{state.Fleet.Last}
 	}
-	rs = slices.Insert(rs, i, last)
-	return rs[max(len(rs)-keptRuns, 0):], &last
+	for _, record := range fleetRuns {
+		// The guard keeps only the beginning of an error, and the instance that met it has it whole.
+		i := slices.IndexFunc(own, func(o belfry.RunRecord) bool {
+			return o.Outcome == record.Outcome && o.DueAt.Sub(record.DueAt).Abs() < time.Millisecond
+		})
+		if i >= 0 && record.Instance == r.overview.Instance {
+			record.Err = own[i].Err
+		}
+		history = append(history, *r.newRun(record))
+	}
+	return history
 }
 
-// Newest returns the runs, newest first.
-func (rs runs) Newest() runs {
-	reversed := slices.Clone(rs)
-	slices.Reverse(reversed)
-	return reversed
+func (rs runs) first(matches func(run) bool) *run {
+	if i := slices.IndexFunc(rs, matches); i >= 0 {
+		return &rs[i]
+	}
+	return nil
 }
+
+// lastError and lastSuccess need the newest run to be first.
+func (rs runs) lastError() *run { return rs.first(func(r run) bool { return r.Error != "" }) }
+func (rs runs) lastSuccess() *run {
+	return rs.first(func(r run) bool { return r.Outcome == belfry.Succeeded })
+}
+
+// stripLength is how many runs a row of a list shows.
+const stripLength = 10
 
 // bar is a run in a strip. Its height is its duration, and a mark below it shows any outcome but
 // success.
@@ -112,7 +102,7 @@ type bar struct {
 	Tone, Title  string
 }
 
-// Bars lays the runs out, with the newest at the right.
+// Bars lays out runs that are oldest first, with the newest at the right.
 func (rs runs) Bars() []bar {
 	const pitch, baseline, least = 9, 20, 3
 	longest := 10 * time.Millisecond // below which differences are noise
@@ -122,7 +112,7 @@ func (rs runs) Bars() []bar {
 	bars := make([]bar, len(rs))
 	for i, r := range rs {
 		look := badgeOf(r.Outcome)
-		b := bar{X: (keptRuns - len(rs) + i) * pitch, Tone: look.Tone, Title: look.Label + ", " + r.CompletedAt.Short()}
+		b := bar{X: (stripLength - len(rs) + i) * pitch, Tone: look.Tone, Title: look.Label + ", " + r.CompletedAt.Short()}
 		if r.Ran() {
 			b.Height = least + int((baseline-least)*max(r.Took(), 0).Seconds()/longest.Seconds())
 			b.Title += ", took " + span(r.Took())
@@ -133,16 +123,16 @@ func (rs runs) Bars() []bar {
 	return bars
 }
 
-// Tally puts the strip into words, such as "8 succeeded, 2 failed".
-func (rs runs) Tally() string {
+// Summary counts the outcomes in words, such as "8 succeeded, 2 failed".
+func (rs runs) Summary() string {
 	var counts [belfry.Missed + 1]int
 	for _, r := range rs {
 		counts[min(r.Outcome, belfry.Missed)]++
 	}
 	var parts []string
-	for o, n := range counts {
-		if n > 0 {
-			parts = append(parts, fmt.Sprint(n, " ", badgeOf(belfry.Outcome(o)).Lower()))
+	for outcome := belfry.Succeeded; outcome <= belfry.Missed; outcome++ {
+		if counts[outcome] > 0 {
+			parts = append(parts, fmt.Sprint(counts[outcome], " ", badgeOf(outcome).Lower()))
 		}
 	}
 	return strings.Join(parts, ", ")

@@ -21,10 +21,10 @@ type run struct {
 }
 
 type schedule struct {
-	Name, Status, Explanation string
-	Current, Last, LastError  *run
-	Recent                    []run
-	Upcoming, Due             []time.Time
+	Name, Status, Explanation, Note string
+	Current, Last, LastError        *run
+	Recent                          []run
+	Upcoming, Due                   []time.Time
 }
 
 type scheduleList struct {

@@ -1,22 +1,24 @@
 package dashboard
 
 import (
-	"encoding/json"
+	"context"
 	"maps"
-	"regexp"
+	"net/url"
 	"slices"
-	"time"
+	"strings"
 
 	"github.com/belfry-go/belfry/workload"
 )
 
 // taskList is the page of tasks.
 type taskList struct {
-	Counts []taskCount     `json:"counts"`
-	Tasks  []task          `json:"tasks"`
-	Next   workload.TaskID `json:"next,omitzero"` // the before parameter of the next page
+	Counts   []taskCount     `json:"counts"` // of all that the viewer may see, whatever the filter
+	Tasks    []task          `json:"tasks"`
+	Next     workload.TaskID `json:"next,omitzero"`       // the before parameter of the next page
+	Meanings []meaning       `json:"matchedBy,omitempty"` // of the search
 
 	Filter workload.Filter `json:"-"`
+	params url.Values
 }
 
 type taskCount struct {
@@ -26,175 +28,162 @@ type taskCount struct {
 	Tasks int            `json:"tasks"`
 }
 
-var taskID = regexp.MustCompile(`^[0-9a-f]{32}(c[0-9]+)?$`)
+var allStates = []workload.State{workload.Queued, workload.Running, workload.Completed, workload.Failed, workload.Canceled, workload.Expired}
 
-func (r *request) taskFilter() (f workload.Filter, err error) {
-	f = workload.Filter{Kind: r.query.Get("kind"), Queue: r.query.Get("queue"), Before: workload.TaskID(r.param("before"))}
-	if f.State.UnmarshalText([]byte(r.param("state"))) != nil {
-		return f, badParam("state", r.param("state"), "queued, running, completed, failed, canceled or expired")
-	}
-	if f.Before != "" && !taskID.MatchString(string(f.Before)) {
-		return f, badParam("before", string(f.Before), "the next of an earlier page")
-	}
-	f.Limit, err = r.pageSize()
-	return f, err
-}
-
-func (d *dashboard) tasks(r *request) (any, error) {
+func (d *dashboard) taskList(r *request) (any, error) {
 	filter, err := r.taskFilter()
 	if err != nil {
 		return nil, err
 	}
-	counts, err := d.Tasks.Counts(r.Context())
+	filter.Before = workload.TaskID(r.typed("before"))
+	if filter.Before != "" && !taskID.MatchString(string(filter.Before)) {
+		return nil, badParam("before", string(filter.Before), "the next of an earlier page")
+	}
+	filter.Limit, err = r.pageSize()
 	if err != nil {
 		return nil, err
 	}
-	page, err := d.Tasks.List(r.Context(), filter)
+
+	list := taskList{Tasks: []task{}, Filter: filter, params: r.params}
+	var page workload.Page
+	if text := r.typed("q"); text != "" {
+		page, list.Meanings, err = d.searchTasks(r.Context(), filter, text)
+	} else {
+		page, err = d.Tasks.List(r.Context(), filter)
+	}
 	if err != nil {
 		return nil, err
 	}
-	list := taskList{Counts: []taskCount{}, Tasks: []task{}, Next: page.Next, Filter: filter}
-	for _, c := range counts {
-		list.Counts = append(list.Counts, taskCount{c.Queue, c.Kind, c.State, c.Tasks})
+	list.Next = page.Next
+	list.Counts, err = d.countTasks(r, filter)
+	if err != nil {
+		return nil, err
 	}
-	for i := range page.Tasks {
-		list.Tasks = append(list.Tasks, r.task(&page.Tasks[i]))
+	for _, status := range d.withHeldTask(r, page.Tasks) {
+		list.Tasks = append(list.Tasks, d.newTask(r, &status))
 	}
 	return list, nil
 }
 
-// States returns the columns of the table of counts.
-func (taskList) States() []workload.State {
-	return []workload.State{workload.Queued, workload.Running, workload.Completed, workload.Failed, workload.Canceled, workload.Expired}
-}
-
-// queueTable is the counts by queue and state, of the chosen kind if there is one.
-type queueTable struct {
-	Rows []queueRow
-	More int // queues that are left out
-}
-
-type queueRow struct {
-	Queue string
-	Tasks map[workload.State]int
-}
-
-// mostNames bounds the queues and kinds on a page, since programs can name them after their data.
-const mostNames = 100
-
-// Queues relies on the counts being sorted by queue.
-func (l taskList) Queues() queueTable {
-	var rows []queueRow
-	for _, c := range l.Counts {
-		if l.Filter.Kind != "" && c.Kind != l.Filter.Kind {
-			continue
-		}
-		if len(rows) == 0 || rows[len(rows)-1].Queue != c.Queue {
-			rows = append(rows, queueRow{c.Queue, map[workload.State]int{}})
-		}
-		rows[len(rows)-1].Tasks[c.State] += c.Tasks
+func (d *dashboard) withHeldTask(r *request, listed []workload.Status) []workload.Status {
+	held := workload.TaskID(r.heldRow())
+	if held == "" || slices.ContainsFunc(listed, func(s workload.Status) bool { return s.ID == held }) {
+		return listed
 	}
-	return queueTable{rows[:min(len(rows), mostNames)], max(len(rows)-mostNames, 0)}
+	status, err := d.Tasks.Status(r.Context(), held)
+	if err != nil {
+		return listed // the script marks the row as gone
+	}
+	return append(listed, status)
 }
 
-// QueueNames and KindNames return the choices of a filter.
+// countTasks counts all tasks if the viewer may see them all. Otherwise it counts those in their scope or,
+// failing that, in the part that they have asked for and been shown.
+func (d *dashboard) countTasks(r *request, shown workload.Filter) ([]taskCount, error) {
+	if r.scope.limitsTasks() {
+		return d.countByState(r.Context(), r.scope.filter())
+	}
+	all, err := d.Tasks.Counts(r.Context())
+	if isRefusal(err) {
+		return d.countByState(r.Context(), workload.Filter{Kind: shown.Kind, Queue: shown.Queue, Partition: shown.Partition, Metadata: shown.Metadata})
+	}
+	counts := make([]taskCount, len(all))
+	for i, c := range all {
+		counts[i] = taskCount(c)
+	}
+	return counts, err
+}
+
+func (d *dashboard) countByState(ctx context.Context, f workload.Filter) ([]taskCount, error) {
+	counts := []taskCount{}
+	for _, f.State = range allStates {
+		n, err := d.Tasks.Count(ctx, f)
+		if err != nil {
+			return nil, err
+		}
+		if n > 0 {
+			counts = append(counts, taskCount{f.Queue, f.Kind, f.State, n})
+		}
+	}
+	return counts, nil
+}
+
+// stateTab is a link to the tasks in one state, or with the zero State to all.
+type stateTab struct {
+	State   workload.State
+	Tasks   int
+	Counted bool
+}
+
+// Tabs has no numbers if the filter is finer than the counts, since they would not be those of the list.
+func (l taskList) Tabs() []stateTab {
+	finer := nonEmpty(l.params, []string{"q", "key", "partition", "metadata", "parent", "since", "until"})
+	counted := len(finer) == 0
+	byState := map[workload.State]int{}
+	for _, c := range l.Counts {
+		if (l.Filter.Queue == "" || l.Filter.Queue == c.Queue) && (l.Filter.Kind == "" || l.Filter.Kind == c.Kind) {
+			byState[c.State] += c.Tasks
+			byState[0] += c.Tasks
+		} else if c.Queue == "" && l.Filter.Queue != "" || c.Kind == "" && l.Filter.Kind != "" {
+			counted = false // it is of several queues or kinds together
+		}
+	}
+	tabs := []stateTab{{0, byState[0], counted}}
+	for _, state := range allStates {
+		tabs = append(tabs, stateTab{state, byState[state], counted})
+	}
+	return tabs
+}
+
+// ChosenReason returns the reasons in the filter, as a parameter.
+func (l taskList) ChosenReason() string {
+	var names []string
+	for _, reason := range l.Filter.Reasons {
+		names = append(names, reason.String())
+	}
+	return strings.Join(names, ",")
+}
+
+// Reasons returns the choices of that filter.
+func (l taskList) Reasons() []string {
+	choices := []string{"ready", "scheduled", "backing off", "held", "suspended"}
+	if len(l.Filter.Reasons) > 1 {
+		choices = append(choices, l.ChosenReason())
+	}
+	return choices
+}
+
+// QueueNames returns the choices of that filter.
 func (l taskList) QueueNames() []string {
 	return l.names(l.Filter.Queue, func(c taskCount) string { return c.Queue })
 }
 
+// KindNames returns the choices of that filter.
 func (l taskList) KindNames() []string {
 	return l.names(l.Filter.Kind, func(c taskCount) string { return c.Kind })
 }
 
-func (l taskList) names(chosen string, name func(taskCount) string) []string {
+func (l taskList) names(chosen string, nameOf func(taskCount) string) []string {
+	const most = 1000 // programs can name queues and kinds after their data
 	set := map[string]bool{chosen: true}
 	for _, c := range l.Counts {
-		if len(set) <= mostNames {
-			set[name(c)] = true
+		if len(set) <= most {
+			set[nameOf(c)] = true
 		}
 	}
 	delete(set, "")
 	return slices.Sorted(maps.Keys(set))
 }
 
-// task is a row in the list of tasks.
-type task struct {
-	ID              workload.TaskID   `json:"id"`
-	Kind            string            `json:"kind"`
-	Queue           string            `json:"queue"`
-	Key             string            `json:"key,omitzero"`
-	Priority        int               `json:"priority,omitzero"`
-	Metadata        map[string]string `json:"metadata,omitempty"`
-	State           workload.State    `json:"state"`
-	CancelRequested bool              `json:"cancelRequested,omitzero"`
-	Attempt         int               `json:"attempt"`
-	MaxAttempts     int               `json:"maxAttempts"`
-	Owner           string            `json:"owner,omitzero"`
-	Progress        float64           `json:"progress"`
-	Message         string            `json:"message,omitzero"`
-	Errors          []attemptError    `json:"errors,omitempty"` // newest first
-	CreatedAt       moment            `json:"createdAt"`
-	RunAt           moment            `json:"runAt,omitzero"`
-	Deadline        moment            `json:"deadline,omitzero"`
-	StartedAt       moment            `json:"startedAt,omitzero"`
-	FinishedAt      moment            `json:"finishedAt,omitzero"`
-}
+// chip is a filter that has no field in the form.
+type chip struct{ Param, Value string }
 
-type attemptError struct {
-	Attempt int    `json:"attempt"`
-	At      moment `json:"at"`
-	Message string `json:"message"`
-	Cause   string `json:"cause,omitzero"`
-}
-
-func (r *request) task(s *workload.Status) task {
-	t := task{
-		ID: s.ID, Kind: s.Kind, Queue: s.Queue, Key: s.Key, Priority: s.Priority, Metadata: s.Metadata,
-		State: s.State, CancelRequested: s.CancelRequested, Attempt: s.Attempt, MaxAttempts: s.MaxAttempts, Owner: s.Owner,
-		Progress: s.Progress, Message: s.Message,
-		CreatedAt: r.at(s.CreatedAt), RunAt: r.at(s.RunAt), Deadline: r.at(s.Deadline), StartedAt: r.at(s.StartedAt), FinishedAt: r.at(s.FinishedAt),
+// Chips returns those that are in use.
+func (l taskList) Chips() (chips []chip) {
+	for _, param := range []string{"key", "partition", "metadata", "parent"} {
+		for _, value := range nonEmpty(l.params, []string{param})[param] {
+			chips = append(chips, chip{param, value})
+		}
 	}
-	for _, e := range slices.Backward(s.Errors) {
-		t.Errors = append(t.Errors, attemptError{e.Attempt, r.at(e.At), e.Message, e.Cause})
-	}
-	return t
-}
-
-// ShortID returns the half of the ID that differs between one process's tasks.
-func (t task) ShortID() workload.TaskID { return t.ID[:min(len(t.ID), 16)] }
-
-// Delayed reports whether the task waits for a time, rather than for a worker.
-func (t task) Delayed() bool { return t.State == workload.Queued && t.RunAt.away > 0 }
-
-// Retryable reports whether Retry applies.
-func (t task) Retryable() bool { return t.State.Terminal() && t.State != workload.Completed }
-
-// Took returns how long the last attempt ran, or has run.
-func (t task) Took() time.Duration { return t.FinishedAt.away - t.StartedAt.away }
-
-// taskDetail is one task's page.
-type taskDetail struct {
-	task
-	Payload    json.RawMessage `json:"payload,omitzero"`
-	Checkpoint json.RawMessage `json:"checkpoint,omitzero"`
-	Result     json.RawMessage `json:"result,omitzero"`
-	Hidden     string          `json:"contentsHidden,omitzero"` // why those three are not shown
-}
-
-func (d *dashboard) taskDetail(r *request) (any, error) {
-	status, err := d.Tasks.Status(r.Context(), workload.TaskID(r.param("id")))
-	if err != nil {
-		return nil, err
-	}
-	t := taskDetail{task: r.task(&status), Hidden: "this dashboard does not show them"}
-	if !d.ShowContents {
-		return t, nil
-	}
-	// Admit may refuse the contents to someone who can see the rest.
-	if c, err := d.Tasks.Contents(r.Context(), status.ID); err != nil {
-		t.Hidden = err.Error()
-	} else {
-		t.Payload, t.Checkpoint, t.Result, t.Hidden = c.Payload, c.Checkpoint, c.Result, ""
-	}
-	return t, nil
+	return chips
 }

@@ -62,6 +62,12 @@ func submit(t *testing.T, w *workload.Scheduler, queue string, args ...string) [
 	return ids
 }
 
+func submitOne(t *testing.T, w *workload.Scheduler, arg string, o workload.TaskOptions) (id string) {
+	result, err := echo.Submit(t.Context(), w, arg, o)
+	must(t, err)
+	return string(result.ID())
+}
+
 func TestTaskList(t *testing.T) {
 	inFakeTime(t, func(t *testing.T, _ *belfrytest.Harness) {
 		w := startEcho(t, workload.Options{})
@@ -74,7 +80,8 @@ func TestTaskList(t *testing.T) {
 		equal(t, "counts", fmt.Sprint(getJSON[taskList](d, "/api/tasks").Counts),
 			"[{bulk echo completed 1000} {default closure completed 1} {default echo running 1} {default echo failed 1}]")
 		page := d.get("/tasks")
-		wantText(t, page, ">1,000<", `value="29"`, "&lt;i&gt;nearly", "&lt;i&gt;attempt 2", "2 <span class=\"dim\">of 2", `rel="next"`)
+		wantText(t, d.get("/tasks?queue=bulk"), ">1,000<")
+		wantText(t, page, ">1,001<", `value="29"`, "&lt;i&gt;nearly", "&lt;i&gt;attempt 2", "2 <span class=\"dim\">of 2", `rel="next"`)
 		wantNoText(t, page, "<i>")
 		wantNoText(t, d.get("/tasks?kind=closure"), ">1,000<")
 		wantText(t, d.get("/tasks?state=expired"), "No tasks match")

@@ -1,106 +1,229 @@
 package dashboard
 
 import (
-	"fmt"
-	"strings"
+	"cmp"
+	"context"
+	"hash/crc32"
+	"iter"
+	"math"
+	"slices"
 	"time"
 
 	"github.com/belfry-go/belfry"
+	"github.com/belfry-go/belfry/workload"
 )
 
-// resolution is the width of a mark on the timeline, and so the most that a busy schedule costs.
-const resolution = 5 * time.Minute
-
-// timeline has a lane for each schedule that is due in the next 24 hours, soonest first.
+// timeline has a lane for each schedule that is due in the next 24 hours.
 type timeline struct {
-	Day   day     `json:"-"`
-	From  moment  `json:"from"`
-	To    moment  `json:"to"`
-	Page  *paging `json:"page"`
-	Lanes []lane  `json:"schedules"`
+	Day        day        `json:"-"`
+	From       moment     `json:"from"`
+	To         moment     `json:"to"`
+	Totals     hourTotals `json:"totals"`
+	Page       *paging    `json:"page"`
+	Lanes      []lane     `json:"schedules"`
+	MoreStored bool       `json:"moreStored,omitzero"` // only the first stored schedules by name are included
+	Warnings   []string   `json:"warnings,omitempty"`
 }
 
 type lane struct {
 	schedule
-	Due []moment `json:"due"`
+	marks
 }
+
+// Marks lets a template pass on the embedded field.
+func (l lane) Marks() marks { return l.marks }
 
 func (d *dashboard) timeline(r *request) (any, error) {
-	t := timeline{Day: day{r.now}, From: r.at(r.now), To: r.at(day{r.now}.end()), Lanes: []lane{}}
-	unplanned := r.overview.Phase == "created"
-	page, rows, err := d.survey(r, func(s belfry.Summary) (rank int64, keep bool) {
-		if s.NextStart.IsZero() {
-			return 0, !s.Paused && (s.Running || unplanned)
-		}
-		return s.NextStart.UnixMilli(), !s.NextStart.After(t.To.Time)
-	})
-	t.Page = page
-	for _, row := range rows {
-		t.Lanes = append(t.Lanes, lane{row, d.dueToday(r, row.Name)})
+	search, err := r.nameSearch()
+	if err != nil {
+		return nil, err
 	}
-	return t, err
+	page, err := r.paging()
+	if err != nil {
+		return nil, err
+	}
+	schedules := d.newCatalog(r)
+	today := day{r.now}
+	t := timeline{Day: today, From: r.at(r.now), To: r.at(today.end()), Totals: r.newHourTotals(), Page: page, Lanes: []lane{}}
+
+	// Pages go by name. By the next run, frequent schedules would move from page to page as time passes.
+	// If there are many, the totals are taken from a sample: those whose names hash lowest.
+	sample := paging{size: 2000}
+	notStarted := r.overview.Phase == "created"
+	offer := func(s belfry.Summary, key string, hosted bool) {
+		unplanned := s.NextStart.IsZero() && !s.Paused && (s.Running || hosted && notStarted)
+		if unplanned || !s.NextStart.IsZero() && !s.NextStart.After(today.end()) {
+			page.offer(position{search.rank(s.Name, 0), key})
+			sample.offer(position{int64(crc32.ChecksumIEEE([]byte(key))), key})
+		}
+	}
+	for s := range schedules.matching(search) {
+		offer(s, s.Name, schedules.unhosted[s.Name] == nil)
+	}
+	stored, more := d.storedOnTimeline(r, search)
+	for key, s := range stored {
+		offer(summarizeStored(s), key, false)
+	}
+	t.MoreStored = more
+
+	t.Totals.count(sample.Matched, sample.finish(""), func(key string) iter.Seq[time.Time] {
+		if stored[key] != nil {
+			return d.upcoming(reportOfStored(stored[key]), time.Minute)
+		}
+		if report, ok := schedules.report(key); ok {
+			return d.upcoming(report, time.Minute)
+		}
+		return slices.Values([]time.Time{})
+	})
+	keys := page.finish("")
+	rows := schedules.rows(slices.DeleteFunc(slices.Clone(keys), func(key string) bool { return stored[key] != nil }))
+	for _, key := range keys {
+		if stored[key] != nil {
+			rows = append(rows, r.newStored(stored[key], nil))
+		}
+	}
+	for _, row := range rows {
+		t.Lanes = append(t.Lanes, lane{row, d.marksOf(r, &row)})
+	}
+
+	// Within a page the soonest come first, but all those within an hour stay where they are.
+	soonest := func(l lane) int64 {
+		if l.NextStart.IsZero() {
+			return search.rank(l.Name, 0)
+		}
+		return search.rank(l.Name, int64(max(l.NextStart.away, time.Hour)))
+	}
+	slices.SortStableFunc(t.Lanes, func(a, b lane) int { return cmp.Compare(soonest(a), soonest(b)) })
+	t.Warnings = r.warnings
+	return t, nil
 }
 
-// dueToday returns a schedule's times in the next 24 hours, no two closer than the resolution.
-func (d *dashboard) dueToday(r *request, name string) []moment {
-	times, end := []moment{}, day{r.now}.end()
-	for due := range d.Scheduler.Upcoming(name, resolution) {
-		if due.After(end) {
+// storedOnTimeline returns the stored schedules that match, by their names with storedMark, and whether
+// there are more than it could read.
+func (d *dashboard) storedOnTimeline(r *request, search nameSearch) (matching map[string]*workload.StoredSchedule, more bool) {
+	if d.Tasks == nil {
+		return nil, false
+	}
+	ctx, cancel := context.WithTimeout(r.Context(), guardPatience)
+	defer cancel()
+	found, _, err := d.findStored(ctx, r, search)
+	if err != nil && !isRefusal(err) {
+		r.warn("Stored schedules are left out", err)
+	}
+	matching = map[string]*workload.StoredSchedule{}
+	for i := range found.Schedules {
+		if s := &found.Schedules[i]; search.matches(s.Name, s.Group) {
+			matching[s.Name+storedMark] = s
+		}
+	}
+	return matching, found.Next != ""
+}
+
+// marks is a schedule's runs in the next 24 hours.
+type marks struct {
+	Due  []moment `json:"due"`
+	Note string   `json:"note,omitzero"` // why Due does not have them all
+
+	thinned bool
+}
+
+func (d *dashboard) marksOf(r *request, s *schedule) marks {
+	const most = int(24 * time.Hour / markWidth)
+	today := day{r.now}
+	m := marks{Due: []moment{}}
+	known := 0
+	for due := range d.upcoming(s.report, 0) {
+		known++
+		if due.After(today.end()) || len(m.Due) > most {
 			break
 		}
-		times = append(times, r.at(due))
+		m.Due = append(m.Due, r.at(due))
 	}
-	return times
-}
-
-// day draws the 24 hours from its start. One unit is a minute.
-type day struct{ start time.Time }
-
-func (d day) end() time.Time { return d.start.Add(24 * time.Hour) }
-
-func (d day) x(t time.Time) int { return int(max(t.Sub(d.start), 0) / time.Minute) }
-
-// Marks returns an SVG path with a mark at each time. Marks that nearly touch become a band.
-func (d day) Marks(times []moment) string {
-	const width, nearly = int(resolution / time.Minute), 3
-	var path strings.Builder
-	for len(times) > 0 {
-		from := d.x(times[0].Time)
-		to := from + width
-		for times = times[1:]; len(times) > 0 && d.x(times[0].Time) <= to+nearly; times = times[1:] {
-			to = d.x(times[0].Time) + width
+	if known == 1 && s.Explanation == s.Trigger { // Explain has no words for a trigger that is not built in
+		m.Note = "Only the next run of a custom trigger is known"
+		if s.Stored != nil {
+			m.Note = "Only its next run is known here"
 		}
-		fmt.Fprintf(&path, "M%d 3H%dV17H%dZ", from, to, from)
 	}
-	return path.String()
+	if len(m.Due) <= most {
+		return m
+	}
+
+	m = marks{Note: "Too many runs to mark each", thinned: true}
+	lastSlot := time.Duration(-1)
+	for due := range d.upcoming(s.report, time.Minute) {
+		if !due.Before(today.end()) {
+			break
+		}
+		if slot := max(due.Sub(today.start), 0) / markWidth; slot != lastSlot {
+			m.Due, lastSlot = append(m.Due, r.at(due)), slot
+		}
+	}
+	return m
 }
 
-type hour struct {
-	X              int
-	Percent, Label string
-	Minor          bool // a narrow screen leaves it out
+// outlook is the part of a schedule's page that looks ahead.
+type outlook struct {
+	Upcoming []moment `json:"upcoming"` // the next ten
+	Day      day      `json:"-"`
+	Marks    marks    `json:"-"`
 }
 
-// Hours returns every third hour of the wall clock, except where a label would not fit.
-func (d day) Hours() (hours []hour) {
-	const step, margin = 15 * time.Minute, 30 * time.Minute // zones differ by quarters of an hour
-	for t := d.start.Add(margin).Truncate(step); t.Before(d.end().Add(-margin)); t = t.Add(step) {
-		if h, m, _ := t.Clock(); m == 0 && h%3 == 0 {
-			label := t.Format("15:04")
-			if h == 0 {
-				label = t.Format("Mon 2")
+func (d *dashboard) outlookOf(r *request, s *schedule) outlook {
+	o := outlook{Upcoming: []moment{}, Day: day{r.now}, Marks: d.marksOf(r, s)}
+	for due := range d.upcoming(s.report, 0) {
+		o.Upcoming = append(o.Upcoming, r.at(due))
+		if len(o.Upcoming) == 10 {
+			break
+		}
+	}
+	return o
+}
+
+// hourTotals counts the runs that are due in each hour of the clock. A schedule counts once a minute
+// at most.
+type hourTotals struct {
+	Hours     []hourTotal `json:"hours"`
+	Schedules int         `json:"schedules"`
+	Counted   int         `json:"counted"` // if fewer than Schedules, the hours are estimated from these
+}
+
+type hourTotal struct {
+	From moment `json:"from"`
+	Runs int    `json:"runs"`
+}
+
+func (r *request) newHourTotals() (t hourTotals) {
+	// Truncate alone would be wrong in a zone that is half an hour off UTC.
+	first := r.now.Truncate(time.Minute).Add(-time.Duration(r.now.Minute()) * time.Minute)
+	for from := first; from.Before(day{r.now}.end()); from = from.Add(time.Hour) {
+		t.Hours = append(t.Hours, hourTotal{From: r.at(from)})
+	}
+	return t
+}
+
+// count adds up the runs of a number of schedules, given a sample of them, which may be all. It stops early
+// if they have very many runs between them, and scales up what it has counted.
+func (t *hourTotals) count(schedules int, sample []string, upcoming func(name string) iter.Seq[time.Time]) {
+	const mostRuns = 60_000
+	first := t.Hours[0].From
+	end := day{first.Add(-first.away)}.end()
+	t.Schedules = schedules
+	for seen := 0; t.Counted < len(sample) && seen < mostRuns; t.Counted++ {
+		for due := range upcoming(sample[t.Counted]) {
+			if !due.Before(end) {
+				break
 			}
-			hours = append(hours, hour{d.x(t), fmt.Sprintf("%.2f%%", float64(d.x(t))/14.4), label, h%6 != 0})
+			t.Hours[max(due.Sub(first.Time), 0)/time.Hour].Runs++
+			seen++
 		}
 	}
-	return hours
+	for i, h := range t.Hours {
+		t.Hours[i].Runs = int(math.Round(float64(h.Runs) * float64(schedules) / float64(max(t.Counted, 1))))
+	}
 }
 
-// Grid returns an SVG path with a line at each of the hours.
-func (d day) Grid() string {
-	var path strings.Builder
-	for _, h := range d.Hours() {
-		fmt.Fprintf(&path, "M%d -12V32", h.X)
-	}
-	return path.String()
+// Busiest returns the hour with the most runs.
+func (t hourTotals) Busiest() hourTotal {
+	return slices.MaxFunc(t.Hours, func(a, b hourTotal) int { return cmp.Compare(a.Runs, b.Runs) })
 }

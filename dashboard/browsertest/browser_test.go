@@ -145,7 +145,11 @@ func (b *tab) await(script, want string) {
 	b.t.Helper()
 	var got string
 	for deadline := time.Now().Add(patience); time.Now().Before(deadline); time.Sleep(20 * time.Millisecond) {
-		if got = eval[string](b, "String("+script+")"); strings.Contains(got, want) {
+		var err error // there is one while a page is being left
+		got, err = chromedp.Run(b.ctx, chromedp.Evaluate[string]("String("+script+")"))
+		if err != nil {
+			got = err.Error()
+		} else if strings.Contains(got, want) {
 			return
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"net/url"
@@ -25,13 +26,15 @@ const awkward = `../a/b.c 100% "x" 'y' &amp; ?#<img src=x onerror=alert(1)>`
 
 // service has a schedule and a running task, both with the awkward name, under a prefix.
 type service struct {
-	url       string // of the dashboard, without the last slash
-	scheduler *belfry.Scheduler
-	tasks     *workload.Scheduler
-	kind      workload.Kind[int, int]
-	task      workload.TaskID
-	progress  chan float64 // for the task to report
-	down      atomic.Bool
+	url         string // of the dashboard, without the last slash
+	scheduler   *belfry.Scheduler
+	tasks       *workload.Scheduler
+	kind        workload.Kind[int, int]
+	task        workload.TaskID
+	progress    chan float64 // for the task to report
+	down        atomic.Bool
+	loseReplies atomic.Bool // a proxy gives up on each action, which is carried out all the same
+	actions     actionLog
 }
 
 func startService(t *testing.T, authorize func(*http.Request, dashboard.Action) (string, error)) *service {
@@ -59,10 +62,16 @@ func startService(t *testing.T, authorize func(*http.Request, dashboard.Action) 
 	}))
 	s.task = s.submit(t)
 
-	handler := http.StripPrefix("/ops/belfry", dashboard.New(dashboard.Options{Scheduler: s.scheduler, Tasks: s.tasks, Authorize: authorize, Logger: quiet}))
+	handler := http.StripPrefix("/ops/belfry", dashboard.New(dashboard.Options{Scheduler: s.scheduler, Tasks: s.tasks, Authorize: authorize, ShowContents: true,
+		Logger: slog.New(slog.NewTextHandler(&s.actions, nil))}))
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if s.down.Load() {
 			w.WriteHeader(http.StatusBadGateway)
+			return
+		}
+		if s.loseReplies.Load() && r.Method == http.MethodPost {
+			handler.ServeHTTP(httptest.NewRecorder(), r)
+			w.WriteHeader(http.StatusGatewayTimeout)
 			return
 		}
 		handler.ServeHTTP(w, r)
@@ -72,8 +81,10 @@ func startService(t *testing.T, authorize func(*http.Request, dashboard.Action) 
 	return s
 }
 
-func (s *service) submit(t *testing.T) workload.TaskID {
-	result, err := s.kind.Submit(t.Context(), s.tasks, 0, workload.TaskOptions{})
+func (s *service) submit(t *testing.T) workload.TaskID { return s.submitAt(t, time.Time{}) }
+
+func (s *service) submitAt(t *testing.T, at time.Time) workload.TaskID {
+	result, err := s.kind.Submit(t.Context(), s.tasks, 0, workload.TaskOptions{RunAt: at})
 	must(t, err)
 	return result.ID()
 }
@@ -139,7 +150,8 @@ func TestRowsHoldStillUnderThePointer(t *testing.T) {
 
 	newer := s.submit(t)
 	const first = `document.querySelector(".tasks tbody tr").dataset.key`
-	b.see(".counts tbody", "2")
+	b.see(".counts", "All 2")
+	b.see("#live", "Holding")
 	b.await(first, string(s.task))
 	run(b, chromedp.MouseEvent("mouseMoved", 1, 1))
 	b.await(first, string(newer))
@@ -188,6 +200,7 @@ func TestActionsWithoutScripts(t *testing.T) {
 	b.follow("[formaction=pause]")
 	b.see("h1", awkward)
 	b.see(".heading", "Paused")
+	b.see("#notice", "Paused "+awkward)
 }
 
 // forge adds a form to the page, and submits it.
@@ -217,6 +230,9 @@ func TestReadOnlyByDefault(t *testing.T) {
 
 func TestRefusedByTheHost(t *testing.T) {
 	b, s := newTab(t), startService(t, func(_ *http.Request, a dashboard.Action) (string, error) {
+		if a.Preview { // as if they lost the right after the page was made
+			return "bob", nil
+		}
 		return "bob", errors.New("you may not " + string(a.Verb))
 	})
 	for _, step := range [][2]string{{"/", "run"}, {"/", "pause"}, {"/tasks", "cancel"}} {

@@ -22,9 +22,14 @@ const faults = `[
 	document.documentElement.scrollWidth > innerWidth && "the page scrolls sideways",
 	document.querySelectorAll("h1").length !== 1 && "there is not one main heading",
 	...[...document.querySelectorAll("a, button, select, progress, input:not([type=hidden])")]
-		.filter((e) => !e.ariaLabel && !e.textContent.trim()).map((e) => "no name: " + e.outerHTML),
+		.filter((e) => !e.ariaLabel && !e.labels?.length && !e.textContent.trim()).map((e) => "no name: " + e.outerHTML),
 	...[...document.querySelectorAll(".list td")]
 		.filter((e) => e.scrollWidth > e.clientWidth + 1).map((e) => "overflows its cell: " + e.innerText),
+	...[...document.querySelectorAll(".what, dd, h1:not(.unseen)")]
+		.filter((e) => /\u0301{9}/.test(e.innerText) && getComputedStyle(e).overflowY === "visible").map(() => "accents can paint over other rows"),
+	...[...document.querySelectorAll("button, .button, select, input:not([type=checkbox]), header nav a, .tabs a")]
+		.filter((e) => innerWidth < 600 && e.checkVisibility() && e.offsetHeight < 44).map((e) => "too small for a finger: " + e.outerHTML),
+	document.querySelector("[aria-label=State]") && document.querySelector(".tasks")?.getBoundingClientRect().top > 560 && "the list starts off the screen",
 ].filter(Boolean).join("\n")`
 
 func TestLayout(t *testing.T) {
@@ -40,6 +45,13 @@ func TestLayout(t *testing.T) {
 	}))
 	defer server.Close()
 
+	b.open(server.URL + "/clock-change")
+	b.see(".legend", "At 03:00 CEST the clock goes to 02:00 CET")
+	b.see("tr[data-key=nightly]", "in 10h 50m")
+	// The mark for 06:00 stands under that label, although the day has an hour more than the clock says.
+	b.await(`Math.abs(document.querySelector("tr[data-key=nightly] path:not(.grid)").getBoundingClientRect().left -
+		(({left, right}) => (left + right) / 2)([...document.querySelectorAll("text")].find((e) => e.textContent === "06:00").getBoundingClientRect())) < 3`, "true")
+
 	for name := range pages {
 		b.open(server.URL + "/" + name)
 		for _, width := range []int64{360, 800, 1080, 1280} {
@@ -47,7 +59,7 @@ func TestLayout(t *testing.T) {
 			if found := eval[string](b, faults); found != "" {
 				t.Errorf("%s, %d pixels wide:\n%s", name, width, found)
 			}
-			if *screenshots != "" {
+			if *screenshots != "" && (width == 360 || width == 1280) {
 				b.photograph(fmt.Sprint(name, "-", width))
 			}
 		}

@@ -1,3 +1,3 @@
-// Package scaletest has the dashboard's benchmarks. They are apart from its tests, so that a program
-// that imports the dashboard gets no database driver in its go.sum.
+// Package scaletest tests and measures the dashboard on large stores. It is apart from the dashboard's
+// other tests, so that a program that imports the dashboard gets no database driver in its go.sum.
 package scaletest

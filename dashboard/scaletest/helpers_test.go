@@ -26,7 +26,7 @@ func open(o dashboard.Options) http.Handler {
 // page is an address, and some text that shows that it was answered properly.
 type page struct{ name, path, want string }
 
-func (p page) get(b *testing.B, h http.Handler) {
+func (p page) get(b testing.TB, h http.Handler) {
 	w := httptest.NewRecorder()
 	h.ServeHTTP(w, httptest.NewRequest(http.MethodGet, p.path, nil))
 	if w.Code != http.StatusOK || !strings.Contains(w.Body.String(), p.want) {
@@ -80,7 +80,7 @@ func report(b *testing.B, times []time.Duration) {
 	}
 }
 
-func must(b *testing.B, err error) {
+func must(b testing.TB, err error) {
 	b.Helper()
 	if err != nil {
 		b.Fatal(err)

@@ -1,0 +1,241 @@
+package dashboard
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/belfry-go/belfry/workload"
+)
+
+// bulkAction changes all the tasks that match a filter.
+type bulkAction struct {
+	Verb        Verb
+	Label, Past string
+	Effect      string
+	op          workload.Op
+	states      []workload.State // of the tasks that it can change
+	call        func(*workload.Scheduler, context.Context, workload.Filter) (int, error)
+}
+
+var bulkActions = []*bulkAction{
+	{
+		RetryAll, "Retry", "Retried", "Each goes to the back of its queue, with all its attempts.",
+		workload.OpRetry, []workload.State{workload.Failed, workload.Canceled, workload.Expired}, (*workload.Scheduler).RetryAll,
+	},
+	{
+		CancelAll, "Cancel", "Canceled", "Those that are queued never start, and those that are running are asked to stop.",
+		workload.OpCancel, []workload.State{workload.Queued, workload.Running}, (*workload.Scheduler).CancelAll,
+	},
+	{
+		DeleteAll, "Delete", "Deleted", "Their results and errors are deleted for good. A child is deleted only with its parent.",
+		workload.OpDelete, []workload.State{workload.Completed, workload.Failed, workload.Canceled, workload.Expired}, (*workload.Scheduler).DeleteAll,
+	},
+}
+
+// bulkTarget returns the parameters that select the tasks of a bulk action, as a query.
+func bulkTarget(params url.Values) string { return nonEmpty(params, filterParamsAnd("error")).Encode() }
+
+// applies reports whether the action could change any task that matches f.
+func (a *bulkAction) applies(f *workload.Filter) bool {
+	if len(f.Reasons) > 0 && !slices.Contains(a.states, workload.Queued) {
+		return false
+	}
+	return f.State == 0 || slices.Contains(a.states, f.State)
+}
+
+// bulkFilter refuses a request that has no filter, even if the viewer's scope would give it one.
+func (r *request) bulkFilter(a *bulkAction) (workload.Filter, error) {
+	if !selectsSome(r.params) {
+		return workload.Filter{}, badRequest("there is no filter, so this would reach every task: name at least a state")
+	}
+	if r.params.Get("error") != "" && a.Verb != RetryAll {
+		return workload.Filter{}, badRequest("only %s takes an error", RetryAll)
+	}
+	return r.taskFilter()
+}
+
+func selectsSome(params url.Values) bool { return bulkTarget(params) != "" }
+
+func (d *dashboard) addBulkActions() {
+	const timeout = 10 * time.Minute // enough for millions of tasks
+	for _, a := range bulkActions {
+		d.addAction(endpoint{verb: a.Verb, params: filterParamsAnd("error"), page: "tasks", timeout: timeout,
+			do: func(ctx context.Context, r *request, _ string) (result, error) { return d.changeAll(ctx, r, a) }})
+	}
+}
+
+func (d *dashboard) changeAll(ctx context.Context, r *request, a *bulkAction) (result, error) {
+	filter, err := r.bulkFilter(a)
+	if err != nil {
+		return result{}, err
+	}
+	var n int
+	if r.params.Get("error") != "" {
+		n, err = d.retryGroup(ctx, r, filter)
+	} else {
+		n, err = a.call(d.Tasks, ctx, filter)
+	}
+	message := a.Past + " " + counted(n, "task")
+	if err != nil && n > 0 {
+		err = uncertainError{fmt.Errorf("%s, and then: %w", strings.ToLower(message), err)}
+	}
+	return result{Message: message, Count: &n}, err
+}
+
+// tasksInGroup returns those of the newest failures that have the request's error, newest first.
+func (d *dashboard) tasksInGroup(ctx context.Context, r *request, filter workload.Filter) (failureGroup, error) {
+	list, err := d.groupFailures(ctx, r, filter)
+	for _, g := range list.Groups {
+		if g.ID == r.params.Get("error") {
+			return *g, nil
+		}
+	}
+	return failureGroup{}, err
+}
+
+// retryGroup goes one by one and oldest first, so that an ordered partition keeps its order.
+func (d *dashboard) retryGroup(ctx context.Context, r *request, filter workload.Filter) (retried int, err error) {
+	group, err := d.tasksInGroup(ctx, r, filter)
+	if err != nil {
+		return 0, err
+	}
+	for _, id := range slices.Backward(group.Tasks) {
+		err := d.Tasks.Retry(ctx, id)
+		if err == nil {
+			retried++
+		} else if !errors.Is(err, workload.ErrNotRetryable) && !errors.Is(err, workload.ErrNotFound) {
+			return retried, err
+		}
+	}
+	return retried, nil
+}
+
+// confirmation says how many tasks a bulk action would change.
+type confirmation struct {
+	Action Verb       `json:"action"`
+	Count  int        `json:"count"`
+	Form   url.Values `json:"form"` // to post, so that it reaches no task submitted since
+
+	Bulk   *bulkAction `json:"-"`
+	Chosen url.Values  `json:"-"` // the filter as it was given
+	Error  string      `json:"-"` // of the group of failures, if it is one
+
+	filter workload.Filter
+}
+
+func (c confirmation) heading() string { return c.Bulk.Label + " tasks" }
+
+// Back returns the address of the list from which the tasks were chosen.
+func (c confirmation) Back() string {
+	if c.Form.Has("error") {
+		return address("failures", c.Chosen)
+	}
+	return address("tasks", c.Chosen)
+}
+
+func (c confirmation) controls() controls {
+	f := &c.filter
+	return controls{
+		Target: bulkTarget(c.Form), Buttons: []button{{Verb: c.Action, op: c.Bulk.op}},
+		about: workload.Request{Kind: f.Kind, Queue: f.Queue, Partition: f.Partition, Metadata: f.Metadata},
+	}
+}
+
+func (d *dashboard) confirmBulk(r *request) (any, error) {
+	i := slices.IndexFunc(bulkActions, func(a *bulkAction) bool { return string(a.Verb) == r.typed("action") })
+	if i < 0 {
+		return nil, badParam("action", r.typed("action"), "retry-all, cancel-all or delete-all")
+	}
+	a := bulkActions[i]
+	filter, err := r.bulkFilter(a)
+	if err != nil {
+		return nil, err
+	}
+	c := confirmation{
+		Action: a.Verb, Bulk: a, Form: nonEmpty(r.params, filterParamsAnd("error")), Chosen: nonEmpty(r.params, filterParamsAnd()), filter: filter,
+	}
+	if !a.applies(&filter) {
+		return c, nil
+	}
+	if c.Form.Has("error") {
+		var group failureGroup
+		group, err = d.tasksInGroup(r.Context(), r, filter)
+		c.Count, c.Error = group.Count, group.Error
+	} else {
+		if filter.State == 0 {
+			filter.States = a.states
+		}
+		c.Count, err = d.Tasks.Count(r.Context(), filter)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return c, d.fixTimes(r, &c, filter)
+}
+
+// fixTimes makes a confirmation's form select the same span of time whenever it is sent.
+func (d *dashboard) fixTimes(r *request, c *confirmation, filter workload.Filter) error {
+	if !filter.Since.IsZero() {
+		c.Form.Set("since", filter.Since.UTC().Format(time.RFC3339Nano))
+	}
+	until := filter.Until
+	if until.IsZero() || until.After(r.now) {
+		// The store's clock may be ahead of ours, so the newest task that was counted has a say.
+		filter.Limit = 1
+		newest, err := d.Tasks.List(r.Context(), filter)
+		if err != nil {
+			return err
+		}
+		until = r.now
+		if len(newest.Tasks) > 0 && !newest.Tasks[0].CreatedAt.Before(until) {
+			until = newest.Tasks[0].CreatedAt.Add(time.Microsecond)
+		}
+	}
+	c.Form.Set("until", until.UTC().Format(time.RFC3339Nano))
+	return nil
+}
+
+// bulkLink leads to the confirmation of a bulk action.
+type bulkLink struct{ Label, Address string }
+
+// BulkLinks returns those that the viewer may use on a list. A search counts as a filter if it has found
+// tasks in only one way.
+func (p page) BulkLinks(list taskList) []bulkLink {
+	params := nonEmpty(p.r.params, filterParamsAnd())
+	if p.r.typed("q") != "" {
+		if len(list.Meanings) != 1 {
+			return nil
+		}
+		m := list.Meanings[0]
+		if !slices.Contains(params[m.Param], m.Value) {
+			params.Add(m.Param, m.Value)
+		}
+	}
+	if !selectsSome(params) {
+		return nil
+	}
+	return p.bulkLinks(params, list.Filter, bulkActions)
+}
+
+// RetryLinks returns the link that retries a group of failures, if the viewer may.
+func (p page) RetryLinks(g *failureGroup) []bulkLink {
+	params := nonEmpty(p.r.params, filterParamsAnd())
+	params.Set("error", g.ID)
+	filter, _ := p.r.taskFilter() // which this page has already checked
+	return p.bulkLinks(params, filter, bulkActions[:1])
+}
+
+func (p page) bulkLinks(params url.Values, filter workload.Filter, actions []*bulkAction) (links []bulkLink) {
+	for _, a := range actions {
+		offer := confirmation{Action: a.Verb, Bulk: a, Form: params, filter: filter}
+		if a.applies(&filter) && len(p.Controls(offer).Buttons) > 0 {
+			links = append(links, bulkLink{a.Label, "confirm?action=" + string(a.Verb) + "&" + params.Encode()})
+		}
+	}
+	return links
+}

@@ -1,0 +1,144 @@
+package dashboard
+
+import (
+	"fmt"
+	"maps"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/belfry-go/belfry"
+)
+
+// request is an HTTP request, with what all parts of its answer share.
+type request struct {
+	*http.Request
+	params    url.Values // the query, and for an action its form too
+	wantsJSON bool
+
+	scope    Scope
+	overview *belfry.Probe // nil without a scheduler
+	now      time.Time     // in the dashboard's location
+	warnings []string      // about what the answer lacks
+}
+
+// begin fixes the moment that an answer shows, and the viewer's scope.
+func (d *dashboard) begin(r *request) {
+	r.now = time.Now()
+	if d.Scheduler != nil {
+		overview := belfry.Overview(d.Scheduler)
+		r.overview, r.now = &overview, overview.Time
+	}
+	r.now = r.now.In(d.Location)
+	if d.Scope != nil {
+		r.scope = d.Scope(r.Request)
+	}
+}
+
+// warn notes that a part of the answer could not be read.
+func (r *request) warn(what string, err error) {
+	warning := fmt.Sprintf("%s: %v", what, err)
+	if !slices.Contains(r.warnings, warning) {
+		r.warnings = append(r.warnings, warning)
+	}
+}
+
+// checkParams refuses a parameter that would be ignored, since a mistyped filter would otherwise
+// match too much.
+func (r *request) checkParams(known []string) error {
+	if _, err := url.ParseQuery(r.URL.RawQuery); err != nil {
+		return badRequest("the query cannot be read: %v", err)
+	}
+	for _, name := range slices.Sorted(maps.Keys(r.params)) {
+		if !slices.Contains(known, name) {
+			return badRequest("there is no parameter %.64q: this address takes %s", name, strings.Join(known, ", "))
+		}
+		if len(r.params[name]) > 1 && name != "metadata" {
+			return badRequest("%s is given more than once", name)
+		}
+	}
+	return nil
+}
+
+// typed returns a parameter that a person may have typed, without the space around it.
+func (r *request) typed(name string) string { return strings.TrimSpace(r.params.Get(name)) }
+
+// heldRow returns the key of the row that the page's script holds still under the pointer, or "". A
+// list includes that row even if it no longer belongs there, so that the row shows its new state.
+func (r *request) heldRow() string {
+	key, _ := url.PathUnescape(r.Header.Get("Belfry-Held-Row"))
+	return key
+}
+
+// pageSize reads how many rows a list is to have.
+func (r *request) pageSize() (int, error) {
+	const usual, most = 50, 500
+	text := r.typed("limit")
+	if text == "" {
+		return usual, nil
+	}
+	n, err := strconv.Atoi(text)
+	if err != nil || n < 1 || n > most {
+		return 0, badParam("limit", text, fmt.Sprint("a number from 1 to ", most))
+	}
+	return n, nil
+}
+
+// timeParam reads a time in RFC 3339, a date with or without a time of day in the dashboard's zone,
+// or how long ago. It returns the zero time for an empty parameter.
+func (r *request) timeParam(name string) (time.Time, error) {
+	text := r.typed(name)
+	if text == "" {
+		return time.Time{}, nil
+	}
+	if ago, ok := parseDuration(strings.TrimSuffix(strings.ToLower(text), "ago")); ok {
+		return r.now.Add(-ago), nil
+	}
+	standard := strings.Replace(strings.ToUpper(strings.Join(strings.Fields(text), " ")), " ", "T", 1)
+	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04Z07:00"} {
+		if t, err := time.Parse(layout, standard); err == nil {
+			return t, nil
+		}
+	}
+	for _, layout := range []string{"2006-01-02T15:04:05", "2006-01-02T15:04", time.DateOnly} {
+		t, err := time.ParseInLocation(layout, standard, r.now.Location())
+		if err != nil {
+			continue
+		}
+		written, _ := time.Parse(layout, standard)
+		if layout != time.DateOnly && !happensOnce(t, written) {
+			return t, badRequest("%s is %q, which a change of the clock in %v skips or repeats: add an offset, as in %s",
+				name, text, t.Location(), t.Format("2006-01-02 15:04-07:00"))
+		}
+		return t, nil
+	}
+	return time.Time{}, badParam(name, text, `a time such as "2030-01-31 09:00", or how long ago, such as "2h" or "7d"`)
+}
+
+// happensOnce reports whether the clock of t's zone shows a time exactly once. That time is given as
+// if it were in UTC, and t is near it.
+func happensOnce(t, wall time.Time) bool {
+	instants := map[int64]bool{}
+	for _, nearby := range []time.Time{t.Add(-24 * time.Hour), t.Add(24 * time.Hour)} {
+		_, offset := nearby.Zone()
+		instant := wall.Unix() - int64(offset)
+		if _, then := time.Unix(instant, 0).In(t.Location()).Zone(); then == offset {
+			instants[instant] = true
+		}
+	}
+	return len(instants) == 1
+}
+
+// parseDuration reads a positive duration as Go writes it, or a number of days such as "7d".
+func parseDuration(text string) (time.Duration, bool) {
+	text = strings.ReplaceAll(text, " ", "")
+	if digits, ok := strings.CutSuffix(text, "d"); ok {
+		days, err := strconv.ParseInt(digits, 10, 16)
+		return time.Duration(days) * 24 * time.Hour, err == nil && days > 0
+	}
+	d, err := time.ParseDuration(text)
+	return d, err == nil && d > 0
+}
