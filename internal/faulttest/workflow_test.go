@@ -5,6 +5,7 @@ package faulttest
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -23,7 +24,7 @@ import (
 func TestWorkflowsUnderFaults(t *testing.T) {
 	config, batch := sagaConfig{Lease: time.Second, Slots: 12}, 5
 	if *long > 0 {
-		config, batch = sagaConfig{Lease: 3 * time.Second, Slots: 256}, 1000
+		config, batch = sagaConfig{Lease: 3 * time.Second, Slots: 256}, 500
 	}
 	OnEach(t, []Kind{SQLite, Postgres}, func(t *testing.T, store *Store) { tormentWorkflows(t, store, config, batch) })
 }
@@ -52,6 +53,10 @@ func tormentWorkflows(t *testing.T, store *Store, config sagaConfig, batch int) 
 	Await(t, sagas.haveBegun)
 	rng := rand.New(rand.NewPCG(*seed, 0))
 	for round := 0; round == 0 || sagas.submitted.Load() < int64(*long); round++ {
+		if deadline, ok := t.Deadline(); ok && round > 0 && time.Until(deadline) < 5*time.Minute {
+			t.Errorf("the test's timeout leaves time only to check the %d workflows so far", sagas.submitted.Load())
+			break
+		}
 		fleet.Torment(rng, config.Lease, func() int { return rng.IntN(len(Skews)) })
 		if *long > 0 {
 			time.Sleep(calm)
@@ -95,7 +100,7 @@ func (s *sagas) haveBegun() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if len(s.latest) == 0 {
-		return fmt.Errorf("no step has run")
+		return errors.New("no step has run")
 	}
 	return nil
 }
@@ -115,7 +120,7 @@ func (s *sagas) insist(call func(context.Context) error) {
 func (s *sagas) feed(batch int) {
 	time.Sleep(100 * time.Millisecond)
 	waiting, err := s.scheduler.Count(s.t.Context(), workload.Filter{Kind: sagaKind.Name(), States: []workload.State{workload.Queued}})
-	if err != nil || waiting > 2*batch {
+	if err != nil || waiting > 3*batch {
 		return
 	}
 	first := s.submitted.Load()
