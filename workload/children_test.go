@@ -11,6 +11,7 @@ import (
 
 	"github.com/belfry-go/belfry"
 	"github.com/belfry-go/belfry/workload"
+	"github.com/belfry-go/belfry/workload/driver"
 )
 
 // chore takes as many hours as its argument says, and then fails the first time if that is negative.
@@ -254,6 +255,24 @@ func TestChildInAnAncestorsOrderedPartitionIsADeadlock(t *testing.T) {
 			}
 		})
 	}
+}
+
+// slowInserts takes longer over a change that has new tasks than a worker waits between two renewals.
+type slowInserts struct{ workload.Store }
+
+func (s slowInserts) Apply(ctx context.Context, changes []driver.Change) ([]bool, error) {
+	if len(changes) > 0 && len(changes[0].Inserts) > 0 {
+		time.Sleep(5 * time.Second)
+	}
+	return s.Store.Apply(ctx, changes)
+}
+
+func TestChildrenThatAreSlowToSendGetPastTheRenewals(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := started(t, Options{Store: slowInserts{workload.NewMemoryStore(nil)}, Lease: 3 * time.Second})
+		handleChores(t, s)
+		startFlow(t, s, TaskOptions{Deadline: time.Minute}, gatherChores(0, 0)).wantResult(t, "0: 0; 0: 0")
+	})
 }
 
 func TestMisusedCallsSayWhatToDo(t *testing.T) {

@@ -81,12 +81,13 @@ var errIsClosure = invalid(errors.New("workload: the task is a closure, and has 
 // readWorkflow admits a call on the stored task that a request names, and returns that task. tx may be nil.
 func (s *Scheduler) readWorkflow(ctx context.Context, req Request, tx Tx) (task client.Reading, err error) {
 	req.Task = taskid.Clean(req.Task)
-	if tx != nil && taskid.IsStored(req.Task) {
-		task, err = s.client.GetIn(ctx, tx, req.Task)
-	} else if taskid.IsStored(req.Task) {
-		task, err = s.client.Read(ctx, req.Task)
-	} else {
+	switch {
+	case !taskid.IsStored(req.Task):
 		task.Record, err = s.closures.Get(ctx, req.Task)
+	case tx != nil:
+		task, err = s.client.GetIn(ctx, tx, req.Task)
+	default:
+		task, err = s.client.Read(ctx, req.Task)
 	}
 	if err == nil {
 		name := req.Name

@@ -142,7 +142,9 @@ func TestStepsThatHaveBegunOutlastASuspension(t *testing.T) {
 func TestCancelReachesAStepThatOutlastsASuspension(t *testing.T) {
 	onStarted(t, func(t *testing.T, s *Scheduler) {
 		f := startFlow(t, s, TaskOptions{}, func(ctx context.Context, task *Task) (string, error) {
-			go workload.Step(ctx, task, "slow", func(ctx context.Context) (int, error) { return untilDone(ctx, task) })
+			go func() {
+				_, _ = workload.Step(ctx, task, "slow", func(ctx context.Context) (int, error) { return untilDone(ctx, task) })
+			}()
 			time.Sleep(time.Second)
 			return "", task.Sleep(ctx, "rest", oneDay)
 		})

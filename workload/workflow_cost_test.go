@@ -72,7 +72,7 @@ func TestEachOfTenThousandStepsIsOneAppendAndIsReadOnce(t *testing.T) {
 			}
 			return "", task.Sleep(ctx, "rest", time.Second)
 		})
-		go f.Await(bg)
+		go func() { _, _ = f.Await(bg) }()
 		wantSuspended(t, s, f.ID())
 		equal(t, "an Await reads the task only when that changes", store.recordsRead.Load() < 10, true)
 		equal(t, "changes, rewrites, appends and reads of the first call",

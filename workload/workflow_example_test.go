@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log"
 	"time"
 
 	"github.com/belfry-go/belfry/workload"
@@ -14,7 +13,7 @@ func ExampleStep() {
 	ctx := context.Background()
 	w, err := workload.New(workload.Options{})
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	defer w.Close()
 
@@ -33,12 +32,12 @@ func ExampleStep() {
 	}
 	task, err := order.Submit(ctx, w, 4200, workload.TaskOptions{})
 	if err := errors.Join(err, order.Handle(w, handler), w.Start(ctx)); err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 
 	for item, err := range news.Read(ctx, w, task.ID(), 0) {
 		if err := errors.Join(err, approval.Send(ctx, w, task.ID(), true, workload.SignalOptions{})); err != nil {
-			log.Fatal(err)
+			panic(err)
 		}
 		fmt.Println(item.Value)
 	}
@@ -52,7 +51,7 @@ func ExampleKind_FanOut() {
 	ctx := context.Background()
 	w, err := workload.New(workload.Options{})
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	defer w.Close()
 
@@ -71,7 +70,7 @@ func ExampleKind_FanOut() {
 	)
 	task, submitErr := total.Submit(ctx, w, []string{"ring", "the", "bell"}, workload.TaskOptions{})
 	if err := errors.Join(err, submitErr); err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	fmt.Println(task.Await(ctx))
 	// Output: 11 <nil>

@@ -52,10 +52,19 @@ func (l *Leased) Commit(change *driver.Change, isMade func(context.Context) (boo
 				return err
 			}
 			if isMade != nil {
-				if made, err := isMade(ctx); err != nil {
+				made, err := isMade(ctx)
+				if err != nil {
 					return err
-				} else if made {
+				}
+				if made {
 					return c.Confirm(ctx)
+				}
+			}
+			// Many children may take so long to send that a renewal always rewrites the record first.
+			if l.mustAdopt(change) {
+				adopt := l.Command(rules.Adopt)
+				if err := l.WriteWith(&adopt, nil); err != nil {
+					return err
 				}
 			}
 			if err := client.BackOff(ctx, tries); err != nil {
@@ -69,7 +78,7 @@ func (l *Leased) Commit(change *driver.Change, isMade func(context.Context) (boo
 // that, they would not be cancelled if the task ended while its worker was dead.
 func (l *Leased) tryCommit(ctx context.Context, change driver.Change) (applied bool, err error) {
 	c := l.worker.Client
-	if len(change.Inserts) == 0 || rules.HasChildren(l.Record()) {
+	if !l.mustAdopt(&change) {
 		change.Fence = driver.Fence{Task: l.id, Token: l.Token}
 		return c.Apply(ctx, &change)
 	}
@@ -84,6 +93,10 @@ func (l *Leased) tryCommit(ctx context.Context, change driver.Change) (applied b
 		l.observe(whole.Writes[0].Record)
 	}
 	return applied, err
+}
+
+func (l *Leased) mustAdopt(change *driver.Change) bool {
+	return len(change.Inserts) > 0 && !rules.HasChildren(l.Record())
 }
 
 func (l *Leased) checkLease(r client.Reading) error {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/belfry-go/belfry/workload/driver"
@@ -124,8 +125,8 @@ func ReadEntries(ctx context.Context, c *client.Client, task *driver.Record) (en
 		entries = append(entries, e)
 	}
 	laterRetries := rules.Retries(task)
-	for i := len(entries) - 1; i >= 0; i-- {
-		if e := entries[i]; e.Type != typeWrites {
+	for _, e := range slices.Backward(entries) {
+		if e.Type != typeWrites {
 			e.Retried, laterRetries = e.Failed && e.Retries < laterRetries, e.Retries
 		}
 	}
