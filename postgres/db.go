@@ -7,6 +7,8 @@
 // In your own transactions, [DB.MarkRun] makes a schedule's writes happen exactly once, and [DB.Tx]
 // submits and completes tasks.
 //
+// [Open] creates the tables and keeps them up to date. To do that yourself, see [Migrations].
+//
 // It uses a few connections of its own, so that jobs which exhaust the application's pool cannot
 // cost a lease. Behind a pooler it keeps no session state, so it works with PgBouncer in transaction
 // mode. Its commits are durable, whatever the server's default for synchronous_commit.

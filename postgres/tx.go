@@ -13,7 +13,7 @@ import (
 )
 
 // Tx lets tasks be submitted, checkpointed and completed in the caller's transaction, which must be
-// on this database. It is for TaskOptions.Tx and Task.CompleteTx in package workload.
+// on this database. Pass the result as TaskOptions.Tx, or to Task.CompleteTx, in package workload.
 func (db *DB) Tx(tx pgx.Tx) driver.Tx { return newTaskTx(db.tasks, pgxTx{tx}) }
 
 // SQLTx is [DB.Tx] for a transaction of database/sql, with any PostgreSQL driver.

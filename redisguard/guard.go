@@ -1,5 +1,10 @@
 // Package redisguard is a [belfry.Guard] on Redis, as one server, behind Sentinel or as a cluster.
 //
+//	guard := redisguard.New(client, redisguard.Options{})
+//	s, err := belfry.New(belfry.Options{Guard: guard}, schedules...)
+//
+// Exclusive schedules then run once across all the instances that share the server. It keeps no tasks.
+//
 // An occurrence is granted at most once only while Redis keeps the writes that it acknowledged. A
 // failover to a replica that lags, a restart without "appendfsync always", a flush or an eviction
 // can lose the latest claims, and then an occurrence may run again or beside its first run. The

@@ -7,6 +7,8 @@
 //
 // [DB.Tx] submits and completes tasks in your own transactions.
 //
+// [Open] creates the tables and keeps them up to date. To do that yourself, see [Migrations].
+//
 // The file must be on a local disk: SQLite's write-ahead log does not work over a network file
 // system. SQLite has one writer at a time, so a process that is frozen in the middle of a write
 // holds up the others until it continues or dies.

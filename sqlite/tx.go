@@ -12,7 +12,7 @@ import (
 )
 
 // Tx lets tasks be submitted, checkpointed and completed in the caller's transaction, which must be
-// on this file. See TaskOptions and Task.CompleteTx in package workload.
+// on this file. Pass the result as TaskOptions.Tx, or to Task.CompleteTx, in package workload.
 //
 // SQLite has one writer, so keep the transaction short: no lease is renewed while it writes.
 func (db *DB) Tx(tx *sql.Tx) driver.Tx {
