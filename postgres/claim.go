@@ -1,13 +1,13 @@
 package postgres
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/belfry-go/belfry/internal/sqlstore"
 	"github.com/belfry-go/belfry/workload/driver"
 )
 
@@ -26,7 +26,7 @@ func (s *taskStore) Claim(ctx context.Context, c driver.Claim) (driver.Claimed, 
 	if err != nil {
 		return driver.Claimed{}, err
 	}
-	sortClaimed(claimed.Records)
+	sqlstore.SortClaimed(claimed.Records)
 	claimed.Truncated = !c.Again && c.MaxBytes > 0 && bytesOf(claimed.Records) >= c.MaxBytes
 	if len(claimed.Records) > 0 {
 		s.totals.noteWrites(len(claimed.Records))
@@ -119,22 +119,6 @@ func (s *taskStore) claimAgain(ctx context.Context, c driver.Claim) (driver.Clai
 	}
 	records, err := s.completeClaimed(ctx, claimed, &c)
 	return driver.Claimed{Records: records}, err
-}
-
-// sortClaimed puts the records of each queue in the order of the claim. They mostly come so already.
-func sortClaimed(records []record) {
-	compare := func(a, b *record) int {
-		return cmp.Or(cmp.Compare(b.Priority, a.Priority), cmp.Compare(a.Rank, b.Rank), cmp.Compare(a.ID, b.ID))
-	}
-	order := make([]*record, len(records))
-	for i := range records {
-		order[i] = &records[i]
-	}
-	if slices.IsSortedFunc(order, compare) {
-		return
-	}
-	slices.SortFunc(order, compare)
-	copy(records, column(order, func(r **record) record { return **r }))
 }
 
 func bytesOf(records []record) int {

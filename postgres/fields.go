@@ -1,7 +1,6 @@
 package postgres
 
 import (
-	"encoding/binary"
 	"math/bits"
 	"slices"
 	"time"
@@ -213,10 +212,7 @@ func positionOf(r *record) pgtype.Int8 {
 
 // listedByRank reports whether the index of ready tasks has r in the order of IDs.
 func listedByRank(r *record) bool {
-	return r.Reason == driver.Ready && r.Priority == 0 && r.Rank > 0 && uint64(r.Rank) == serialOf(sqlstore.ID(r.ID))
+	return r.Reason == driver.Ready && r.Priority == 0 && r.Rank > 0 && uint64(r.Rank) == sqlstore.TimeInID(sqlstore.ID(r.ID))
 }
-
-// serialOf returns the first half of an ID.
-func serialOf(id [16]byte) uint64 { return binary.BigEndian.Uint64(id[:]) }
 
 func sizeOfParts(r *record) int { return len(r.Payload) + len(r.Checkpoint) + len(r.Result) }

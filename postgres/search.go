@@ -8,6 +8,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
 
+	"github.com/belfry-go/belfry/internal/sqlstore"
 	"github.com/belfry-go/belfry/workload/driver"
 )
 
@@ -123,7 +124,7 @@ func (s *taskStore) planSearch(ctx context.Context, f *driver.Filter, limit pgty
 			limit, after, before, timestamp(f.Since), timestamp(f.Until), f.Kind, f.Queue, column(f.Phases, phaseNumber), key, array(tagsToTest),
 		}, more...)
 	}
-	rankOf := func(id pgtype.UUID) int64 { return int64(max(min(serialOf(id.Bytes), math.MaxInt64), 1)) }
+	rankOf := func(id pgtype.UUID) int64 { return int64(max(min(sqlstore.TimeInID(id.Bytes), math.MaxInt64), 1)) }
 	byGroup := search{searchGroups, args(tags, rankOf(after), rankOf(before))}
 	namesGroups := len(f.Phases) > 0 || f.Kind != "" || f.Queue != ""
 	switch {
@@ -175,8 +176,8 @@ func (s *taskStore) rarestTag(ctx context.Context, tags []int64, after, before p
 		var count int
 		var oldest pgtype.UUID
 		err := row.Scan(&tag, &count, &oldest)
-		if count < tasks || count == tasks && serialOf(oldest.Bytes) < reach {
-			rarest, tasks, reach = tag, count, serialOf(oldest.Bytes)
+		if count < tasks || count == tasks && sqlstore.TimeInID(oldest.Bytes) < reach {
+			rarest, tasks, reach = tag, count, sqlstore.TimeInID(oldest.Bytes)
 		}
 		return err
 	}})

@@ -1,13 +1,13 @@
 package sqlite
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/belfry-go/belfry/internal/sqlstore"
 	"github.com/belfry-go/belfry/workload/driver"
 )
 
@@ -199,9 +199,7 @@ func (c *claim) lease() error {
 // repeat answers a claim that has Again set.
 func (c *claim) repeat() (driver.Claimed, error) {
 	err := c.reader.read(c.tx, grantLeasesAgain, c.Version, timeParam(c.now), timeParam(c.expiry()))
-	slices.SortFunc(c.reader.records, func(a, b driver.Record) int {
-		return cmp.Or(cmp.Compare(b.Priority, a.Priority), cmp.Compare(a.Rank, b.Rank), cmp.Compare(a.ID, b.ID))
-	})
+	sqlstore.SortClaimed(c.reader.records)
 	return driver.Claimed{Records: c.reader.records}, err
 }
 

@@ -2,7 +2,6 @@ package sqlite
 
 import (
 	"database/sql"
-	"encoding/binary"
 	"encoding/json"
 	"strconv"
 	"time"
@@ -234,11 +233,7 @@ func inIDOrder(r *driver.Record) bool {
 	return r.Reason == driver.Ready && r.Priority == 0 && r.Rank >= 0 && uint64(r.Rank) == timeInID(r.ID)
 }
 
-// timeInID returns the first half of an ID, which is about when its task was submitted.
-func timeInID(id driver.TaskID) uint64 {
-	b := sqlstore.ID(id)
-	return binary.BigEndian.Uint64(b[:])
-}
+func timeInID(id driver.TaskID) uint64 { return sqlstore.TimeInID(sqlstore.ID(id)) }
 
 // now is the store's time, as precise as it is kept.
 func now() time.Time { return time.Now().Truncate(time.Microsecond) }
