@@ -373,3 +373,39 @@ func TestABackfillOfAnIntervalOnWorkdaysFromAProcessThatDoesNotHostIt(t *testing
 		wantStarts(t, h, "a", "0s -2h0m0s@30s -1h0m0s@30s")
 	})
 }
+
+func TestRunsFromBeforeAnEditKeepTheirZone(t *testing.T) {
+	bothScopes(t, func(t *testing.T, h *harness, exclusive bool) {
+		d := def{Name: "a", Trigger: belfry.Cron("CRON_TZ=Asia/Tokyo 0 0 * * *"), Job: takes(hour), CatchUp: true, Exclusive: exclusive}
+		s := h.Start(options{}, d)
+		must(t, s.Pause(bg, "a"))
+		h.Advance(day)
+		must(t, s.Backfill(bg, "a", epoch.Add(-2*day), epoch))
+		h.Advance(minute)
+		d.Trigger = belfry.Cron("CRON_TZ=America/New_York 0 0 * * *")
+		must(t, s.Update(d))
+		must(t, s.Resume(bg, "a"))
+		h.Advance(8 * hour)
+		var got []string
+		for _, run := range h.Runs("a") {
+			got = append(got, run.DueAt.Format("Jan 2 15h MST"))
+		}
+		equal(t, "due times", strings.Join(got, ", "), "Dec 31 00h JST, Jan 2 00h JST, Jan 1 00h JST, Jan 2 00h EST")
+	})
+}
+
+func TestARecoveredRunFromBeforeAnEditKeepsItsZone(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, h *harness) {
+		d := shared("CRON_TZ=Asia/Tokyo 0 0 * * *", takes(hour))
+		d.CatchUp, d.Recover = true, true
+		must(t, h.Start(options{}, d).Stop(bg))
+		h.Advance(day)
+		d.Trigger = belfry.Cron("CRON_TZ=America/New_York 0 0 * * *")
+		must(t, h.Start(options{}, d).Stop(bg)) // during the run
+		h.Start(options{}, d)
+		h.Advance(2 * hour)
+		last := h.Runs("a")[1]
+		equal(t, "attempt", last.Attempt, 2)
+		equal(t, "due time", last.DueAt.Format("Jan 2 15h MST"), "Jan 2 00h JST")
+	})
+}

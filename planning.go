@@ -39,7 +39,7 @@ func (l *loop) choose() (r *run, wake time.Time) {
 	if step.Wake.Sub(at.Now) >= longSleep {
 		return nil, wake.Add(-warmUp)
 	}
-	return l.newRun(def, store, &step, at.Version, wake), wake
+	return l.newRun(def, store, &step, &at, wake), wake
 }
 
 // applyRules plans a step, unless the cursor needed tidying first. A trigger of the user's that

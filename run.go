@@ -45,10 +45,11 @@ type run struct {
 }
 
 // newRun does all that can be done for a run before its time.
-func (l *loop) newRun(def *definition, store cursorStore, step *plan.Step, version int64, wake time.Time) *run {
-	o, zone := &step.Run, l.zone(def)
+func (l *loop) newRun(def *definition, store cursorStore, step *plan.Step, at *position, wake time.Time) *run {
+	o := &step.Run
+	zone := l.zone(def.rules.TriggerOf(&at.Cursor, o))
 	r := &run{
-		l: l, def: def, store: store, step: *step, version: version, wake: wake,
+		l: l, def: def, store: store, step: *step, version: at.Version, wake: wake,
 		info: ScheduledRun{
 			Name: l.name, DueAt: inZone(o.DueAt, zone), PreviousDueAt: inZone(o.Previous, zone),
 			PassedOver: o.Passed.Count, FirstPassedOver: inZone(o.Passed.First, zone),
@@ -60,9 +61,10 @@ func (l *loop) newRun(def *definition, store cursorStore, step *plan.Step, versi
 }
 
 // zone returns the one in which a job sees due times, or nil to leave them as they are. A record
-// keeps no zones, and the date of an occurrence must not change when it is recovered.
-func (l *loop) zone(def *definition) *time.Location {
-	if t := &def.rules.Trigger; t.Zone != nil || !t.Custom {
+// keeps no zones, and the date of an occurrence must not change when it is recovered, or when
+// the trigger is edited before it runs.
+func (l *loop) zone(t *plan.Trigger) *time.Location {
+	if t.Zone != nil || !t.Custom {
 		return t.Zone
 	}
 	l.mu.Lock()

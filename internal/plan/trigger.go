@@ -135,6 +135,22 @@ func (r *Rules) find(text string) (t Trigger, found bool) {
 	return t, true
 }
 
+// TriggerOf returns the trigger that a planned or unfinished occurrence comes from. For one of the
+// backlog or the backfill, that may be a trigger which has since been replaced.
+func (r *Rules) TriggerOf(c *Cursor, o *Occurrence) *Trigger {
+	text := r.Trigger.Text
+	if c.Backfilling(o) {
+		text = c.Backfill.Rest.Trigger
+	} else if i := slices.IndexFunc(c.Backlog, func(s Span) bool { return !o.DueAt.After(s.Through) }); i >= 0 && !o.Manual {
+		text = c.Backlog[i].Trigger
+	}
+	if text == r.Trigger.Text {
+		return &r.Trigger
+	}
+	former, _ := r.find(text)
+	return &former
+}
+
 // Memo keeps a custom trigger's answer for one history. Without it, an answer such as "five seconds
 // from now" would recede each time that it was asked for.
 type Memo struct {
