@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/belfry-go/belfry/internal/english"
+	"github.com/belfry-go/belfry/internal/timeorder"
 	"github.com/belfry-go/belfry/internal/triggerinfo"
 	"github.com/belfry-go/belfry/internal/triggertext"
 )
@@ -21,7 +22,7 @@ func Between(t Trigger, from, until time.Time) Trigger {
 	}
 	w := window{t, from.Round(0), until.Round(0)}
 	if inner, ok := t.(window); ok { // keep what both allow
-		w.inner, w.from = inner.inner, later(w.from, inner.from)
+		w.inner, w.from = inner.inner, timeorder.Later(w.from, inner.from)
 		if w.until.IsZero() || !inner.until.IsZero() && inner.until.Before(w.until) {
 			w.until = inner.until
 		}
@@ -47,7 +48,7 @@ type window struct {
 func (w window) Next(h History, now time.Time) time.Time {
 	h.Since = h.since(now)
 	if !w.until.IsZero() {
-		now = earlier(now, w.until.Add(-1)) // so that a late run is the last occurrence within the window
+		now = timeorder.Earlier(now, w.until.Add(-1)) // so that a late run is the last occurrence within the window
 	}
 	var due time.Time
 	if info := w.Info(); info.Period > 0 {
@@ -78,7 +79,7 @@ func (w window) nextFromStart(h History, now time.Time) time.Time {
 		return w.inner.Next(h, now)
 	}
 	edge := w.from.Add(-1)
-	h.Since, now = later(h.Since, edge), later(now, edge)
+	h.Since, now = timeorder.Later(h.Since, edge), timeorder.Later(now, edge)
 	// Once and a user's own trigger need not heed Since, so their earlier occurrences are passed over.
 	const mostPassed = 10_000
 	for range mostPassed {

@@ -11,6 +11,7 @@ import (
 	"github.com/belfry-go/belfry/internal/lifecycle"
 	"github.com/belfry-go/belfry/internal/plan"
 	"github.com/belfry-go/belfry/internal/safe"
+	"github.com/belfry-go/belfry/internal/timeorder"
 )
 
 // run is one occurrence in this process, with all its attempts.
@@ -257,7 +258,7 @@ func (l *loop) finishRun(r *run) {
 func (l *loop) finishInNewStore(store cursorStore, o plan.Occurrence) {
 	_, _ = store.amend(l.s.life.Halted(), func(c *plan.Cursor, now time.Time) (bool, error) {
 		if !o.Manual {
-			c.DueAt = later(c.DueAt, o.DueAt) // the cursor may have been handed over before the grant came
+			c.DueAt = timeorder.Later(c.DueAt, o.DueAt) // the cursor may have been handed over before the grant came
 		}
 		c.Finish(&o, now)
 		return true, nil

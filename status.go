@@ -7,6 +7,7 @@ import (
 	"github.com/belfry-go/belfry/internal/claim"
 	"github.com/belfry-go/belfry/internal/lifecycle"
 	"github.com/belfry-go/belfry/internal/plan"
+	"github.com/belfry-go/belfry/internal/timeorder"
 )
 
 // overdueAfter is how long a run may be owed before that is a problem.
@@ -52,7 +53,7 @@ func (l *loop) status(now instant) status {
 
 	// What was owed before this instance began is not its delay.
 	if s.launched && !owedSince.IsZero() {
-		s.noteOwedFor(now.wall.Sub(later(at.local(owedSince), earlier(launchedAt, now.wall))))
+		s.noteOwedFor(now.wall.Sub(timeorder.Later(at.local(owedSince), timeorder.Earlier(launchedAt, now.wall))))
 	}
 	return s
 }
@@ -102,7 +103,7 @@ func (s *status) lastSuccess() time.Time {
 	if s.record == nil {
 		return s.stats.succeededAt
 	}
-	return later(s.stats.succeededAt, s.record.History.LastSuccess().CompletedAt)
+	return timeorder.Later(s.stats.succeededAt, s.record.History.LastSuccess().CompletedAt)
 }
 
 func (s *status) troubled() bool {

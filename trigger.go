@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/belfry-go/belfry/internal/timeorder"
 	"github.com/belfry-go/belfry/internal/triggerinfo"
 	"github.com/belfry-go/belfry/internal/triggertext"
 )
@@ -38,7 +39,7 @@ func (h History) since(now time.Time) time.Time {
 }
 
 // owedAfter returns the time after which occurrences have yet to run.
-func (h History) owedAfter(now time.Time) time.Time { return later(h.since(now), h.DueAt) }
+func (h History) owedAfter(now time.Time) time.Time { return timeorder.Later(h.since(now), h.DueAt) }
 
 // builtin is a trigger of this package.
 type builtin interface {
@@ -97,7 +98,7 @@ func (t interval) Next(h History, now time.Time) time.Time {
 	case h.DueAt.IsZero():
 		due = since
 	case t.kind == afterRun:
-		due = later(h.DueAt, h.CompletedAt).Add(t.length)
+		due = timeorder.Later(h.DueAt, h.CompletedAt).Add(t.length)
 		if !due.After(since) { // it came during a pause, and is not owed
 			due = since.Add(t.length)
 		}
@@ -202,7 +203,7 @@ func Occurrences(t Trigger, after time.Time) iter.Seq[time.Time] {
 	return func(yield func(time.Time) bool) {
 		h := History{Since: after.Round(0)}
 		for {
-			due := t.Next(h, later(h.Since, h.DueAt))
+			due := t.Next(h, timeorder.Later(h.Since, h.DueAt))
 			if !due.After(h.DueAt) {
 				return
 			}
@@ -221,18 +222,4 @@ func Explain(t Trigger) string {
 		return b.english()
 	}
 	return t.String()
-}
-
-func later(a, b time.Time) time.Time {
-	if b.After(a) {
-		return b
-	}
-	return a
-}
-
-func earlier(a, b time.Time) time.Time {
-	if b.Before(a) {
-		return b
-	}
-	return a
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/belfry-go/belfry/internal/timeorder"
 	"github.com/belfry-go/belfry/internal/triggerinfo"
 	"github.com/belfry-go/belfry/internal/triggertext"
 	"github.com/belfry-go/belfry/internal/wallclock"
@@ -102,11 +103,11 @@ func (w *workdayTrigger) search(h History, now time.Time) (*workdays.Search, tim
 			after = first.Add(-1)
 		}
 	case info.Once && !first.IsZero():
-		after = later(h.DueAt, first.AddDate(-2, 0, 0)) // it is owed even if it has passed
+		after = timeorder.Later(h.DueAt, first.AddDate(-2, 0, 0)) // it is owed even if it has passed
 	case info.Custom && !first.IsZero():
 		// Its first answer may depend on the history, and is all that tells its zone.
 		search.Zone = wallclock.ZoneOf(first.Location())
-		after = earlier(after, first.Add(-1))
+		after = timeorder.Earlier(after, first.Add(-1))
 		search.Source = func(t time.Time) time.Time {
 			if !t.Before(after) && t.Before(first) {
 				return first

@@ -9,6 +9,7 @@ import (
 
 	"github.com/belfry-go/belfry/internal/clocks"
 	"github.com/belfry-go/belfry/internal/ident"
+	"github.com/belfry-go/belfry/internal/timeorder"
 )
 
 // recordCache keeps the latest that this process has heard of one record, and changes the record by
@@ -38,7 +39,7 @@ type view struct {
 // store's clock, and a whole lease has passed without a renewal on ours. Either clock may step.
 func (v *view) takeoverAt(now, local time.Time) time.Time {
 	run := &v.record.Run
-	return later(run.Expiry(), now.Add(run.lease-local.Sub(v.renewalSeenAt)))
+	return timeorder.Later(run.Expiry(), now.Add(run.lease-local.Sub(v.renewalSeenAt)))
 }
 
 // storeTime estimates what the store's clock reads at a local time.
@@ -46,7 +47,7 @@ func (c *recordCache) storeTime(local time.Time) time.Time { return local.Add(c.
 
 // storeNow is storeTime for the present, which cannot be earlier than a reading in the view.
 func (c *recordCache) storeNow(v *view, local time.Time) time.Time {
-	return later(c.storeTime(local), v.readAt)
+	return timeorder.Later(c.storeTime(local), v.readAt)
 }
 
 func (c *recordCache) currentView() view {
@@ -123,7 +124,7 @@ func (c *recordCache) acceptLocked(req request, reply Reply, written *Record) (c
 	const tolerance = 10 * time.Millisecond
 	offset := c.skew.Offset()
 	c.skew.Observe(req.sent, received, reply.Now)
-	v.readAt, v.renewalSeenAt = reply.Now.UTC(), earlier(v.renewalSeenAt, received)
+	v.readAt, v.renewalSeenAt = reply.Now.UTC(), timeorder.Earlier(v.renewalSeenAt, received)
 	v.replies++
 	return changed || (c.skew.Offset()-offset).Abs() > tolerance
 }

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/belfry-go/belfry/internal/plan"
+	"github.com/belfry-go/belfry/internal/timeorder"
 )
 
 // stored is a record as it is written. The first release shares the guard during a deploy, and keeps
@@ -161,7 +162,7 @@ func (s *stored) recoverBacklog() {
 // keepSkipped adds to the backlog the occurrences after h, up to and including a time.
 func (r *Record) keepSkipped(trigger string, h plan.History, through time.Time) {
 	if h.DueAt.IsZero() {
-		h.Since = later(h.Since, r.Began.Add(r.InitialDelay))
+		h.Since = timeorder.Later(h.Since, r.Began.Add(r.InitialDelay))
 	}
 	if through.After(h.DueAt) && !through.Before(h.Since) {
 		r.Backlog = append(slices.Clip(r.Backlog), plan.Span{Trigger: trigger, History: h, Through: through})

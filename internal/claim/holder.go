@@ -9,6 +9,7 @@ import (
 	"github.com/belfry-go/belfry/internal/lease"
 	"github.com/belfry-go/belfry/internal/lifecycle"
 	"github.com/belfry-go/belfry/internal/plan"
+	"github.com/belfry-go/belfry/internal/timeorder"
 )
 
 // Grant is a run that this instance has won.
@@ -157,7 +158,7 @@ func (s *Schedule) Release(ctx context.Context, end Ending, ago time.Duration) e
 			r.History.dropBefore(s.archived.count)
 		}
 		abandoned = nil
-		if r.release(end, earlier(now, later(now.Add(-ago), r.Run.StartedAt))) {
+		if r.release(end, timeorder.Earlier(now, timeorder.Later(now.Add(-ago), r.Run.StartedAt))) {
 			abandoned = &Notice{Kind: RecoveryAbandoned, Run: r.Last}
 		}
 	})

@@ -5,6 +5,7 @@ import (
 
 	"github.com/belfry-go/belfry/internal/plan"
 	"github.com/belfry-go/belfry/internal/runlog"
+	"github.com/belfry-go/belfry/internal/timeorder"
 )
 
 // This file has the rules for a schedule's coming and going. No instance knows which others host a
@@ -96,12 +97,12 @@ func (r *Record) begin(rules *plan.Rules, now time.Time) bool {
 func (r *Record) adopt(a *adoption, now time.Time) {
 	c := &a.cursor
 	if r.Trigger == "" || !r.removedAt.IsZero() { // no other instance has a say
-		r.Began, r.Since = earlier(c.Began, now), earlier(c.Since, now)
+		r.Began, r.Since = timeorder.Earlier(c.Began, now), timeorder.Earlier(c.Since, now)
 		r.Trigger, r.Paused, r.Carried, r.Backlog = a.trigger, c.Paused, c.Carried, c.Backlog
 	}
-	r.DueAt = later(r.DueAt, earlier(c.DueAt, now))
-	r.CompletedAt = later(r.CompletedAt, earlier(c.CompletedAt, now))
-	r.RequestedAt = later(r.RequestedAt, earlier(c.RequestedAt, now))
+	r.DueAt = timeorder.Later(r.DueAt, timeorder.Earlier(c.DueAt, now))
+	r.CompletedAt = timeorder.Later(r.CompletedAt, timeorder.Earlier(c.CompletedAt, now))
+	r.RequestedAt = timeorder.Later(r.RequestedAt, timeorder.Earlier(c.RequestedAt, now))
 	r.Paused = r.Paused || c.Paused
 	if r.Backfill == nil {
 		r.Backfill = c.Backfill
@@ -124,10 +125,10 @@ func (r *Record) Dropped() bool { return !r.removedAt.IsZero() || !r.forgottenAt
 // remove notes that an instance has dropped the schedule. Unless another still hosts it, nothing is
 // owed from then on, and the record goes after keepRemoved.
 func (r *Record) remove(at time.Time) {
-	r.removedAt = later(later(r.removedAt, at), r.lastGrant())
+	r.removedAt = timeorder.Later(timeorder.Later(r.removedAt, at), r.lastGrant())
 }
 
-func (r *Record) lastGrant() time.Time { return later(r.Run.StartedAt, r.Last.StartedAt) }
+func (r *Record) lastGrant() time.Time { return timeorder.Later(r.Run.StartedAt, r.Last.StartedAt) }
 
 // forget drops the history of a schedule that goes on. The token stays, and so does a held claim.
 func (r *Record) forget(rules *plan.Rules, now time.Time) {

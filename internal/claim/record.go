@@ -15,6 +15,7 @@ import (
 
 	"github.com/belfry-go/belfry/internal/plan"
 	"github.com/belfry-go/belfry/internal/runlog"
+	"github.com/belfry-go/belfry/internal/timeorder"
 )
 
 // maxRecoveries bounds how often a run that ends in a lost claim is granted again, so that a job
@@ -211,19 +212,5 @@ func (r *Record) ahead(rules *plan.Rules, now time.Time) bool {
 // rewind brings those times back, so that they hold nothing up.
 func (r *Record) rewind(rules *plan.Rules, now time.Time) {
 	rules.Rewind(&r.Cursor, now)
-	r.Run.renewedAt = earlier(r.Run.renewedAt, now)
-}
-
-func later(a, b time.Time) time.Time {
-	if b.After(a) {
-		return b
-	}
-	return a
-}
-
-func earlier(a, b time.Time) time.Time {
-	if b.Before(a) {
-		return b
-	}
-	return a
+	r.Run.renewedAt = timeorder.Earlier(r.Run.renewedAt, now)
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/belfry-go/belfry/internal/plan"
 	"github.com/belfry-go/belfry/internal/runlog"
+	"github.com/belfry-go/belfry/internal/timeorder"
 )
 
 var epoch = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
@@ -19,7 +20,7 @@ func (m multiples) String() string { return time.Duration(m).String() }
 
 func (m multiples) Next(h struct{ Since, DueAt, CompletedAt time.Time }, now time.Time) time.Time {
 	period := time.Duration(m)
-	return later(later(h.Since, h.DueAt).Truncate(period).Add(period), now.Truncate(period))
+	return timeorder.Later(timeorder.Later(h.Since, h.DueAt).Truncate(period).Add(period), now.Truncate(period))
 }
 
 func parseMultiples(text string) (plan.Trigger, bool) {

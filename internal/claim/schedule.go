@@ -12,6 +12,7 @@ import (
 	"github.com/belfry-go/belfry/internal/plan"
 	"github.com/belfry-go/belfry/internal/retry"
 	"github.com/belfry-go/belfry/internal/runlog"
+	"github.com/belfry-go/belfry/internal/timeorder"
 )
 
 // Listener hears what happens to a [Schedule]. It is called with no lock held.
@@ -117,9 +118,9 @@ func (s *Schedule) applyPending(pending *registration, r *Record, now time.Time)
 		return false
 	}
 	reg := *pending
-	reg.editedAt = earlier(s.storeTime(reg.editedAt), now)
+	reg.editedAt = timeorder.Earlier(s.storeTime(reg.editedAt), now)
 	if !reg.addedAt.IsZero() {
-		reg.addedAt = earlier(s.storeTime(reg.addedAt), now)
+		reg.addedAt = timeorder.Earlier(s.storeTime(reg.addedAt), now)
 	}
 	if reg.adoption != nil {
 		a := *reg.adoption

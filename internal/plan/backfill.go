@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"io/fs"
 	"time"
+
+	"github.com/belfry-go/belfry/internal/timeorder"
 )
 
 // MaxBackfill is the most occurrences that one backfill may have.
@@ -47,7 +49,7 @@ func (r *Rules) Backfill(c *Cursor, from, until, now time.Time) (changed bool, e
 	}
 
 	r = r.asBystander()
-	rest := Span{Trigger: r.Trigger.Text, History: r.historyBefore(c, from), Through: earlier(until.Add(-1), now)}
+	rest := Span{Trigger: r.Trigger.Text, History: r.historyBefore(c, from), Through: timeorder.Earlier(until.Add(-1), now)}
 	total := r.Trigger.count(rest.Since, rest.first(&r.Trigger), rest.Through.Add(1), MaxBackfill+1)
 	if total > MaxBackfill {
 		return false, invalidRange{fmt.Errorf("the range has over %d occurrences: backfill it in parts", MaxBackfill)}

@@ -1,6 +1,10 @@
 package plan
 
-import "time"
+import (
+	"time"
+
+	"github.com/belfry-go/belfry/internal/timeorder"
+)
 
 // History is what a trigger knows of its schedule's past. It converts to belfry.History.
 type History struct {
@@ -85,8 +89,8 @@ func (r *Rules) Ahead(c *Cursor, now time.Time) bool {
 // Rewind brings back to now what lies in the future. Unless the trigger counts elapsed time, the
 // last occurrence stays where it is, so that it is not repeated.
 func (r *Rules) Rewind(c *Cursor, now time.Time) {
-	c.Began, c.Since, c.CompletedAt = earlier(c.Began, now), earlier(c.Since, now), earlier(c.CompletedAt, now)
+	c.Began, c.Since, c.CompletedAt = timeorder.Earlier(c.Began, now), timeorder.Earlier(c.Since, now), timeorder.Earlier(c.CompletedAt, now)
 	if r.Trigger.Period > 0 {
-		c.DueAt = earlier(c.DueAt, now)
+		c.DueAt = timeorder.Earlier(c.DueAt, now)
 	}
 }

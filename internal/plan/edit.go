@@ -3,6 +3,8 @@ package plan
 import (
 	"slices"
 	"time"
+
+	"github.com/belfry-go/belfry/internal/timeorder"
 )
 
 // Resume ends a pause, and reports whether there was one. Unless the schedule catches up, the runs
@@ -62,7 +64,7 @@ func (r *Rules) SkipAbsence(c *Cursor, oldTrigger string, removedAt, addedAt tim
 	if r.CatchUp && !old.Trigger.FixedDelay {
 		old.keepBacklog(c, old.Trigger.Text, removedAt)
 	}
-	old.skipTo(c, later(c.Since, addedAt))
+	old.skipTo(c, timeorder.Later(c.Since, addedAt))
 }
 
 // Edit notes that r's trigger replaced the one with the given text, at the given time. The new
@@ -80,7 +82,7 @@ func (r *Rules) Edit(c *Cursor, oldTrigger string, at time.Time) {
 	default:
 		c.Carried = nil
 	}
-	c.Since = later(c.Since, at)
+	c.Since = timeorder.Later(c.Since, at)
 }
 
 // keepBacklog moves to the backlog what a trigger owes up to the given time.

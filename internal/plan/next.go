@@ -1,6 +1,10 @@
 package plan
 
-import "time"
+import (
+	"time"
+
+	"github.com/belfry-go/belfry/internal/timeorder"
+)
 
 // next returns the regular occurrence that is owed, or the first to come. If a run is in flight, it
 // is taken to end now.
@@ -28,7 +32,7 @@ func (r *Rules) history(c *Cursor) (h History, earliest time.Time) {
 	h = c.History
 	if h.DueAt.IsZero() && r.InitialDelay > 0 {
 		earliest = c.Began.Add(r.InitialDelay)
-		h.Since = later(h.Since, earliest)
+		h.Since = timeorder.Later(h.Since, earliest)
 	}
 	return h, earliest
 }
@@ -89,7 +93,7 @@ func (r *Rules) withinLateness(t *Trigger, h *History, o Occurrence, through, no
 	if !r.TooLate(&o, now) {
 		return o
 	}
-	limit := earlier(through, now.Add(-r.MaxLateness-1))
+	limit := timeorder.Earlier(through, now.Add(-r.MaxLateness-1))
 	due := t.next(*h, limit)
 	if !due.After(o.DueAt) || due.After(limit) {
 		return o
@@ -117,7 +121,7 @@ func (r *Rules) carried(c *Cursor) Occurrence {
 	o := r.occurrence(&r.Trigger, &c.History, c.Carried.DueAt, time.Time{})
 	o.Passed = c.Carried.Passed
 	if o.Passed.Count > 0 {
-		o.StartAt = earlier(o.StartAt, c.Since) // it is late already, as in latest
+		o.StartAt = timeorder.Earlier(o.StartAt, c.Since) // it is late already, as in latest
 	}
 	return o
 }

@@ -3,6 +3,8 @@ package plan
 import (
 	"iter"
 	"time"
+
+	"github.com/belfry-go/belfry/internal/timeorder"
 )
 
 // Outlook is what can be said of a schedule's coming runs. Its times are zero if there is no run to
@@ -48,7 +50,7 @@ func (r *Rules) Upcoming(next, now time.Time, gap time.Duration) iter.Seq[time.T
 	t := r.asBystander().Trigger
 	return func(yield func(time.Time) bool) {
 		for due := next; !due.IsZero() && yield(due); {
-			from := later(due.Add(max(gap-1, 0)), now)
+			from := timeorder.Later(due.Add(max(gap-1, 0)), now)
 			if t.FixedDelay { // after runs that take no time, it is a rate
 				from = due.Add(from.Sub(due) / t.Period * t.Period)
 			}

@@ -17,6 +17,8 @@ import (
 	"hash/fnv"
 	"math/rand/v2"
 	"time"
+
+	"github.com/belfry-go/belfry/internal/timeorder"
 )
 
 // Rules is the part of a schedule's definition that decides its times.
@@ -154,7 +156,7 @@ func (r *Rules) nextLook(in *Input, next *Occurrence) time.Time {
 	if !coming.After(in.Now) {
 		return in.HeldUntil
 	}
-	return earlier(in.HeldUntil, later(coming, in.Now.Add(leastWatch)))
+	return timeorder.Earlier(in.HeldUntil, timeorder.Later(coming, in.Now.Add(leastWatch)))
 }
 
 func (r *Rules) giveHeadStart(in *Input, step Step) Step {
@@ -179,7 +181,7 @@ func (r *Rules) Take(c *Cursor, o *Occurrence) {
 	case o.span > 0:
 		c.Backlog = append([]Span(nil), c.Backlog[o.span-1:]...)
 		c.Backlog[0].advance(o.DueAt)
-		c.DueAt = later(c.DueAt, o.DueAt)
+		c.DueAt = timeorder.Later(c.DueAt, o.DueAt)
 	default:
 		c.DueAt, c.Carried = o.DueAt, nil
 	}
@@ -200,7 +202,7 @@ func (r *Rules) DueBy(c Cursor, at time.Time) (bool, error) {
 
 // occurrence puts off a due time by the initial delay, which ends at earliest, and by the jitter.
 func (r *Rules) occurrence(t *Trigger, h *History, due, earliest time.Time) Occurrence {
-	o := Occurrence{DueAt: due, StartAt: later(due, earliest), Previous: h.DueAt}
+	o := Occurrence{DueAt: due, StartAt: timeorder.Later(due, earliest), Previous: h.DueAt}
 	if r.Jitter > 0 {
 		o.StartAt = o.StartAt.Add(jitter(r.Name, due, r.Jitter, t.following(h.Since, due)))
 	}
@@ -216,18 +218,4 @@ func jitter(name string, due time.Time, limit time.Duration, following time.Time
 	h := fnv.New64a()
 	h.Write([]byte(name))
 	return time.Duration(rand.NewPCG(h.Sum64(), uint64(due.UnixNano())).Uint64() % uint64(limit))
-}
-
-func later(a, b time.Time) time.Time {
-	if b.After(a) {
-		return b
-	}
-	return a
-}
-
-func earlier(a, b time.Time) time.Time {
-	if b.Before(a) {
-		return b
-	}
-	return a
 }

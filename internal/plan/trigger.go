@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/belfry-go/belfry/internal/timeorder"
 	"github.com/belfry-go/belfry/internal/triggerinfo"
 )
 
@@ -42,7 +43,7 @@ func (t *Trigger) next(h History, now time.Time) time.Time {
 }
 
 // first returns the earliest occurrence after h, however long ago that was.
-func (t *Trigger) first(h History) time.Time { return t.next(h, later(h.Since, h.DueAt)) }
+func (t *Trigger) first(h History) time.Time { return t.next(h, timeorder.Later(h.Since, h.DueAt)) }
 
 // following returns the occurrence after due, had that one's run taken no time.
 func (t *Trigger) following(since, due time.Time) time.Time {
