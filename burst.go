@@ -15,7 +15,7 @@ type burstOffer struct {
 	offered bool                // for the loop's goroutine alone
 }
 
-// offerToBurst offers a run that can start with no more ado: no guard, no group limit, no report.
+// offerToBurst offers a run that needs no guard and no place in a group, and passes over nothing.
 func (l *loop) offerToBurst(r *run) {
 	if r != nil && !r.def.Exclusive && r.def.slots == nil && r.info.PassedOver == 0 {
 		l.burst.offered = true

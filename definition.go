@@ -126,7 +126,7 @@ func parseForRules(text string) (plan.Trigger, bool) {
 func (d *definition) terms() *claim.Terms {
 	return &claim.Terms{
 		Rules: &d.rules, Group: d.Group, Lease: d.Lease, Recover: d.Recover,
-		Persist: d.CatchUp && d.Retry.MaxAttempts < 0,
+		RecoverAlways: d.CatchUp && d.Retry.MaxAttempts < 0,
 	}
 }
 

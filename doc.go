@@ -20,6 +20,18 @@
 // occurrences have passed, the latest runs once and the others are reported as passed over. With
 // CatchUp every one runs, and [Scheduler.Backfill] runs those of a past range.
 //
+// # Triggers
+//
+// [Cron], [FixedRate], [FixedDelay] and [Once] cover most needs. [Recurrence] says what cron cannot,
+// such as every other Thursday; [Between] gives any trigger a start and an end; and [OnWorkdays] keeps
+// one to business days. [ParseTrigger] reads a trigger from text, [Explain] puts it into English, and
+// [Occurrences] lists its times.
+//
+// # Changing schedules
+//
+// [Scheduler.Add], [Scheduler.Update], [Scheduler.Remove] and [Scheduler.Sync] work while the
+// scheduler runs, as do [Scheduler.Pause], [Scheduler.Resume] and [Scheduler.RunNow].
+//
 // # Fleets
 //
 // An Exclusive schedule keeps its history in a [Guard], which packages sqlite, postgres and
@@ -40,4 +52,9 @@
 //
 // The default clock works inside testing/synctest, and [Options].Clock takes a fake one. Package
 // belfrytest makes both short.
+//
+// # Tasks
+//
+// For work that is submitted rather than scheduled, and for schedules that your users store in the
+// database, see package workload.
 package belfry

@@ -27,9 +27,9 @@ func newGuardStore(l *loop, def *definition) *guardStore {
 	return g
 }
 
-func (g *guardStore) open(instant)              { g.shared.Open(g.inherited) }
-func (g *guardStore) nextRenewal() time.Time    { return g.shared.NextRenewal() }
-func (g *guardStore) polledAs() *claim.Schedule { return g.shared }
+func (g *guardStore) open(instant)                    { g.shared.Open(g.inherited) }
+func (g *guardStore) nextRenewal() time.Time          { return g.shared.NextRenewal() }
+func (g *guardStore) sharedSchedule() *claim.Schedule { return g.shared }
 
 func (g *guardStore) redefine(def *definition, edited bool, _ instant) {
 	g.shared.Redefine(def.terms(), edited)
@@ -120,7 +120,7 @@ func (g *guardStore) noteProgress(r *run) (stored bool) {
 	return err == nil
 }
 
-func (g *guardStore) giveBack() { g.letGo(g.shared.GiveBack) }
+func (g *guardStore) giveBack() { g.endClaim(g.shared.GiveBack) }
 
 func (g *guardStore) release(r *run) {
 	// Runs that were granted in the same batch start first. Among 1,000 with short jobs, that takes
@@ -128,22 +128,22 @@ func (g *guardStore) release(r *run) {
 	runtime.Gosched()
 	g.shared.Archive(g.l.s.life.Halted())
 	end := claim.Ending{Outcome: runlog.Outcome(r.outcome), Err: r.err, Attempt: r.info.Attempt, CutShort: r.cutShort}
-	g.letGo(func(ctx context.Context) error { return g.shared.Release(ctx, end, g.since(r.ended)) })
+	g.endClaim(func(ctx context.Context) error { return g.shared.Release(ctx, end, g.since(r.ended)) })
 }
 
 func (g *guardStore) since(then instant) time.Duration {
 	return g.l.s.now().steady().Sub(then.steady())
 }
 
-// letGo makes the write that ends a claim. If a stop comes first, the claim expires as after a crash.
-func (g *guardStore) letGo(write func(context.Context) error) {
-	if !g.persist(write) {
+// endClaim makes the write that ends a claim. If a stop comes first, the claim expires as after a crash.
+func (g *guardStore) endClaim(write func(context.Context) error) {
+	if !g.keepTrying(write) {
 		g.shared.Abandon()
 	}
 }
 
-// persist tries a call until it succeeds or the grace of a stop is over, and reports which.
-func (g *guardStore) persist(call func(context.Context) error) bool {
+// keepTrying tries a call until it succeeds or the grace of a stop is over, and reports which.
+func (g *guardStore) keepTrying(call func(context.Context) error) bool {
 	ctx, cancel := g.l.s.life.Grace()
 	defer cancel()
 	for ctx.Err() == nil {
@@ -164,7 +164,7 @@ func (g *guardStore) close() {
 }
 
 func (g *guardStore) markRemoved(at instant) {
-	g.persist(func(ctx context.Context) error {
+	g.keepTrying(func(ctx context.Context) error {
 		if g.l.s.hostsExclusive(g.l.name) {
 			return nil // it has been added again
 		}

@@ -211,7 +211,7 @@ func (f *fleet) poll(ctx context.Context, loops []*loop) error {
 	var schedules []*claim.Schedule
 	for _, l := range loops {
 		_, store := l.current()
-		if shared := store.polledAs(); shared != nil {
+		if shared := store.sharedSchedule(); shared != nil {
 			schedules = append(schedules, shared)
 		}
 	}

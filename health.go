@@ -10,7 +10,7 @@ import (
 
 // Alive is a liveness check: it fails if the scheduler has stopped, or its timer has not fired
 // for a minute past its time. It takes constant time. Jobs and the guard do not affect it, since
-// restarting every replica cures neither.
+// restarting every instance cures neither.
 func (s *Scheduler) Alive() error {
 	if s.life.Phase() == lifecycle.Stopped {
 		return ErrStopped

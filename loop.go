@@ -34,7 +34,7 @@ func (l *loop) planNext() *run {
 		return l.planned
 	}
 	var wake time.Time
-	l.planned, wake = l.choose()
+	l.planned, wake = l.chooseRun()
 	if l.planned == nil || !l.planned.step.Ready {
 		l.freeSlot()
 		l.offerToBurst(l.planned)
@@ -91,7 +91,7 @@ func (l *loop) record(r *run) {
 // isOver reports whether the loop may start nothing more.
 func (l *loop) isOver() bool { return l.removed.Load() || l.s.life.Phase() > lifecycle.Running }
 
-// exit takes leave of the store and the scheduler.
+// exit closes the store, marks a removed schedule as such, and tells the scheduler that the loop is done.
 func (l *loop) exit() {
 	l.freeSlot()
 	l.closeFormerStores()
@@ -102,7 +102,7 @@ func (l *loop) exit() {
 	store.close()
 	if leaving {
 		store.markRemoved(removedAt)
-		l.s.left(l.name)
+		l.s.admitSuccessor(l.name)
 	}
 	l.s.alarms.Set(&l.alarm, time.Time{})
 	l.exited = true
@@ -117,6 +117,7 @@ func (l *loop) restartAfterGoexit() {
 	}
 }
 
+// resume finishes the run in flight, if there is one, and then serves again.
 func (l *loop) resume() {
 	r := l.inFlight
 	if r == nil {

@@ -116,8 +116,8 @@ func (m *meters) seriesOf(def *definition) *series {
 
 func (s *series) ran(r *run) {
 	if s != nil {
-		s.duration.Record(r.spanned(), r.duration().Seconds(), s.labels.With("outcome", r.outcome.String()).Record...)
-		s.lag.Record(r.spanned(), max(r.lag, 0).Seconds(), s.labels.Record...)
+		s.duration.Record(r.contextWithSpan(), r.duration().Seconds(), s.labels.With("outcome", r.outcome.String()).Record...)
+		s.lag.Record(r.contextWithSpan(), max(r.lag, 0).Seconds(), s.labels.Record...)
 	}
 }
 

@@ -7,9 +7,9 @@ import (
 	"github.com/belfry-go/belfry/internal/safe"
 )
 
-// choose applies the planning rules to the cursor. It returns the next run, if one can be named, and
+// chooseRun applies the planning rules to the cursor. It returns the next run, if one can be named, and
 // when to wake on the scheduler's clock.
-func (l *loop) choose() (r *run, wake time.Time) {
+func (l *loop) chooseRun() (r *run, wake time.Time) {
 	l.closeFormerStores()
 	l.mu.Lock()
 	def, store, mustWait := l.def, l.store, l.awaitsPredecessor

@@ -254,8 +254,8 @@ func (s *Scheduler) regroupLocked(l *loop, from, to string) {
 	}
 }
 
-// left lets the successor of a removed schedule begin, now that its loop has ended.
-func (s *Scheduler) left(name string) {
+// admitSuccessor lets the successor of a removed schedule begin, now that its loop has ended.
+func (s *Scheduler) admitSuccessor(name string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.leaving, name)

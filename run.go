@@ -34,9 +34,9 @@ type run struct {
 	retryAt      time.Time // a steady time; zero unless a retry has been decided
 
 	attemptIsDue   bool // the first attempt has yet to be made
-	passedOverSeen bool // it has been reported, or was by an earlier holder
+	passedOverSeen bool // the occurrences that it passes over have been reported, here or by an earlier holder
 	final          bool // no attempt follows
-	cutShort       bool // but one would have, had a stop or a lost claim allowed it
+	cutShort       bool // a stop or a lost claim ended it early, so Recover grants it again
 
 	// Written under the loop's mutex once the run is claimed.
 	attempting bool
@@ -145,7 +145,7 @@ func (r *run) call() error {
 	if s.hasListener(EventRunStarted) {
 		r.emit(EventRunStarted)
 	}
-	ctx := r.spanned()
+	ctx := r.contextWithSpan()
 	if r.def.Timeout > 0 {
 		var cancel context.CancelFunc
 		ctx, cancel = clocks.WithTimeout(ctx, s.opts.Clock, r.def.Timeout, ErrTimedOut)
@@ -154,15 +154,15 @@ func (r *run) call() error {
 		stopWatching := context.AfterFunc(ctx, func() { r.watchForStuck(attempt) })
 		defer stopWatching()
 	}
-	r.outcome, r.err = judge(ctx, r.def.job(ctx, r.info))
+	r.outcome, r.err = outcomeOf(ctx, r.def.job(ctx, r.info))
 	if r.outcome == Failed && s.life.CutShort(r.err) {
 		r.outcome = Canceled
 	}
 	return nil
 }
 
-// judge gives the outcome of an attempt that returned err.
-func judge(ctx context.Context, err error) (Outcome, error) {
+// outcomeOf gives the outcome of an attempt that returned err.
+func outcomeOf(ctx context.Context, err error) (Outcome, error) {
 	if err == nil {
 		return Succeeded, nil
 	}

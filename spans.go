@@ -51,8 +51,8 @@ func (t *tracer) end(r *run) {
 	span.End()
 }
 
-// spanned returns the run's context, with its span if it has one.
-func (r *run) spanned() context.Context {
+// contextWithSpan returns the run's context, with its span if it has one.
+func (r *run) contextWithSpan() context.Context {
 	if r.traced != nil {
 		return r.traced
 	}

@@ -27,7 +27,7 @@ type cursorStore interface {
 
 	amend(ctx context.Context, how amendment) (changed bool, err error)
 	forget(ctx context.Context, running bool) error
-	polledAs() *claim.Schedule // nil if there is no record to read
+	sharedSchedule() *claim.Schedule // nil if there is no record to read
 
 	// The rest is for the loop's goroutine.
 
@@ -193,11 +193,11 @@ func (m *localStore) release(r *run) {
 // The rest has nothing to do in memory. A run is given back only by a loop that is over, and the
 // cursor ends with that.
 
-func (m *localStore) refresh() (time.Time, bool) { return time.Time{}, true }
-func (m *localStore) nextRenewal() time.Time     { return time.Time{} }
-func (m *localStore) polledAs() *claim.Schedule  { return nil }
-func (m *localStore) giveBack()                  {}
-func (m *localStore) noteProgress(*run) bool     { return true }
-func (m *localStore) close()                     {}
-func (m *localStore) markRemoved(instant)        {}
-func (m *localStore) withdrawTo(cursorStore)     {}
+func (m *localStore) refresh() (time.Time, bool)      { return time.Time{}, true }
+func (m *localStore) nextRenewal() time.Time          { return time.Time{} }
+func (m *localStore) sharedSchedule() *claim.Schedule { return nil }
+func (m *localStore) giveBack()                       {}
+func (m *localStore) noteProgress(*run) bool          { return true }
+func (m *localStore) close()                          {}
+func (m *localStore) markRemoved(instant)             {}
+func (m *localStore) withdrawTo(cursorStore)          {}

@@ -20,9 +20,9 @@ type recordCache struct {
 	listener Listener    // may be nil
 	skew     clocks.Skew // for each record, since a cluster has a clock for each shard
 
-	mu     sync.Mutex
-	view   view
-	stalls int // writes in a row that were refused for no reason
+	mu          sync.Mutex
+	view        view
+	oddRefusals int // writes in a row that were refused for no reason
 }
 
 type view struct {
@@ -148,11 +148,11 @@ func (c *recordCache) write(ctx context.Context, version int64, r *Record, now t
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.stalls++
+	c.oddRefusals++
 	if reply.Version != version || reply.Now.Before(now) {
-		c.stalls = 0
+		c.oddRefusals = 0
 	}
-	if c.stalls > 1 { // once is a store that read its clock twice
+	if c.oddRefusals > 1 { // once is a store that read its clock twice
 		return false, errors.New("the guard refuses a write whose conditions are met")
 	}
 	return applied, nil

@@ -65,11 +65,11 @@ type Client struct {
 	// Pages of history have batches of their own, so that they hold up no claim.
 	records, pages batcher
 
-	mu      sync.Mutex
-	dropped map[string]bool // the names that this client has marked as removed or forgotten
-	lostDue time.Time       // the latest occurrence that went to another instance
-	lost    int             // how many schedules were due then
-	crowded bool            // and whether many were at the one before
+	mu             sync.Mutex
+	dropped        map[string]bool // the names that this client has marked as removed or forgotten
+	lostDue        time.Time       // the latest occurrence that went to another instance
+	lost           int             // how many schedules were due then
+	lostManyBefore bool            // and whether many were at the one before
 }
 
 // NewClient returns a client whose claims bear the name of the given instance.
@@ -171,10 +171,10 @@ func (c *Client) lostAmongMany(due time.Time) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if !due.Equal(c.lostDue) {
-		c.lostDue, c.lost, c.crowded = due, 0, c.lost > contested
+		c.lostDue, c.lost, c.lostManyBefore = due, 0, c.lost > contested
 	}
 	c.lost++
-	return c.lost > contested || c.crowded
+	return c.lost > contested || c.lostManyBefore
 }
 
 // Poll reads the records of the given schedules in one call, and wakes those that have changed.

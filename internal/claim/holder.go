@@ -47,18 +47,18 @@ func (s *Schedule) Claim(ctx context.Context, step *plan.Step, version int64) (G
 		err = fmt.Errorf("the guard took %v to answer, which is over half the lease of %v", took, r.Run.lease)
 	}
 	if err != nil {
-		s.writeErr, s.unsure, s.unsureOf = err, !errors.Is(err, lifecycle.ErrStopped), version
+		s.writeErr, s.claimInDoubt, s.doubtedVersion = err, !errors.Is(err, lifecycle.ErrStopped), version
 		return Grant{}, false
 	}
 
 	s.mu.Lock()
-	s.readBeforeClaim, s.fresh = s.readBeforeClaim && !applied, true
+	s.readBeforeClaim, s.viewIsNew = s.readBeforeClaim && !applied, true
 	s.resolveDoubtLocked()
 	s.mu.Unlock()
 	if !applied || slow {
 		return Grant{}, false
 	}
-	s.unsure, s.accounted = false, r.DueAt
+	s.claimInDoubt, s.lastAccountedDue = false, r.DueAt
 	s.recovered()
 	return Grant{Attempt: r.Run.Attempt, Token: r.Token, At: now.Add(took)}, true
 }
@@ -131,7 +131,7 @@ func (s *Schedule) whileHeld(ctx context.Context, change func(r *Record, now tim
 
 // GiveBack returns a grant whose job never started. After an error, try again or call Abandon.
 func (s *Schedule) GiveBack(ctx context.Context) error {
-	_, err := s.letGo(ctx, func(r *Record, _ time.Time) { r.giveBack() })
+	_, err := s.endClaim(ctx, func(r *Record, _ time.Time) { r.giveBack() })
 	return err
 }
 
@@ -153,7 +153,7 @@ func (s *Schedule) Archive(ctx context.Context) {
 // Abandon.
 func (s *Schedule) Release(ctx context.Context, end Ending, ago time.Duration) error {
 	var abandoned *Notice
-	released, err := s.letGo(ctx, func(r *Record, now time.Time) {
+	released, err := s.endClaim(ctx, func(r *Record, now time.Time) {
 		if r.History.id == s.archived.id {
 			r.History.dropBefore(s.archived.count)
 		}
@@ -168,7 +168,7 @@ func (s *Schedule) Release(ctx context.Context, end Ending, ago time.Duration) e
 	return err
 }
 
-func (s *Schedule) letGo(ctx context.Context, change func(r *Record, now time.Time)) (bool, error) {
+func (s *Schedule) endClaim(ctx context.Context, change func(r *Record, now time.Time)) (bool, error) {
 	if keeper := s.keeper; keeper != nil {
 		s.keeper = nil
 		keeper.Stop()
@@ -186,7 +186,7 @@ func (s *Schedule) letGo(ctx context.Context, change func(r *Record, now time.Ti
 func (s *Schedule) Abandon() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.nonce, s.fresh = newNonce(), true
+	s.nonce, s.viewIsNew = newNonce(), true
 }
 
 // Close stores an edit that is still pending, and gives back a claim that may have been granted
@@ -199,7 +199,7 @@ func (s *Schedule) Close(ctx context.Context) {
 	if edit != nil && !edit.addedAt.IsZero() {
 		edit = nil // this instance never took part, and a stop need not wait for it
 	}
-	if !s.unsure && edit == nil {
+	if !s.claimInDoubt && edit == nil {
 		return
 	}
 	_, _ = s.update(ctx, func(r *Record, v *view, now time.Time) (bool, error) {
@@ -207,7 +207,7 @@ func (s *Schedule) Close(ctx context.Context) {
 			r.giveBack()
 		}
 		edited := s.applyPending(edit, r, now)
-		return v.version != 0 && (s.unsure || edited), nil
+		return v.version != 0 && (s.claimInDoubt || edited), nil
 	})
 }
 

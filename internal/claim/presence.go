@@ -110,8 +110,8 @@ func (r *Record) adopt(a *adoption, now time.Time) {
 	r.adoption, r.removedAt = a.id, time.Time{}
 }
 
-// looksDropped reports whether the record has a mark that an instance which hosts it should clear.
-func (r *Record) looksDropped(now time.Time) bool {
+// hasMarkToClear reports whether the record has a mark that an instance which hosts it should clear.
+func (r *Record) hasMarkToClear(now time.Time) bool {
 	if !r.forgottenAt.IsZero() {
 		return now.Sub(r.forgottenAt) > followWithin
 	}

@@ -38,7 +38,7 @@ type Record struct {
 
 	serial       uint64 // counts writes, to tell which of two replies is the newer
 	otherTrigger string // of the latest grant, if that is not the registered one, as during a deploy
-	adoption     uint64 // the ID of the latest Adoption
+	adoption     uint64 // the ID of the latest adoption
 	unknown      string // the lines of a later release, kept as they are
 	unsaved      bool   // decoding has made up for an older release's write, and that is not yet stored
 }
@@ -52,11 +52,11 @@ type Settings struct {
 
 // Terms is a schedule's definition, as far as the protocol needs it.
 type Terms struct {
-	Rules   *plan.Rules
-	Group   string
-	Lease   time.Duration
-	Recover bool // a run that is cut short is granted again
-	Persist bool // however often its holders crash
+	Rules         *plan.Rules
+	Group         string
+	Lease         time.Duration
+	Recover       bool // a run that is cut short is granted again
+	RecoverAlways bool // and that however often its holders crash
 }
 
 func (t *Terms) settings() Settings {
@@ -105,7 +105,7 @@ func (r *Record) grant(step *plan.Step, terms *Terms, to holder, now time.Time) 
 		r.take(&step.Run, terms.Rules)
 	}
 	r.Run.Attempt++
-	if terms.Persist {
+	if terms.RecoverAlways {
 		r.Run.crashes = 0 // so that no release, old or new, counts up to the limit
 	}
 	// The time keeps tokens rising even in a store that has lost its data.

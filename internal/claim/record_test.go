@@ -127,7 +127,7 @@ func TestRules(t *testing.T) {
 		t.Run(c.name, func(t *testing.T) {
 			has := func(option string) bool { return strings.Contains(c.options, option) }
 			rules := &plan.Rules{CatchUp: has("catchup"), Parse: parseMultiples}
-			s := &script{t: t, now: epoch, terms: Terms{Rules: rules, Lease: time.Minute, Recover: has("recover"), Persist: has("persist")}}
+			s := &script{t: t, now: epoch, terms: Terms{Rules: rules, Lease: time.Minute, Recover: has("recover"), RecoverAlways: has("persist")}}
 			stored := new(Record).encode()
 			for command := range strings.SplitSeq("host 1h; "+c.script, "; ") {
 				r, err := Decode(stored)

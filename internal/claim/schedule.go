@@ -55,19 +55,19 @@ type Schedule struct {
 	openedAt        time.Time     // local; zero until Open
 	nonce           uint64        // of this instance's next claim, or the one that it holds
 	readBeforeClaim bool          // see Client.lostAmongMany
-	fresh           bool          // the view has changed since the schedule last acted on it
+	viewIsNew       bool          // the view has changed since the schedule last acted on it
 	trouble         error         // the latest of the failures
 	failures        int           // in a row
 
 	// For the schedule's goroutine alone.
-	accounted time.Time // the latest occurrence that ran here or was reported as skipped
-	writeErr  error     // of a claim or a tidying, for Maintain to return
-	unsure    bool      // a claim got no reply, so it may have been granted
-	unsureOf  int64     // the version that it expected
-	takeover  *takeover // sent, and not yet reported
-	heldSince time.Time // on the client's clock
-	keeper    *lease.Keeper
-	archived  History // what has been copied to pages
+	lastAccountedDue time.Time // the latest occurrence that ran here or was reported as skipped
+	writeErr         error     // of a claim or a tidying, for Maintain to return
+	claimInDoubt     bool      // a claim got no reply, so it may have been granted
+	doubtedVersion   int64     // the version that it expected
+	takeover         *takeover // sent, and not yet reported
+	heldSince        time.Time // on the client's clock
+	keeper           *lease.Keeper
+	archived         History // what has been copied to pages
 }
 
 // Host returns this instance's side of a schedule. It does no I/O.
@@ -87,7 +87,7 @@ func (s *Schedule) Open(before *plan.Cursor) {
 	s.openedAt = s.client.steadyNow()
 	s.pending = &registration{terms: s.terms, editedAt: s.openedAt, addedAt: s.openedAt}
 	if before != nil {
-		s.pending.adoption, s.accounted = &adoption{newNonce(), s.terms.Rules.Trigger.Text, *before}, before.DueAt
+		s.pending.adoption, s.lastAccountedDue = &adoption{newNonce(), s.terms.Rules.Trigger.Text, *before}, before.DueAt
 	}
 }
 
@@ -213,8 +213,8 @@ func (s *Schedule) Forget(ctx context.Context) error {
 func (s *Schedule) polled(req request, reply Reply) {
 	changed := s.accept(req, reply, nil)
 	s.mu.Lock()
-	s.fresh = s.fresh || changed
-	dropped := s.view.record.looksDropped(s.view.readAt)
+	s.viewIsNew = s.viewIsNew || changed
+	dropped := s.view.record.hasMarkToClear(s.view.readAt)
 	s.mu.Unlock()
 	if changed || dropped {
 		s.listener.Wake()
@@ -235,8 +235,8 @@ func (s *Schedule) Maintain(ctx context.Context) error {
 	s.mu.Lock()
 	v, pending := &s.view, s.pending
 	doubtful := s.readBeforeClaim || v.record.Run.Held() && v.record.Run.nonce != s.nonce
-	stale := v.replies == 0 || v.err != nil || pending != nil || s.failures > 0 || doubtful && !s.fresh
-	s.fresh = false
+	stale := v.replies == 0 || v.err != nil || pending != nil || s.failures > 0 || doubtful && !s.viewIsNew
+	s.viewIsNew = false
 	s.mu.Unlock()
 	if stale {
 		if err := s.load(ctx); err != nil {
@@ -244,7 +244,7 @@ func (s *Schedule) Maintain(ctx context.Context) error {
 		}
 	}
 
-	wrote, err := s.upkeep(ctx, pending)
+	wrote, err := s.writeIfNeeded(ctx, pending)
 	if err != nil {
 		return err
 	}
@@ -254,7 +254,7 @@ func (s *Schedule) Maintain(ctx context.Context) error {
 	}
 	s.resolveDoubtLocked()
 	s.mu.Unlock()
-	if wrote || !s.unsure {
+	if wrote || !s.claimInDoubt {
 		s.recovered()
 	}
 	s.reportTakeover()
@@ -262,7 +262,8 @@ func (s *Schedule) Maintain(ctx context.Context) error {
 	return nil
 }
 
-func (s *Schedule) upkeep(ctx context.Context, pending *registration) (wrote bool, err error) {
+// writeIfNeeded is the part of Maintain that changes the record.
+func (s *Schedule) writeIfNeeded(ctx context.Context, pending *registration) (wrote bool, err error) {
 	s.mu.Lock()
 	current, rules, nonce := s.view, s.terms.Rules, s.nonce
 	s.mu.Unlock()
@@ -272,7 +273,7 @@ func (s *Schedule) upkeep(ctx context.Context, pending *registration) (wrote boo
 	}
 	needsWrite := func(v *view, now time.Time) bool {
 		r := v.record
-		return v.version == 0 || r.unsaved || r.ahead(rules, v.readAt) || r.looksDropped(now) || crashed(v, now)
+		return v.version == 0 || r.unsaved || r.ahead(rules, v.readAt) || r.hasMarkToClear(now) || crashed(v, now)
 	}
 	if current.err == nil && pending == nil && !needsWrite(&current, s.storeNow(&current, s.client.steadyNow())) {
 		return false, nil // as it nearly always is, without a copy of the record
@@ -284,7 +285,7 @@ func (s *Schedule) upkeep(ctx context.Context, pending *registration) (wrote boo
 		sent = nil
 		r.rewind(rules, v.readAt)
 		registered := s.applyPending(pending, r, now)
-		if r.looksDropped(now) {
+		if r.hasMarkToClear(now) {
 			r.removedAt, r.forgottenAt = time.Time{}, time.Time{}
 		}
 		if crashed(v, now) {
@@ -313,7 +314,7 @@ func (s *Schedule) Tidy(ctx context.Context, version int64, c *plan.Cursor) {
 
 // resolveDoubtLocked ends the doubt about a claim, once the record has moved on without it.
 func (s *Schedule) resolveDoubtLocked() {
-	s.unsure = s.view.record.Run.nonce == s.nonce || s.unsure && s.view.version == s.unsureOf
+	s.claimInDoubt = s.view.record.Run.nonce == s.nonce || s.claimInDoubt && s.view.version == s.doubtedVersion
 }
 
 // takeover is a write that ends a crashed run.
@@ -345,9 +346,9 @@ func (s *Schedule) reportSkip() {
 		return
 	}
 	running := r.Run.Held() && !r.Run.Manual
-	beforeOpen := s.accounted.IsZero() && !running && r.Last.CompletedAt.Before(s.storeTime(openedAt))
-	skipped := r.DueAt.After(s.accounted) && !beforeOpen
-	s.accounted = r.DueAt
+	beforeOpen := s.lastAccountedDue.IsZero() && !running && r.Last.CompletedAt.Before(s.storeTime(openedAt))
+	skipped := r.DueAt.After(s.lastAccountedDue) && !beforeOpen
+	s.lastAccountedDue = r.DueAt
 	if !skipped {
 		return
 	}

@@ -48,7 +48,7 @@ func (r *Rules) Backfill(c *Cursor, from, until, now time.Time) (changed bool, e
 		return false, invalidRange{err}
 	}
 
-	r = r.asBystander()
+	r = r.forAnyGoroutine()
 	rest := Span{Trigger: r.Trigger.Text, History: r.historyBefore(c, from), Through: timeorder.Earlier(until.Add(-1), now)}
 	total := r.Trigger.count(rest.Since, rest.first(&r.Trigger), rest.Through.Add(1), MaxBackfill+1)
 	if total > MaxBackfill {

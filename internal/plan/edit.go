@@ -18,7 +18,7 @@ func (r *Rules) Resume(c *Cursor, now time.Time) bool {
 		return true
 	}
 	if !r.Trigger.Custom {
-		next, _ := r.asBystander().next(c, now, false, nil)
+		next, _ := r.forAnyGoroutine().next(c, now, false, nil)
 		if next.StartAt.After(now) {
 			return true // it goes on as if there had been no pause
 		}
@@ -53,7 +53,7 @@ func (r *Rules) SkipAbsence(c *Cursor, oldTrigger string, removedAt, addedAt tim
 	if !addedAt.After(removedAt) {
 		return
 	}
-	old := *r.asBystander()
+	old := *r.forAnyGoroutine()
 	old.Trigger, _ = old.find(oldTrigger)
 	if !old.Trigger.Custom {
 		h, _ := old.history(c)
@@ -71,7 +71,7 @@ func (r *Rules) SkipAbsence(c *Cursor, oldTrigger string, removedAt, addedAt tim
 // trigger owes nothing from before. What both owe is still owed; and if the schedule catches up, so
 // is all that the old one did.
 func (r *Rules) Edit(c *Cursor, oldTrigger string, at time.Time) {
-	r = r.asBystander()
+	r = r.forAnyGoroutine()
 	old, found := r.find(oldTrigger)
 	switch {
 	case c.Began.IsZero() || oldTrigger == "": // it has not run under any trigger

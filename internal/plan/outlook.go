@@ -32,7 +32,7 @@ func (r *Rules) Outlook(c *Cursor, now time.Time, running bool, memo *Memo) Outl
 		return Outlook{} // it depends on when the run ends
 	}
 
-	r = r.asBystander()
+	r = r.forAnyGoroutine()
 	next, _ := r.next(c, now, false, nil)
 	outlook := Outlook{DueAt: next.DueAt, StartAt: next.StartAt, OwedSince: next.StartAt, Ended: next.IsZero()}
 	if !r.CatchUp && !next.IsZero() && !next.DueAt.After(now) {
@@ -47,7 +47,7 @@ func (r *Rules) Outlook(c *Cursor, now time.Time, running bool, memo *Memo) Outl
 // take no time. It passes over those that come less than gap after the one before. It is safe from
 // any goroutine, and so yields only next for a custom trigger.
 func (r *Rules) Upcoming(next, now time.Time, gap time.Duration) iter.Seq[time.Time] {
-	t := r.asBystander().Trigger
+	t := r.forAnyGoroutine().Trigger
 	return func(yield func(time.Time) bool) {
 		for due := next; !due.IsZero() && yield(due); {
 			from := timeorder.Later(due.Add(max(gap-1, 0)), now)

@@ -33,8 +33,8 @@ type Rules struct {
 	// names the triggers of its backlog and its backfill by their text.
 	Parse func(text string) (Trigger, bool)
 
-	former    []Trigger // see Inherit
-	bystander bool      // see asBystander
+	former       []Trigger // see Inherit
+	anyGoroutine bool      // see forAnyGoroutine
 }
 
 // Occurrence is a run that a schedule owes. The zero value is none.

@@ -64,9 +64,9 @@ func (t *Trigger) count(since, first, end time.Time, limit int) int {
 	return n
 }
 
-// forBystander returns a trigger that is safe to call from outside the schedule's own goroutine.
+// forAnyGoroutine returns a trigger that is safe to call from outside the schedule's own goroutine.
 // A custom trigger never fires there, and neither does one whose calendar panics.
-func (t Trigger) forBystander() Trigger {
+func (t Trigger) forAnyGoroutine() Trigger {
 	if t.Custom {
 		t.ask = nil
 	} else if t.Calendars > 0 {
@@ -79,13 +79,13 @@ func (t Trigger) forBystander() Trigger {
 	return t
 }
 
-// asBystander returns rules that call every trigger through forBystander.
-func (r *Rules) asBystander() *Rules {
+// forAnyGoroutine returns rules that call every trigger through [Trigger.forAnyGoroutine].
+func (r *Rules) forAnyGoroutine() *Rules {
 	if !r.RunsUserCode() {
 		return r
 	}
 	safe := *r
-	safe.Trigger, safe.bystander = r.Trigger.forBystander(), true
+	safe.Trigger, safe.anyGoroutine = r.Trigger.forAnyGoroutine(), true
 	return &safe
 }
 
@@ -130,8 +130,8 @@ func (r *Rules) find(text string) (t Trigger, found bool) {
 	if !found {
 		return r.Trigger, false
 	}
-	if r.bystander {
-		t = t.forBystander()
+	if r.anyGoroutine {
+		t = t.forAnyGoroutine()
 	}
 	return t, true
 }
