@@ -149,13 +149,15 @@ func TestManyStoredSchedules(t *testing.T) {
 		}
 		stopProbes := probeOtherQueues(t, workers[0])
 		began = time.Now()
+		mostMarks := 0 // which those of other queues would wait behind
 		for runs.Load() < int64(burst) || counted.applied.Load() < 2*int64(burst) {
 			if time.Since(began) > time.Minute+time.Duration(burst)*5*time.Millisecond {
 				t.Fatalf("%d runs, and %v", runs.Load(), counted)
 			}
-			time.Sleep(10 * time.Millisecond)
+			mostMarks = max(mostMarks, d.number("SELECT count(*) FROM belfry_task_marks"))
+			time.Sleep(100 * time.Millisecond)
 		}
-		t.Logf("%d due at once: %v, in %v", burst, counted, time.Since(began))
+		t.Logf("%d due at once: %v, at most %d marks waiting, in %v", burst, counted, mostMarks, time.Since(began))
 		stopProbes()
 		equal(t, "runs, and attempts that were repeated", []int64{runs.Load(), repeats.Load()}, []int64{int64(burst), 0})
 		equal(t, "no call changes more than 250", counted.mostInOneCall.Load() <= 250, true)
