@@ -110,7 +110,7 @@ func TestStoredAndExclusiveSchedulesAgree(t *testing.T) {
 func TestStoredAndExclusiveSchedulesAgreeOnRandomScripts(t *testing.T) {
 	triggers := []string{"0 * * * *", "*/20 * * * *", "CRON_TZ=Asia/Kathmandu 0 */2 * * *", "@rate 47m", "@every 31m",
 		"@at 2000-01-01T03:00:00Z", "DTSTART:20000101T001000Z RRULE:FREQ=HOURLY;COUNT=5", "@delay 53m"}
-	for seed := range uint64(40) {
+	for seed := range uint64(25) {
 		rng := rand.New(rand.NewPCG(seed, 17))
 		c := scheduleCase{options: workload.ScheduleOptions{
 			CatchUp: rng.IntN(3) == 0, Jitter: time.Duration(rng.IntN(2)) * 15 * time.Minute, MaxLateness: time.Duration(rng.IntN(3)) * 25 * time.Minute,

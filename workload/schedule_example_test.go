@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log"
 	"time"
 
 	"github.com/belfry-go/belfry"
@@ -15,7 +14,7 @@ func ExampleKind_Schedule() {
 	ctx := context.Background()
 	s, err := workload.New(workload.Options{MinScheduleGap: time.Hour}) // add a Store to share it
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	defer s.Close()
 
@@ -27,7 +26,7 @@ func ExampleKind_Schedule() {
 		return struct{}{}, nil
 	})
 	if err := errors.Join(err, s.Start(ctx)); err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 
 	// The text is the customer's, and so is a TriggerError.
@@ -36,13 +35,13 @@ func ExampleKind_Schedule() {
 		if errors.As(err, new(*workload.TriggerError)) {
 			fmt.Println("refused:", err)
 		} else if err != nil {
-			log.Fatal(err)
+			panic(err)
 		}
 	}
 
 	newYear := time.Date(2026, time.January, 1, 0, 0, 0, 0, time.UTC)
 	if err := s.Schedules().Backfill(ctx, "digest/acme", newYear, newYear.AddDate(0, 0, 7)); err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	fmt.Println(<-sent)
 	// Output:

@@ -17,17 +17,15 @@ type contention struct {
 // callers' edits, and cost nothing to try again.
 func lostToAnother(lost, of int) bool { return lost >= 25 && lost*2 >= of }
 
-// standBack returns until when.
-func (r *contention) standBack(now time.Time) time.Time {
+func (c *contention) standBack(now time.Time) {
 	const shortest, longest = 50 * time.Millisecond, time.Second
-	if now.Sub(r.until) > longest { // this is another backlog
-		r.pause = 0
+	if now.Sub(c.until) > longest { // this is another backlog
+		c.pause = 0
 	}
-	r.pause = min(max(2*r.pause, shortest), longest)
-	r.until = now.Add(r.pause - rand.N(r.pause/2))
-	return r.until
+	c.pause = min(max(2*c.pause, shortest), longest)
+	c.until = now.Add(c.pause - rand.N(c.pause/2))
 }
 
-func (r *contention) isStandingBack(now time.Time) bool {
-	return now.Before(r.until) && r.until.Sub(now) <= r.pause // or the clock has stepped back
+func (c *contention) isStandingBack(now time.Time) bool {
+	return now.Before(c.until) && c.until.Sub(now) <= c.pause // or the clock has stepped back
 }
