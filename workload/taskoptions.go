@@ -165,7 +165,7 @@ func checkKey(key string) error {
 
 func checkTime(what string, t time.Time) error {
 	if !t.IsZero() && (t.Year() < 1 || t.Year() > 9999) {
-		return fmt.Errorf("workload: %s is in the year %d, outside 1 to 9999", what, t.Year())
+		return invalid(fmt.Errorf("workload: %s is in the year %d, outside 1 to 9999", what, t.Year()))
 	}
 	return nil
 }
