@@ -94,7 +94,7 @@ func check(r *driver.Record, c *Command, now time.Time) error {
 	case r.Format > driver.Format:
 		return ErrNewerRelease
 	case c.Verb.NeedsLease():
-		if r.State != driver.Running || r.Token != c.Token || r.Owner != c.Owner || driver.Reached(r.ExpiresAt, now) {
+		if r.State != driver.Running || r.Token != c.Token || r.Owner != c.Owner || driver.Reached(r.ExpiresAt, now) || isStuck(r, now) {
 			return ErrStaleLease
 		}
 		return nil
@@ -177,9 +177,15 @@ func tick(r *driver.Record, steps int, now time.Time) {
 	case r.State != driver.Running:
 	case driver.Reached(r.ExpiresAt, now):
 		fail(r, leaseExpired, steps, now)
-	case !r.Deadline.IsZero() && driver.Reached(r.Deadline.Add(lifecycle.StuckAfter), now):
+	case isStuck(r, now):
 		fail(r, ownerIsStuck, steps, now)
 	}
+}
+
+// isStuck reports whether a running task is so far past its deadline that its owner has lost it. Readers
+// show it as expired from then on, whether or not that has been written.
+func isStuck(r *driver.Record, now time.Time) bool {
+	return !r.Deadline.IsZero() && driver.Reached(r.Deadline.Add(lifecycle.StuckAfter), now)
 }
 
 func acquire(r *driver.Record, c *Command, now time.Time) {
