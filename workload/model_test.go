@@ -1,6 +1,7 @@
 package workload_test
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -22,6 +23,55 @@ type modelTask struct {
 	deadline           time.Duration
 	checkpoint         string
 	value              int
+	key                string
+	unique             workload.Unique
+}
+
+func (m *modelTask) started() bool { return m.lease.Token > 0 }
+
+func (m *modelTask) due() bool { return m.state == workload.Queued && !time.Now().Before(m.notBefore) }
+
+func (m *modelTask) holdsKey() bool {
+	switch {
+	case m.key == "":
+		return false
+	case m.unique == workload.UnlessFailed:
+		return !m.state.Terminal() || m.state == workload.Completed || m.once && m.started()
+	case m.unique == workload.UntilStarted:
+		return !m.state.Terminal() && !m.started()
+	case m.unique == workload.UntilFinished:
+		return !m.state.Terminal()
+	}
+	return true
+}
+
+func holderOf(key string, tasks []*modelTask) *modelTask {
+	for _, m := range tasks {
+		if m.key == key && m.holdsKey() {
+			return m
+		}
+	}
+	return nil
+}
+
+// reschedule moves a queued task, and its deadline too if it has had no attempt.
+func (m *modelTask) reschedule(at time.Time) {
+	if m.due() && !at.After(time.Now()) {
+		return
+	}
+	m.notBefore = at
+	if m.attempt == 0 {
+		m.expires = at.Add(m.deadline)
+	}
+}
+
+// handBack ends an attempt that does not count, unless the task runs at most once.
+func (m *modelTask) handBack(notBefore time.Time) {
+	if !m.once && !m.cancel {
+		m.attempt--
+	}
+	m.attemptOver(!m.once)
+	m.notBefore = notBefore
 }
 
 func (m *modelTask) live(l workload.Lease) bool {
@@ -64,6 +114,46 @@ func TestModel(t *testing.T) {
 	}
 }
 
+// submitToModel submits a task with random options, and returns the tasks that there should then be. It
+// often takes the key of a recent one.
+func submitToModel(t *testing.T, s *Scheduler, tasks []*modelTask, closure bool, random *rand.Rand) []*modelTask {
+	m := &modelTask{
+		state: workload.Queued, attempts: 1 + random.IntN(4),
+		notBefore: time.Now().Add(time.Duration(random.IntN(3)) * time.Second), deadline: time.Duration(random.IntN(2)) * 20 * time.Second,
+	}
+	m.expires, m.once = m.notBefore.Add(m.deadline), m.attempts == 1
+	o := TaskOptions{
+		RunAt: m.notBefore, Deadline: cmp.Or(m.deadline, -1), Delivery: workload.AtLeastOnce,
+		Retry: belfry.RetryPolicy{MaxAttempts: m.attempts, MaxBackoff: time.Second},
+	}
+	if m.once {
+		o.Delivery = workload.AtMostOnce
+	}
+	if closure {
+		m.result = async(s, o, one)
+		return append(tasks, m)
+	}
+
+	m.key = fmt.Sprint("key", len(tasks))
+	if len(tasks) > 0 && random.IntN(3) > 0 {
+		m.key = tasks[len(tasks)-1].key
+	}
+	m.unique = []workload.Unique{workload.UnlessFailed, workload.UntilStarted, workload.UntilFinished, workload.WhileRetained}[random.IntN(4)]
+	o.Key, o.Unique, o.Replace = m.key, m.unique, random.IntN(2) == 0
+	m.result = must(double.Submit(bg, s, 0, o))
+	holder := holderOf(m.key, tasks)
+	if m.result.Existed() != (holder != nil) || holder != nil && holder.result.ID() != m.result.ID() {
+		t.Fatalf("the submission gave task %s, and the key's holder is %+v", m.result.ID(), holder)
+	}
+	if holder == nil {
+		return append(tasks, m)
+	}
+	if o.Replace && holder.state == workload.Queued && !holder.started() {
+		holder.reschedule(o.RunAt)
+	}
+	return tasks
+}
+
 func runModel(t *testing.T, o Options, random *rand.Rand) {
 	s := unstarted(t, o)
 	closures := random.IntN(2) == 0 // they would run by themselves on a started scheduler
@@ -72,23 +162,11 @@ func runModel(t *testing.T, o Options, random *rand.Rand) {
 	}
 	seconds := func(n int) time.Duration { return time.Duration(random.IntN(n)) * time.Second }
 	var tasks []*modelTask
+	paused := false
 	leases := map[*modelTask][]workload.Lease{}
 	for step := range 400 {
-		if step%40 == 0 {
-			m := &modelTask{state: workload.Queued, attempts: 1 + random.IntN(4), notBefore: time.Now().Add(seconds(3)), deadline: seconds(2) * 20}
-			task := TaskOptions{RunAt: m.notBefore, Deadline: -1, Delivery: workload.AtLeastOnce, Retry: belfry.RetryPolicy{MaxAttempts: m.attempts, MaxBackoff: time.Second}}
-			if m.expires = m.notBefore.Add(m.deadline); m.deadline > 0 {
-				task.Deadline = m.deadline
-			}
-			if m.once = m.attempts == 1; m.once {
-				task.Delivery = workload.AtMostOnce
-			}
-			if closures {
-				m.result = async(s, task, one)
-			} else {
-				m.result = must(double.Submit(bg, s, 0, task))
-			}
-			tasks = append(tasks, m)
+		if step%40 == 0 || !closures && random.IntN(15) == 0 {
+			tasks = submitToModel(t, s, tasks, closures, random)
 		}
 		m := tasks[max(len(tasks)-1-random.IntN(3), 0)]
 		id, l := m.result.ID(), workload.Lease{Task: m.result.ID(), Owner: "nobody"}
@@ -97,15 +175,16 @@ func runModel(t *testing.T, o Options, random *rand.Rand) {
 		}
 		live := m.live(l)
 		fenced := func(err error) bool {
+			t.Helper()
 			if live && err != nil || !live && !errors.Is(err, workload.ErrStaleLease) {
-				t.Fatalf("step %d: a lease that is live=%v got %v", step, live, err)
+				t.Fatalf("step %d: a lease that is live=%v got %v: %+v", step, live, err, m)
 			}
 			return live
 		}
-		switch op := random.IntN(24); {
+		switch op := random.IntN(28); {
 		case op < 6:
 			granted, err := s.AcquireLease(bg, id, fmt.Sprint("owner", random.IntN(2)), time.Second+seconds(12))
-			if equal(t, "acquired", err == nil, m.state == workload.Queued && !time.Now().Before(m.notBefore)); err == nil {
+			if equal(t, "acquired", err == nil, m.due() && (closures || !paused)); err == nil {
 				equal(t, "token", granted.Token, m.lease.Token+1)
 				m.state, m.lease, leases[m] = workload.Running, granted, append(leases[m], granted)
 				m.attempt++
@@ -129,10 +208,7 @@ func runModel(t *testing.T, o Options, random *rand.Rand) {
 			}
 		case op < 17:
 			if fenced(s.ReleaseLease(bg, l)) {
-				if !m.once && !m.cancel {
-					m.attempt--
-				}
-				m.attemptOver(!m.once)
+				m.handBack(time.Now())
 			}
 		case op < 18:
 			ok(t, s.Cancel(bg, id))
@@ -140,10 +216,30 @@ func runModel(t *testing.T, o Options, random *rand.Rand) {
 				m.state = workload.Canceled
 			}
 		case op < 20:
-			if retried := s.Retry(bg, id) == nil; retried != (m.state.Terminal() && m.state != workload.Completed) {
+			holder := holderOf(m.key, tasks)
+			keyPassedOn := holder != nil && holder != m
+			if retried := s.Retry(bg, id) == nil; retried != (m.state.Terminal() && m.state != workload.Completed && !keyPassedOn) {
 				t.Fatalf("step %d: Retry of a task that is %v gave %v", step, m.state, retried)
 			} else if retried {
 				m.state, m.attempt, m.cancel, m.notBefore, m.expires = workload.Queued, 0, false, time.Now(), time.Now().Add(m.deadline)
+			}
+		case op < 21:
+			if d := seconds(4); fenced(s.Fail(bg, l, workload.Snooze(d))) {
+				m.handBack(time.Now().Add(d))
+			}
+		case op < 23:
+			at := time.Now().Add(seconds(4))
+			if err := s.Reschedule(bg, id, at); m.state == workload.Queued {
+				ok(t, err)
+				m.reschedule(at)
+			} else {
+				is(t, err, workload.ErrNotQueued)
+			}
+		case op < 24:
+			if paused = random.IntN(3) == 0; paused {
+				ok(t, s.Queue("").Pause(bg))
+			} else {
+				ok(t, s.Queue("").Resume(bg))
 			}
 		default:
 			for range 1 + random.IntN(5) {
@@ -169,7 +265,7 @@ func compare(t *testing.T, s *Scheduler, tasks []*modelTask, step int) {
 	for _, m := range tasks {
 		m.passTime()
 		st, checkpoint := must(s.Status(bg, m.result.ID())), string(must(s.Contents(bg, m.result.ID())).Checkpoint)
-		if st.State != m.state || st.Attempt != m.attempt || checkpoint != m.checkpoint {
+		if st.State != m.state || st.Attempt != m.attempt || checkpoint != m.checkpoint || (st.Reason == workload.Ready) != m.due() {
 			t.Fatalf("step %d: got %+v with checkpoint %q, want %+v", step, st, checkpoint, m)
 		}
 	}
