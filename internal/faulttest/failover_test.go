@@ -45,16 +45,51 @@ func newNode(t *testing.T, server *testserver.Server, err error) node {
 	return node{server, network}
 }
 
-func failOver(t *testing.T, oneAddress bool) {
+// replicated is a PostgreSQL primary with a synchronous standby, and an address that follows the primary.
+type replicated struct {
+	primary, standby node
+	address          *testserver.Proxy
+}
+
+func startReplicated(t *testing.T) *replicated {
+	r := new(replicated)
 	server, err := testserver.StartPostgres()
-	primary := newNode(t, server, err)
-	server, err = testserver.StartStandby(primary.Server)
-	standby := newNode(t, server, err)
-	address := must(testserver.StartProxy(primary.network.Addr))
-	t.Cleanup(address.Close)
-	url := testserver.PostgresURL(primary.network.Addr+","+standby.network.Addr) + "&connect_timeout=2"
+	r.primary = newNode(t, server, err)
+	server, err = testserver.StartStandby(r.primary.Server)
+	r.standby = newNode(t, server, err)
+	r.address = must(testserver.StartProxy(r.primary.network.Addr))
+	t.Cleanup(r.address.Close)
+	return r
+}
+
+var failoverFaults = []string{"crash", "switchover", "vanish"}
+
+// promote ends the primary's time by one of failoverFaults, and puts the standby in its place.
+func (r *replicated) promote(t *testing.T, fault string) {
+	switch fault {
+	case "crash":
+		r.primary.Kill()
+	case "switchover":
+		check(t, r.primary.Demote())
+	case "vanish":
+		r.primary.network.Set(testserver.BlackHole)
+	}
+	check(t, r.standby.Promote())
+	r.address.Redirect(r.standby.network.Addr)
+	r.primary, r.standby = r.standby, r.primary
+}
+
+// rejoin makes the old primary the standby.
+func (r *replicated) rejoin(t *testing.T) {
+	check(t, r.standby.Follow(r.primary.Server))
+	r.standby.network.Set(testserver.NoFault)
+}
+
+func failOver(t *testing.T, oneAddress bool) {
+	servers := startReplicated(t)
+	url := testserver.PostgresURL(servers.primary.network.Addr+","+servers.standby.network.Addr) + "&connect_timeout=2"
 	if oneAddress {
-		url = testserver.PostgresURL(address.Addr)
+		url = testserver.PostgresURL(servers.address.Addr)
 	}
 
 	pool := must(pgxpool.New(t.Context(), url))
@@ -76,22 +111,10 @@ func failOver(t *testing.T, oneAddress bool) {
 	awaitProgress(t, progress)
 
 	for range max(*long, 1) {
-		for _, fault := range []string{"crash", "switchover", "vanish"} {
-			switch fault {
-			case "crash":
-				primary.Kill()
-			case "switchover":
-				check(t, primary.Demote())
-			case "vanish":
-				primary.network.Set(testserver.BlackHole)
-			}
-			check(t, standby.Promote())
-			address.Redirect(standby.network.Addr)
+		for _, fault := range failoverFaults {
+			servers.promote(t, fault)
 			t.Logf("%s: all worked again %v after the promotion", fault, awaitProgress(t, progress))
-
-			primary, standby = standby, primary
-			check(t, standby.Follow(primary.Server))
-			standby.network.Set(testserver.NoFault)
+			servers.rejoin(t)
 			awaitProgress(t, progress)
 		}
 	}

@@ -67,6 +67,13 @@ func StartFleet(t testing.TB, store *Store, start func(member int, store Address
 	return f
 }
 
+// MoveAway puts a member at a distance from the store's servers, if it has any: see [testserver.Proxy.SetLink].
+func (f *Fleet) MoveAway(member int, roundTrip time.Duration, bytesPerSecond int) {
+	for _, p := range f.members[member].proxies {
+		p.SetLink(roundTrip, bytesPerSecond)
+	}
+}
+
 // Stop stops every member gracefully.
 func (f *Fleet) Stop() {
 	for _, m := range f.members {
@@ -154,13 +161,17 @@ func (f *Fleet) killAll(*member, *rand.Rand) func() {
 	return nil
 }
 
-// Outage kills every member, and starts them again after d.
+// Outage kills every member that is not spared, and starts them again after d.
 func (f *Fleet) Outage(d time.Duration) {
-	for _, m := range f.members {
+	victims := f.members
+	if f.SpareFirst {
+		victims = victims[1:]
+	}
+	for _, m := range victims {
 		m.Kill()
 	}
 	time.Sleep(d)
-	for _, m := range f.members {
+	for _, m := range victims {
 		m.Process = f.start(m.index, m.address)
 	}
 }

@@ -4,8 +4,8 @@ package faulttest
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"maps"
 	"math/rand/v2"
 	"os"
 	"runtime"
@@ -13,10 +13,10 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"text/tabwriter"
 	"time"
 
-	"github.com/jackc/pgx/v5"
+	"github.com/belfry-go/belfry/internal/testserver"
+	"github.com/belfry-go/belfry/workload"
 )
 
 const (
@@ -24,9 +24,6 @@ const (
 	soakCalm      = time.Minute // between rounds of faults
 	soakRetention = 30 * time.Second
 )
-
-// readings are gauges by name.
-type readings map[string]int64
 
 // soakRole is a worker that reports only its own size, and how much it has done since it last did.
 var soakRole = NewRole("soak", func(ctx context.Context, c workerConfig, report func(readings)) error {
@@ -49,11 +46,13 @@ var soakRole = NewRole("soak", func(ctx context.Context, c workerConfig, report 
 	return work(ctx, c, func(r workerReport) {
 		mu.Lock()
 		defer mu.Unlock()
-		switch "start" {
-		case r.Run.What:
-			done["runs"]++
-		case r.Task.What:
-			done["attempts"]++
+		switch {
+		case r.Run.What == "start":
+			done["schedule runs"]++
+		case r.Task.What == "start":
+			done["task attempts"]++
+		case r.Task.What == wrongResults || slices.Contains(soakWork, r.Task.What):
+			done[r.Task.What]++
 		}
 	})
 })
@@ -63,107 +62,130 @@ func TestSoak(t *testing.T) {
 	if *soak == 0 {
 		t.Skip("it runs only with -soak")
 	}
-	store := StartStore(t, Postgres)
-	createLedger(t, connect(t, store.Address))
-	g := &gauges{began: time.Now(), samples: map[string]*[soakParts][]int64{}, done: map[string]*[soakParts]int64{"runs": {}, "attempts": {}}}
-	config := workerConfig{Lease: time.Second, Schedules: 8, Bulk: 40, Pace: 4 * time.Second, Slots: 64, Retention: soakRetention}
-	fleet := StartFleet(t, store, func(member int, a Address) *Process {
+	var both sync.WaitGroup
+	defer both.Wait()
+	both.Go(func() { t.Run(string(SQLite), func(t *testing.T) { soakStore(t, StartStore(t, SQLite), nil) }) })
+	both.Go(func() {
+		t.Run(string(Postgres), func(t *testing.T) {
+			servers := startReplicated(t)
+			soakStore(t, &Store{
+				Address: Address{Kind: Postgres, Addrs: []string{servers.address.Addr}},
+				Servers: []*testserver.Server{servers.primary.Server, servers.standby.Server},
+			}, servers)
+		})
+	})
+}
+
+// soakStore also fails over between the servers, unless they are nil.
+func soakStore(t *testing.T, store *Store, servers *replicated) {
+	client := connect(t, store.Address)
+	createLedger(t, client)
+	g := newGauges()
+	config := workerConfig{
+		Lease: 3 * time.Second, Schedules: 8, Bulk: 40, Pace: 4 * time.Second, Slots: 64, Retention: soakRetention,
+		Queues: 5000, Padding: 200_000, Everything: true,
+	}
+	start := func(member int, a Address) *Process {
 		config.Store, config.Skew = a, Skews[member]
 		config.Life++
 		return soakRole.Start(t, config, func(r readings) { g.add(r, member == 0) })
-	})
+	}
+	fleet := StartFleet(t, store, start)
 	fleet.SpareFirst = true
+	fleet.MoveAway(distantMember, distance, slowLink)
 
 	ctx, cancel := context.WithTimeout(t.Context(), *soak)
 	var sampling sync.WaitGroup
 	defer sampling.Wait()
 	defer cancel()
-	pool := connect(t, store.Address).Pool
 	sampling.Go(func() {
 		for ; ctx.Err() == nil; pause(ctx, soakSampling) {
-			rows, _ := pool.Query(ctx, databaseGauges)
-			r := readings{}
-			var name string
-			var value int64
-			if _, err := pgx.ForEachRow(rows, []any{&name, &value}, func() error { r[name] = value; return nil }); err == nil { // or it is down
+			if r, err := measureStore(ctx, store, client); err == nil { // or it is down
 				g.add(r, true)
 			}
 		}
 	})
-	rng := rand.New(rand.NewPCG(*seed, 0))
-	for ctx.Err() == nil {
-		fleet.Torment(rng, config.Lease, func() int { return rng.IntN(2) }) // half go to the member that is measured
-		pause(ctx, soakCalm)
+	rng, calm, failovers := rand.New(rand.NewPCG(*seed, 0)), min(soakCalm, *soak/5), 0
+	for pause(ctx, calm/2); ctx.Err() == nil; pause(ctx, calm) {
+		fleet.Torment(rng, config.Lease, func() int { return max(rng.IntN(6)-2, 0) }) // half go to the member that is measured
+		if servers != nil {
+			servers.promote(t, failoverFaults[failovers%len(failoverFaults)])
+			pause(ctx, 2*config.Lease)
+			servers.rejoin(t)
+			failovers++
+		}
 	}
 	fleet.Stop()
 	sampling.Wait()
-	t.Logf("seed %d, %v\nfaults: %v\n%s", *seed, *soak, fleet, g.verify(t))
+	t.Logf("%s, seed %d, %v\nfaults: %v, failover %d\n%s", store.Kind, *seed, *soak, fleet, failovers, g.verify(t))
+
+	// One more process, which adds nothing, works off what the fleet has left, and then deletes it.
+	config.Bulk, config.Schedules = 0, 0
+	last := connect(t, store.Address)
+	stopSoakSources(t, newTasks(t, workload.Options{Store: last.Tasks}))
+	start(1, store.Address)
+	Await(t, func() error { return errors.Join(unfinished(t, last.Tasks), leftBehind(t, last.Tasks)) })
+	Await(t, func() error { return emptied(t, store, last) })
 }
 
-const databaseGauges = `
-	SELECT relname || ', KiB', pg_total_relation_size(oid) / 1024 FROM pg_class WHERE relkind = 'r' AND relname LIKE 'belfry%'
-	UNION ALL
-	SELECT 'tasks retained', sum(tasks)::bigint FROM belfry_task_counts
-	UNION ALL
-	SELECT 'connections', count(*) FROM pg_stat_activity WHERE backend_type = 'client backend'`
-
-const soakParts = 4
-
-// gauges keeps the readings of each quarter of the run.
-type gauges struct {
-	began   time.Time
-	mu      sync.Mutex
-	samples map[string]*[soakParts][]int64
-	done    map[string]*[soakParts]int64 // by the whole fleet
-}
-
-func (g *gauges) add(r readings, measured bool) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	part := min(time.Since(g.began)*soakParts / *soak, soakParts-1)
+// emptied returns an error if anything is left of the tasks.
+func emptied(t *testing.T, store *Store, client *Client) error {
+	time.Sleep(soakSampling)
+	r, err := measureStore(t.Context(), store, client)
 	for name, value := range r {
-		if done := g.done[name]; done != nil {
-			done[part] += value
-		} else if measured {
-			if g.samples[name] == nil {
-				g.samples[name] = new([soakParts][]int64)
-			}
-			g.samples[name][part] = append(g.samples[name][part], value)
+		table, isRows := strings.CutSuffix(name, ", rows")
+		if isRows && value > 0 && !slices.Contains(lastingTables, table) {
+			err = errors.Join(err, fmt.Errorf("%s still has %d rows", table, value))
 		}
 	}
+	var entries string
+	query := "SELECT coalesce(string_agg(space || ': ' || name, ', '), '') FROM belfry_entries WHERE space NOT IN ('queue', 'upkeep')"
+	check(t, client.SQL.QueryRowContext(t.Context(), query).Scan(&entries))
+	if entries != "" {
+		return fmt.Errorf("these entries are left: %s", entries)
+	}
+	return err
 }
 
-// verify compares the last quarter with the second, as the first is the warm-up. It returns a table
-// of each quarter's median and peak.
-func (g *gauges) verify(t *testing.T) string {
-	var text strings.Builder
-	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
-	for _, name := range slices.Sorted(maps.Keys(g.done)) {
-		done := g.done[name]
-		fmt.Fprintf(table, "%s\t%d\t%d\t%d\t%d\t\n", name, done[0], done[1], done[2], done[3])
-		if done[3] <= done[1]/2 {
-			t.Errorf("the %s fell from %d to %d", name, done[1], done[3])
-		}
+// lastingTables have rows while there is no task. PostgreSQL's changes and totals are tidied by later writes.
+var lastingTables = []string{
+	"belfry_migrations", "belfry_guard", "belfry_entries", "belfry_task_sequence", "belfry_task_folds", "belfry_task_changes", "belfry_task_totals",
+}
+
+// tableSizes selects the name of each table, and its bytes with those of its indexes.
+var tableSizes = map[Kind]string{
+	Postgres: `SELECT relname, pg_total_relation_size(oid) FROM pg_class WHERE relkind = 'r' AND relname LIKE 'belfry%'`,
+	SQLite:   `SELECT tbl_name, sum(pgsize) FROM dbstat JOIN sqlite_schema USING (name) WHERE tbl_name LIKE 'belfry%' GROUP BY tbl_name`,
+}
+
+func measureStore(ctx context.Context, store *Store, client *Client) (readings, error) {
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second) // the server may have vanished
+	defer cancel()
+	rows, err := client.SQL.QueryContext(ctx, tableSizes[store.Kind])
+	if err != nil {
+		return nil, err
 	}
-	for _, name := range slices.Sorted(maps.Keys(g.samples)) {
-		var medians [soakParts]int64
-		fmt.Fprint(table, name, "\t")
-		for i, values := range g.samples[name] {
-			if len(values) == 0 {
-				t.Fatalf("quarter %d has no reading of %s", i+1, name)
-			}
-			slices.Sort(values)
-			medians[i] = values[len(values)/2]
-			fmt.Fprintf(table, "%d (%d)\t", medians[i], values[len(values)-1])
+	defer rows.Close()
+	r, counts := readings{}, map[string]string{}
+	for rows.Next() {
+		var table string
+		var bytes int64
+		if err := rows.Scan(&table, &bytes); err != nil {
+			return nil, err
 		}
-		fmt.Fprintln(table)
-		if medians[3] > medians[1]*5/4 {
-			t.Errorf("%s rose from %d to %d", name, medians[1], medians[3])
+		r[table+", KiB"], counts[table+", rows"] = bytes>>10, "SELECT count(*) FROM "+table
+	}
+	if store.Kind == Postgres {
+		counts["connections"] = "SELECT count(*) FROM pg_stat_activity WHERE backend_type = 'client backend'"
+	} else if log, err := os.Stat(store.Path + "-wal"); err == nil {
+		r["write-ahead log, KiB"] = log.Size() >> 10
+	}
+	for name, query := range counts {
+		var n int64
+		if err := client.SQL.QueryRowContext(ctx, query).Scan(&n); err != nil {
+			return nil, err
 		}
+		r[name] = n
 	}
-	table.Flush()
-	if len(g.samples) < 5 {
-		t.Errorf("there are only %d gauges", len(g.samples))
-	}
-	return text.String()
+	return r, rows.Err()
 }

@@ -7,6 +7,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"fmt"
 	"io"
 	"math/rand/v2"
 	"path/filepath"
@@ -56,6 +57,14 @@ type Address struct {
 	Path  string            // of an SQLite file
 	Addrs []string          // of the servers that clients talk to
 	Via   map[string]string // the proxy for each of them, if any
+
+	Schema string // of PostgreSQL; empty for the default
+}
+
+// Another returns the address of another empty store of tasks, on the same servers.
+func (a Address) Another(t testing.TB) Address {
+	a.Path, a.Schema = filepath.Join(t.TempDir(), "belfry.db"), fmt.Sprint("store", rand.Uint32())
+	return a
 }
 
 // StartStore starts an empty store, which lasts until the end of the test.
@@ -129,7 +138,7 @@ func (a Address) Connect(ctx context.Context) (c *Client, err error) {
 			url += "&default_query_exec_mode=exec"
 		}
 		c.Pool = must(pgxpool.New(ctx, url))
-		if c.Postgres, err = postgres.Open(ctx, c.Pool, postgres.Options{}); err != nil {
+		if c.Postgres, err = postgres.Open(ctx, c.Pool, postgres.Options{Schema: a.Schema}); err != nil {
 			c.Pool.Close()
 			return nil, err
 		}

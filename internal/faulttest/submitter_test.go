@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -21,7 +20,7 @@ type way string
 const (
 	alone      way = "alone"       // once, whatever comes of it
 	keyed      way = "keyed"       // with a key, until it is acknowledged, and then again
-	inBulk     way = "bulk"        // by SubmitMany
+	inBulk     way = "bulk"        // by SubmitEach
 	committed  way = "committed"   // in a transaction, with a row of the ledger
 	rolledBack way = "rolled back" // likewise, but it is rolled back
 )
@@ -51,7 +50,7 @@ func (w *worker) submitUntil(ctx context.Context) {
 					continue
 				}
 				w.report(taskSighting{What: "acknowledged", N: s.N, IDs: ids})
-				last := order{s.N + int64(s.Count-1), s.Style}
+				last := order{N: s.N + int64(s.Count-1), Style: s.Style}
 				if way == inBulk {
 					w.follow(ctx, last, ids[len(ids)-1])
 					continue
@@ -71,13 +70,28 @@ func (w *worker) submitUntil(ctx context.Context) {
 // backlogged keeps the processes that replace killed ones from piling work on a fleet that is behind.
 func (w *worker) backlogged(ctx context.Context) bool {
 	counts, err := w.Counts(ctx)
-	return err != nil || slices.ContainsFunc(counts, func(c workload.Count) bool {
-		return c.State == workload.Queued && c.Tasks > 4*w.config.Bulk
-	})
+	queued := 0
+	for _, c := range counts {
+		if c.State == workload.Queued && c.Kind == orderKind.Name() {
+			queued += c.Tasks
+		}
+	}
+	return err != nil || queued > 4*w.config.Bulk
+}
+
+// randomQueue is the default one half of the time, so that there is a busy queue among the quiet ones.
+func (w *worker) randomQueue() string {
+	if rand.N(2) == 0 {
+		return ""
+	}
+	return fmt.Sprint("queue ", rand.N(w.config.Queues))
 }
 
 func (w *worker) submit(ctx context.Context, s taskSighting) (ids []workload.TaskID, err error) {
-	var o workload.TaskOptions
+	o, args := workload.TaskOptions{Queue: w.randomQueue()}, order{N: s.N, Style: s.Style}
+	if rand.N(8) == 0 {
+		args.Padding = largeText[:w.config.Padding]
+	}
 	switch s.Style {
 	case once:
 		o.Delivery = workload.AtMostOnce
@@ -85,7 +99,7 @@ func (w *worker) submit(ctx context.Context, s taskSighting) (ids []workload.Tas
 		o.Deadline = w.config.Lease
 	}
 	one := func(ctx context.Context) error {
-		r, err := orderKind.Submit(ctx, w.Scheduler, order{s.N, s.Style}, o)
+		r, err := orderKind.Submit(ctx, w.Scheduler, args, o)
 		if err == nil {
 			ids = []workload.TaskID{r.ID()}
 		}
@@ -104,11 +118,11 @@ func (w *worker) submit(ctx context.Context, s taskSighting) (ids []workload.Tas
 		}
 		err = one(ctx)
 	case inBulk:
-		orders := make([]order, s.Count)
+		orders := make([]workload.Submission[order], s.Count)
 		for i := range orders {
-			orders[i] = order{s.N + int64(i), s.Style}
+			orders[i].Args, orders[i].Options.Queue = order{N: s.N + int64(i), Style: s.Style}, w.randomQueue()
 		}
-		return orderKind.SubmitMany(ctx, w.Scheduler, orders, o)
+		return orderKind.SubmitEach(ctx, w.Scheduler, orders)
 	case committed, rolledBack:
 		err = w.inTx(ctx, s.N, 0, func(ctx context.Context, tx workload.Tx) error {
 			o.Tx = tx

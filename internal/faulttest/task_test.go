@@ -17,7 +17,7 @@ import (
 func TestTasksUnderFaults(t *testing.T) {
 	if *long == 0 {
 		OnEach(t, []Kind{SQLite, Postgres}, func(t *testing.T, store *Store) {
-			config := workerConfig{Lease: time.Second, Schedules: 2, Bulk: 5, Pace: time.Second, Slots: 12}
+			config := workerConfig{Lease: time.Second, Schedules: 2, Bulk: 5, Pace: time.Second, Slots: 12, Queues: 5000, Padding: 200_000}
 			if store.Kind == SQLite { // under the race detector, more load would cost leases without any fault
 				config.Pace, config.Deaf = 3*time.Second, true
 			}
@@ -27,10 +27,14 @@ func TestTasksUnderFaults(t *testing.T) {
 	}
 	for _, kind := range SQLKinds {
 		t.Run(string(kind), func(t *testing.T) {
-			tormentTasks(t, StartStore(t, kind), workerConfig{Lease: 3 * time.Second, Schedules: 4, Bulk: 2000, Pace: 600 * time.Millisecond, Slots: 256})
+			tormentTasks(t, StartStore(t, kind), workerConfig{
+				Lease: 3 * time.Second, Schedules: 4, Bulk: 2000, Pace: 600 * time.Millisecond, Slots: 256, Queues: 5000, Padding: 1_000_000,
+			})
 		})
 	}
 }
+
+const distantMember = 2
 
 const calm = 10 * time.Second // between the rounds of the long form
 
@@ -55,6 +59,7 @@ func tormentTasks(t *testing.T, store *Store, config workerConfig) {
 		})
 	}
 	fleet := StartFleet(t, store, start)
+	fleet.MoveAway(distantMember, distance, slowLink)
 	Await(t, tasks.working(1))
 	rng := rand.New(rand.NewPCG(*seed, 0))
 	for round := 0; round == 0 || tasks.count() < *long || tasks.untested() != "" && round < 10; round++ {

@@ -165,7 +165,7 @@ func (h *taskHistory) verifyRecord(r *driver.Record) {
 	var o order
 	var result mark
 	if err := json.Unmarshal(r.Payload, &o); err != nil || h.tasks[o.N] == nil {
-		h.fail("nobody submitted %s, with the payload %q", r.ID, r.Payload)
+		h.fail("nobody submitted %s, with the payload %.200q", r.ID, r.Payload)
 		return
 	}
 	task := h.tasks[o.N]

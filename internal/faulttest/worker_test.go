@@ -35,6 +35,8 @@ const (
 type order struct {
 	N     int64
 	Style style
+
+	Padding string `json:",omitzero"`
 }
 
 // mark is a checkpoint or a result: which attempt wrote it, and after which step.
@@ -57,11 +59,15 @@ type workerConfig struct {
 	Life      int64         // different for each process
 	Lease     time.Duration // on tasks
 	Schedules int
-	Bulk      int           // tasks in a SubmitMany; 0 for a process that submits nothing
+	Bulk      int           // tasks in a SubmitEach; 0 for a process that submits nothing
 	Pace      time.Duration // the longest pause between a submitter's calls
 	Slots     int           // for handlers
 	Deaf      bool          // it gets no notices from the store, and relies on polling
 	Retention time.Duration
+	Queues    int // over which its tasks are spread
+	Padding   int // bytes, in one of eight tasks that are not submitted in bulk
+
+	Everything bool // it also uses the features in soakworker_test.go
 }
 
 // workerReport holds one of its fields.
@@ -101,11 +107,16 @@ func work(ctx context.Context, c workerConfig, report func(workerReport)) error 
 	var err error
 	w.Scheduler, err = workload.New(workload.Options{
 		Store: w.store, Clock: SkewedClock(c.Skew), Lease: c.Lease, PollInterval: c.Lease / 4,
-		MaxConcurrent: c.Slots, Retention: c.Retention, Logger: silent,
+		MaxConcurrent: c.Slots, Retention: c.Retention, FailedRetention: c.Retention, Logger: silent,
 		Instance: "worker", // all share one name, so that only the token tells them apart
 	})
 	if err != nil {
 		return err
+	}
+	if c.Everything {
+		if err := w.handleEverything(); err != nil {
+			return err
+		}
 	}
 	err = errors.Join(
 		orderKind.Handle(w.Scheduler, w.handle),
@@ -116,13 +127,17 @@ func work(ctx context.Context, c workerConfig, report func(workerReport)) error 
 		return err
 	}
 	in := &instance{
-		report: func(s sighting) { report(workerReport{Run: s}) },
+		changes: c.Everything && c.Schedules > 0,
+		report:  func(s sighting) { report(workerReport{Run: s}) },
 		book: fedKind.Job(w.Scheduler, func(run belfry.ScheduledRun) occurrence {
 			return occurrence{run.Name, run.DueAt.UnixNano()}
 		}),
 	}
 	var group errgroup.Group
 	group.Go(func() error { return in.run(ctx, client.Guard, c.Skew, c.Schedules) })
+	if c.Bulk > 0 && c.Everything {
+		w.useEverything(ctx, &group)
+	}
 	if c.Bulk > 0 {
 		w.submitUntil(ctx)
 	}
@@ -141,6 +156,9 @@ func (w *worker) handle(ctx context.Context, t *workload.Task, o order) (mark, e
 	var last mark
 	if _, err := t.LastCheckpoint(&last); err != nil {
 		return mark{}, belfry.Permanent(err)
+	}
+	if o.Padding != "" && o.Padding != largeText[:w.config.Padding] {
+		return mark{}, belfry.Permanent(errors.New("the payload has changed"))
 	}
 	w.report(taskSighting{What: "start", N: o.N, Token: t.Token(), Mark: last})
 	result := mark{Token: t.Token()}
