@@ -234,7 +234,7 @@ func (o *operator) checkConcurrencyHasNotDecayed() {
 // leftBehind returns an error if a store without unfinished tasks has a partition or a mark.
 func leftBehind(t *testing.T, store workload.Store) error {
 	entries, entriesErr := store.ListEntries(t.Context(), driver.EntryFilter{Space: driver.PartitionSpace, Limit: 10})
-	marks, marksErr := store.Marks(t.Context(), 10)
+	marks, marksErr := store.Marks(t.Context(), 0, 10)
 	if len(entries)+len(marks) > 0 {
 		return fmt.Errorf("%d partitions and %d marks are left behind", len(entries), len(marks))
 	}
