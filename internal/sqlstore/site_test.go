@@ -3,7 +3,6 @@ package sqlstore_test
 import (
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/belfry-go/belfry/internal/memstore"
 	"github.com/belfry-go/belfry/workload"
@@ -91,14 +90,5 @@ func (p process) submit(t *testing.T, inTx bool, n int, o workload.TaskOptions) 
 func withAndWithoutTx(t *testing.T, test func(t *testing.T, s site, inTx bool)) {
 	for name, inTx := range map[string]bool{"direct": false, "transaction": true} {
 		t.Run(name, func(t *testing.T) { onEverySite(t, func(t *testing.T, s site) { test(t, s, inTx) }) })
-	}
-}
-
-func eventually(t *testing.T, what string, happened func() bool) {
-	t.Helper()
-	for ctx := patience(t); !happened(); time.Sleep(5 * time.Millisecond) {
-		if ctx.Err() != nil {
-			t.Fatalf("it never happened that %s", what)
-		}
 	}
 }
