@@ -75,10 +75,11 @@ func TestOnlyAllowedButtonsShow(t *testing.T) {
 			}
 			return "bob", nil
 		}})
-		var pages string
+		var all strings.Builder
 		for _, page := range []string{"", "schedule?name=a", "tasks?queue=q", "task?id=" + string(id), "failures", "queues", "queue?name=q", "confirm?action=retry-all&queue=q"} {
-			pages += d.get("/" + page)
+			all.WriteString(d.get("/" + page))
 		}
+		pages := all.String()
 		equal(t, "buttons", strings.Count(pages, "formaction")+strings.Count(pages, "confirm?"), 1)
 		wantText(t, pages, `aria-label="Pause: b"`)
 	})

@@ -135,7 +135,7 @@ func TestAPIRefusesUnknownParameters(t *testing.T) {
 	inFakeTime(t, func(t *testing.T, h *belfrytest.Harness) {
 		s := h.Start(belfry.Options{}, def{Name: "a", Trigger: belfry.Cron("@daily"), Job: succeed})
 		d := open(t, dashboard.Options{Scheduler: s, Tasks: startTasks(t, workload.Options{}), Authorize: allow})
-		for _, page := range strings.Fields("schedules schedule timeline stored stored-schedule queues queue tasks task failures confirm") {
+		for page := range strings.FieldsSeq("schedules schedule timeline stored stored-schedule queues queue tasks task failures confirm") {
 			wantText(t, d.do(http.StatusBadRequest, http.MethodGet, "/api/"+page+"?stat=failed", "").Body.String(), `no parameter \"stat\"`)
 		}
 		d.do(http.StatusBadRequest, http.MethodGet, "/api/tasks?state=failed&state=queued", "")

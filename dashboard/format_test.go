@@ -48,18 +48,6 @@ func TestFormats(t *testing.T) {
 	}
 }
 
-func TestLengthOfAnOutput(t *testing.T) {
-	for length := range int64(1000) {
-		want := length
-		if length <= excerptLength {
-			want = 0
-		}
-		if got := lengthOf(func(offset int64) bool { return offset < length }); got != want {
-			t.Fatalf("got %d, want %d", got, want)
-		}
-	}
-}
-
 func TestTimesAsTyped(t *testing.T) {
 	paris, err := time.LoadLocation("Europe/Paris")
 	if err != nil {

@@ -104,7 +104,7 @@ func (d *dashboard) storedOnTimeline(r *request, search nameSearch) (matching ma
 	if d.Tasks == nil {
 		return nil, false
 	}
-	ctx, cancel := context.WithTimeout(r.Context(), guardPatience)
+	ctx, cancel := context.WithTimeout(r.Context(), requestTimeout/2) // the rest is for the other schedules
 	defer cancel()
 	found, _, err := d.findStored(ctx, r, search)
 	if err != nil && !isRefusal(err) {

@@ -216,12 +216,8 @@ func readExcerpt[V, T any](
 		return nil, err
 	}
 	if from < 0 {
-		from = max(lengthOf(func(offset int64) bool {
-			for _, err := range output.ReadStored(r.Context(), d.Tasks, id, offset) {
-				return err == nil // the reading below reports an error
-			}
-			return false
-		})-excerptLength, 0)
+		length, _ := output.Len(r.Context(), d.Tasks, id) // the reading below meets the same error, and reports it
+		from = max(length-excerptLength, 0)
 	}
 
 	e := &excerpt[T]{Name: output.Name(), From: from, Next: from, Items: []T{}}
@@ -240,24 +236,6 @@ func readExcerpt[V, T any](
 		e.Items, e.Next = append(e.Items, convert(item)), item.Offset+1
 	}
 	return e, nil
-}
-
-// lengthOf finds the length of an output that is longer than an excerpt, by doubling and then halving. It
-// returns 0 for a shorter one.
-func lengthOf(has func(offset int64) bool) int64 {
-	known, beyond := int64(0), int64(excerptLength)
-	for has(beyond) {
-		known, beyond = beyond+1, 2*beyond
-	}
-	for known > 0 && known < beyond {
-		middle := (known + beyond) / 2
-		if has(middle) {
-			known = middle + 1
-		} else {
-			beyond = middle
-		}
-	}
-	return known
 }
 
 // SignalControls offers to send a signal to a workflow that has not ended.
