@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/belfry-go/belfry/internal/timeorder"
 	"github.com/belfry-go/belfry/workload/driver"
 )
 
@@ -88,7 +89,7 @@ func PlanPartition(p Partition, now time.Time) PartitionPlan {
 	}
 
 	noTasks := running+len(queued) == 0
-	remembersUntil := later(state.PaidUntil, state.HeldUntil)
+	remembersUntil := timeorder.Later(state.PaidUntil, state.HeldUntil)
 	switch {
 	case noTasks:
 		plan.WakeAt, plan.Empty = remembersUntil, remembersUntil.IsZero()
@@ -122,7 +123,7 @@ func (p *Partition) latestStart(starts int, now time.Time) time.Time {
 	latest := p.State.PlannedAt
 	for _, r := range p.Tasks {
 		if r.Reason != driver.Ready && !r.StartedAt.Before(p.State.PlannedAt) {
-			latest = later(latest, r.StartedAt)
+			latest = timeorder.Later(latest, r.StartedAt)
 			starts--
 		}
 	}
@@ -201,11 +202,4 @@ func (plan *PartitionPlan) keepReady(line []*driver.Record, n int) {
 			plan.Hold = append(plan.Hold, r)
 		}
 	}
-}
-
-func later(a, b time.Time) time.Time {
-	if b.After(a) {
-		return b
-	}
-	return a
 }
