@@ -228,9 +228,10 @@ func wrap(err error) error {
 }
 
 const (
-	readOnlyTransaction  = "25006"
-	lockNotAvailable     = "55P03"
-	serializationFailure = "40001"
+	readOnlyTransaction   = "25006"
+	lockNotAvailable      = "55P03"
+	serializationFailure  = "40001"
+	insufficientPrivilege = "42501"
 )
 
 // sqlState returns the server's code for an error of any driver, or "".

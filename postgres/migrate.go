@@ -90,7 +90,11 @@ func (db *DB) migrate(ctx context.Context, conn *pgx.Conn, o Options) error {
 			pending = append([]string{db.expand("CREATE SCHEMA {schema}")}, pending...)
 		}
 		for _, script := range append(pending, syncCommit) {
-			if _, err := tx.Exec(ctx, script); err != nil {
+			_, err := tx.Exec(ctx, script)
+			if sqlState(err) == insufficientPrivilege {
+				return fmt.Errorf("migrate schema %q: %w (run `belfry migrate` as the role that owns the tables)", db.schema, err)
+			}
+			if err != nil {
 				return fmt.Errorf("migrate schema %q: %w", db.schema, err)
 			}
 		}

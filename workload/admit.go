@@ -112,6 +112,16 @@ func (s *Scheduler) admitKept(ctx context.Context, op Op, id TaskID, owner strin
 	return s.admit(ctx, req)
 }
 
+// admitReplace asks about the holder of a key as well, if that may be someone else's task.
+func (s *Scheduler) admitReplace(ctx context.Context, holder, r *driver.Record) error {
+	if holder.Queue == r.Queue && holder.Partition == r.Partition && maps.Equal(holder.Spec.Metadata, r.Spec.Metadata) {
+		return nil
+	}
+	req := requestAbout(OpSubmit, holder)
+	req.Count = 1
+	return s.admit(ctx, req)
+}
+
 func requestAbout(op Op, r *driver.Record) Request {
 	return Request{Op: op, Task: r.ID, Kind: r.Kind, Queue: r.Queue, Partition: r.Partition, Metadata: r.Spec.Metadata}
 }

@@ -199,3 +199,25 @@ func TestOptionsThatCannotApplyAreRefused(t *testing.T) {
 	is(t, errOf(double.Submit(bg, s, 1, TaskOptions{Partition: "a\x00"})), nil, "Partition", "control character")
 	is(t, errOf(double.Submit(bg, s, 1, TaskOptions{Delivery: workload.AtMostOnce, Retry: belfry.RetryPolicy{MaxAttempts: -1}})), nil, "contradicts")
 }
+
+func TestReplaceAsksAdmitAboutTheHolder(t *testing.T) {
+	onStores(t, func(t *testing.T, o Options) {
+		caller := "acme"
+		o.Admit = func(_ context.Context, r workload.Request) error {
+			if r.Partition != caller {
+				return errBoom
+			}
+			return nil
+		}
+		s := unstarted(t, o)
+		first := must(double.Submit(bg, s, 1, TaskOptions{Key: "7", Partition: "acme"}))
+		caller = "globex"
+		theirs := TaskOptions{Key: "7", Partition: "globex", Replace: true}
+		is(t, errOf(double.Submit(bg, s, 2, theirs)), workload.ErrRefused)
+		is(t, errOf(double.SubmitEach(bg, s, []workload.Submission[int]{{Args: 2, Options: theirs}})), workload.ErrRefused)
+		caller = "acme"
+		equal(t, "payload", string(must(s.Contents(bg, first.ID())).Payload), "1")
+		must(double.Submit(bg, s, 3, TaskOptions{Key: "7", Partition: "acme", Replace: true}))
+		equal(t, "payload", string(must(s.Contents(bg, first.ID())).Payload), "3")
+	})
+}

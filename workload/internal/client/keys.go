@@ -59,6 +59,9 @@ func (c *Client) replace(ctx context.Context, s Submission) ([]driver.TaskID, er
 		if expired {
 			continue
 		}
+		if err := s.checkReplacements(ctx, holders); err != nil {
+			return nil, err
+		}
 		change, ids := c.planReplacements(s, holders)
 		applied, err := c.ApplyIn(ctx, s.Tx, &change)
 		if err != nil {
@@ -68,6 +71,19 @@ func (c *Client) replace(ctx context.Context, s Submission) ([]driver.TaskID, er
 			return ids, nil
 		}
 	}
+}
+
+func (s Submission) checkReplacements(ctx context.Context, holders map[driver.Key]*driver.Record) error {
+	for i, replaces := range s.Replace {
+		holder := holders[keyOf(&s.Records[i])]
+		if !replaces || holder == nil || s.MayReplace == nil {
+			continue
+		}
+		if err := s.MayReplace(ctx, holder, &s.Records[i]); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // KeysHeld returns how many of a submission's records would make no new task, as things stand.

@@ -19,6 +19,9 @@ type Submission struct {
 	Records []driver.Record
 	Replace []bool    // for each record, or nil: a holder of its key that has not started takes its payload and time
 	Tx      driver.Tx // or nil
+
+	// MayReplace, if it is set, can refuse the submission before one of its records replaces a holder.
+	MayReplace func(ctx context.Context, holder, r *driver.Record) error
 }
 
 // Slice returns the part of a submission from one index up to another.

@@ -119,5 +119,9 @@ func Clean(id driver.TaskID) driver.TaskID {
 	if IsStored(id) {
 		return id
 	}
-	return driver.TaskID(strings.ToLower(strings.ReplaceAll(strings.TrimSpace(string(id)), "-", "")))
+	cleaned := driver.TaskID(strings.ToLower(strings.ReplaceAll(strings.TrimSpace(string(id)), "-", "")))
+	if len(cleaned) < storedLen {
+		return id // it is no ID, and an error should quote it as it came
+	}
+	return cleaned
 }
