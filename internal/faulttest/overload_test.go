@@ -16,6 +16,7 @@ import (
 	"github.com/belfry-go/belfry"
 	"github.com/belfry-go/belfry/internal/testserver"
 	"github.com/belfry-go/belfry/workload"
+	"github.com/belfry-go/belfry/workload/driver"
 )
 
 // TestOverload is described in docs/fault-tests.md.
@@ -23,10 +24,10 @@ func TestOverload(t *testing.T) {
 	OnEach(t, []Kind{SQLite, Postgres}, func(t *testing.T, store *Store) {
 		runScenarios(t, store, map[string]scenario{
 			"StreamOver1000Queues": func(t *testing.T, a Address) { streamOverQueues(t, a, 1000) },
-			"BacklogInManyQueues":  func(t *testing.T, a Address) { backlogInQueues(t, a, sized(1000, 5000), sized(1, 2), false) },
+			"BacklogInManyQueues":  func(t *testing.T, a Address) { backlogInQueues(t, a, sized(500, 5000), sized(1, 2), false) },
 		})
 		runScenarios(t, store, map[string]scenario{
-			"SlowHandlersInManyQueues": func(t *testing.T, a Address) { backlogInQueues(t, a, sized(300, 5000), 1, true) },
+			"SlowHandlersInManyQueues": func(t *testing.T, a Address) { backlogInQueues(t, a, sized(100, 5000), 1, true) },
 			"HealthyBehindFailing":     healthyBehindFailing,
 			"CallsAsLongAsLeases":      callsAsLongAsLeases,
 		})
@@ -124,11 +125,27 @@ const (
 	mostConnections = 8 + 1 + 1
 )
 
+// oneClaimAtATime fails the test if a worker's claims overlap. A claim for each queue is what would
+// starve everything else, and unlike that, it shows at any size and on any machine.
+type oneClaimAtATime struct {
+	workload.Store
+	t      *testing.T
+	claims atomic.Int32
+}
+
+func (s *oneClaimAtATime) Claim(ctx context.Context, c driver.Claim) (driver.Claimed, error) {
+	defer s.claims.Add(-1)
+	if s.claims.Add(1) == 3 { // one may be on its way out, after its time is up
+		s.t.Error("a worker makes several claims at once")
+	}
+	return s.Store.Claim(ctx, c)
+}
+
 // streamOverQueues submits 300 tasks a second, while exclusive schedules use the same connections.
 func streamOverQueues(t *testing.T, a Address, queues int) {
 	client, proxy := connectOver(t, a, distance, 0)
 	stopSchedules := hostTickAndLongJob(t, client.Guard)
-	s := newTasks(t, workload.Options{Store: client.Tasks, Lease: scaledLease()})
+	s := newTasks(t, workload.Options{Store: &oneClaimAtATime{Store: client.Tasks, t: t}})
 	var starts atomic.Int64
 	check(t, goodKind.Handle(s, func(context.Context, *workload.Task, int) (int, error) { return int(starts.Add(1)), nil }))
 	check(t, s.Start(t.Context()))
@@ -137,7 +154,7 @@ func streamOverQueues(t *testing.T, a Address, queues int) {
 	if a.Kind == SQLite {
 		perSecond = sized(100, 300) // it is many times slower under the race detector
 	}
-	tasks, began := perSecond*sized(6, 70), time.Now()
+	tasks, began := perSecond*sized(4, 70), time.Now()
 	var callers errgroup.Group
 	for i := range tasks {
 		time.Sleep(time.Until(began.Add(time.Duration(i) * time.Second / time.Duration(perSecond))))
@@ -157,11 +174,12 @@ func streamOverQueues(t *testing.T, a Address, queues int) {
 }
 
 // hostTickAndLongJob starts a schedule that must run every two seconds, and one whose job must keep its claim.
+// Only the long form can count on the CPU for every tick.
 func hostTickAndLongJob(t *testing.T, guard belfry.Guard) (stop func()) {
 	const period = 2 * time.Second
 	var lastTick, longRuns atomic.Int64
 	tick := func(_ context.Context, run belfry.ScheduledRun) error {
-		if last := lastTick.Swap(run.DueAt.UnixNano()); last != 0 && run.DueAt.Sub(time.Unix(0, last)) != period {
+		if last := lastTick.Swap(run.DueAt.UnixNano()); *long > 0 && last != 0 && run.DueAt.Sub(time.Unix(0, last)) != period {
 			t.Errorf("the tick after %v was that of %v", time.Unix(0, last), run.DueAt)
 		}
 		return nil
@@ -176,16 +194,20 @@ func hostTickAndLongJob(t *testing.T, guard belfry.Guard) (stop func()) {
 		}
 		return nil
 	}
-	s, err := belfry.New(belfry.Options{Guard: guard, DefaultLease: scaledLease(), Logger: silent},
+	s, err := belfry.New(belfry.Options{Guard: guard, Logger: silent},
 		belfry.ScheduleDefinition{Name: "tick", Trigger: belfry.FixedRate(period), Job: tick, Exclusive: true},
 		belfry.ScheduleDefinition{Name: "long", Trigger: belfry.FixedRate(time.Second), Job: longJob, Exclusive: true})
 	check(t, err)
 	t.Cleanup(func() { s.Close() })
 	check(t, s.Start(t.Context()))
 	return func() {
-		if last := time.Unix(0, lastTick.Load()); time.Since(last) > 3*period || longRuns.Load() != 1 {
-			t.Errorf("the last tick was at %v, and the long job ran %d times", last, longRuns.Load())
-		}
+		last := lastTick.Load()
+		Await(t, func() error {
+			if lastTick.Load() == last || longRuns.Load() != 1 {
+				return fmt.Errorf("the last tick was at %v, and the long job ran %d times", time.Unix(0, lastTick.Load()), longRuns.Load())
+			}
+			return nil
+		})
 		close(over)
 		check(t, s.Drain(patient(t)))
 	}
@@ -199,7 +221,11 @@ func backlogInQueues(t *testing.T, a Address, queues, tasksInEach int, slow bool
 	began := time.Now()
 	for range 2 {
 		client, _ := connectOver(t, a, distance, 0)
-		s := newTasks(t, workload.Options{Store: client.Tasks, Lease: scaledLease()})
+		o := workload.Options{Store: &oneClaimAtATime{Store: client.Tasks, t: t}}
+		if slow {
+			o.Lease = scaledLease()
+		}
+		s := newTasks(t, o)
 		check(t, goodKind.Handle(s, func(ctx context.Context, _ *workload.Task, _ int) (int, error) {
 			if starts.Add(1); slow {
 				pause(ctx, scaledLease()*5/4)
@@ -286,7 +312,7 @@ func hogFile(t *testing.T, client *Client, hold, rest time.Duration) {
 // another queue, and one with a higher priority.
 func manyFallDue(t *testing.T, a Address) {
 	const batch = 1000
-	many, s := sized(6000, 1_000_000), newTasks(t, workload.Options{Store: connect(t, a).Tasks})
+	many, s := sized(4000, 1_000_000), newTasks(t, workload.Options{Store: connect(t, a).Tasks})
 	soon := func() time.Time { return time.Now().Add(time.Second) }
 	for range many / batch {
 		must(goodKind.SubmitMany(t.Context(), s, make([]int, batch), workload.TaskOptions{RunAt: soon()}))

@@ -82,6 +82,9 @@ func (w *worker) useLimits(ctx context.Context) {
 	if rand.N(20) == 0 {
 		_ = w.Queue(limitedQueue).SetLimits(ctx, limitsInTurn[rand.N(len(limitsInTurn))])
 	}
+	if stats, err := w.Queue(limitedQueue).Stats(ctx); err != nil || stats.Ready+stats.Held > 30 {
+		return // a backlog would look like a leak
+	}
 	customer := fmt.Sprint("customer ", time.Now().Unix()/5, "/", rand.N(2))
 	_, _ = limitedKind.SubmitMany(ctx, w.Scheduler, []time.Duration{0, 20 * time.Millisecond, 100 * time.Millisecond},
 		workload.TaskOptions{Partition: customer, Metadata: map[string]string{"customer": customer}})
