@@ -80,7 +80,7 @@ func largeWrites(t *testing.T, a Address, checkpoints bool) {
 	tasks, submitter := sized(20, 192), newTasks(t, workload.Options{Store: connect(t, a).Tasks})
 	must(largeKind.SubmitMany(t.Context(), submitter, make([]string, tasks), workload.TaskOptions{}))
 	client, proxy := connectOver(t, a, 0, slowLink)
-	s := newTasks(t, workload.Options{Store: client.Tasks, Lease: scaledLease()})
+	s := newTasks(t, workload.Options{Store: client.Tasks, Lease: sized(9*time.Second, 0)})
 	var starts atomic.Int64
 	check(t, largeKind.Handle(s, func(ctx context.Context, task *workload.Task, _ string) (string, error) {
 		if starts.Add(1); task.Attempt() > 1 {
