@@ -78,6 +78,8 @@ var scheduleCases = []scheduleCase{
 		script: "fails; wait 10m; pause; wait 2h; resume; wait 1m", want: "01:00@02:10 02:00@02:10"},
 	{name: "catch up across an edit", trigger: "0 * * * *", options: workload.ScheduleOptions{CatchUp: true},
 		script: "wait 10m; pause; wait 2h; edit 30 * * * *; wait 1h; down; up; resume; wait 1m", want: "01:00@03:10 02:00@03:10 02:30@03:10"},
+	{name: "catch up across a change of zone", trigger: "CRON_TZ=America/New_York 0 18 * * *", options: workload.ScheduleOptions{CatchUp: true},
+		script: "wait 1m; pause; wait 24h; edit CRON_TZ=Asia/Tokyo 0 18 * * *; resume; wait 10h", want: "18:00@19:01 Jan2/18:00"},
 	{name: "catch up within MaxLateness", trigger: "0 * * * *", options: workload.ScheduleOptions{CatchUp: true, MaxLateness: 2 * time.Hour},
 		script: "wait 10m; down; wait 5h; up; wait 1m", want: "04:00@05:10 05:00@05:10"},
 
@@ -287,7 +289,7 @@ func (s *scripted) do(t *testing.T, command string) {
 		s.controls = s.host.start(t, s.job, must(belfry.ParseTrigger(s.trigger)), s.options)
 	case "edit":
 		trigger := must(belfry.ParseTrigger(argument))
-		if !trigger.Next(belfry.History{Since: time.Now()}, time.Now()).IsZero() { // or a stored schedule refuses it
+		if !trigger.Next(belfry.History{Since: time.Now()}, time.Now()).Before(time.Now()) { // or a stored schedule refuses it
 			s.trigger = argument
 			ok(t, s.host.edit(trigger))
 		}

@@ -184,7 +184,6 @@ func TestScheduleRefusesTriggers(t *testing.T) {
 			{belfry.Recurrence("dtstart:20300101T000000Z rrule:freq=daily;count=01001"), ScheduleOptions{}, "COUNT=1001 is over the limit"},
 			{belfry.FixedDelay(time.Hour), ScheduleOptions{CatchUp: true}, "use a fixed rate"},
 			{belfry.FixedDelay(time.Hour), ScheduleOptions{Overlap: true}, "use a fixed rate"},
-			{onTheDot, ScheduleOptions{Calendar: "lunar"}, `"lunar"`},
 		} {
 			err := say.Schedule(bg, s, "s", c.trigger, "", c.options)
 			is(t, err, fs.ErrInvalid, c.want)
@@ -208,15 +207,18 @@ func TestScheduleRefusesOptions(t *testing.T) {
 			"Jitter":       {Jitter: -1},
 			"MaxLateness":  {MaxLateness: -1},
 			"a calendar":   {Shift: belfry.Later},
+			`"lunar"`:      {Calendar: "lunar"},
 		} {
-			is(t, say.Schedule(bg, s, "s", onTheDot, "", o), nil, want)
+			err := say.Schedule(bg, s, "s", onTheDot, "", o)
+			is(t, err, fs.ErrInvalid, want)
+			equal(t, want+" is a TriggerError", errors.As(err, new(*workload.TriggerError)), false)
 		}
 		onWeekdays := belfry.OnWorkdays(onTheDot, weekdays{}, belfry.Later)
 		is(t, say.Schedule(bg, s, "s", onWeekdays, "", ScheduleOptions{}), nil, "ScheduleOptions.Calendar")
 		is(t, say.Schedule(bg, s, "s", onWeekdays, "", ScheduleOptions{Calendar: "weekdays", Shift: belfry.Earlier}), nil, "a shift of its own")
 		is(t, say.Schedule(bg, s, "", onTheDot, "", ScheduleOptions{}), fs.ErrInvalid, "name")
 		is(t, say.Schedule(bg, s, "s", onTheDot, "far too long", ScheduleOptions{}), workload.ErrTooLarge)
-		is(t, s.Schedules().DeleteTx(bg, nil, "s"), nil, "needs a Tx")
+		is(t, s.Schedules().DeleteTx(bg, nil, "s"), fs.ErrInvalid, "needs a Tx")
 		is(t, errOf(workload.New(Options{MinScheduleGap: time.Millisecond})), nil, "MinScheduleGap")
 		is(t, errOf(workload.New(Options{Calendars: map[string]belfry.Calendar{"none": nil}})), nil, `Calendars["none"]`)
 

@@ -11,6 +11,7 @@ import (
 
 	"github.com/belfry-go/belfry"
 	"github.com/belfry-go/belfry/internal/runlog"
+	"github.com/belfry-go/belfry/internal/storedtrigger"
 	"github.com/belfry-go/belfry/workload/driver"
 	"github.com/belfry-go/belfry/workload/internal/client"
 	"github.com/belfry-go/belfry/workload/internal/schedules"
@@ -41,7 +42,7 @@ func (ss *Schedules) Delete(ctx context.Context, name string) error {
 // DeleteTx is [Schedules.Delete] in the caller's transaction. The schedule makes no task until that ends.
 func (ss *Schedules) DeleteTx(ctx context.Context, tx Tx, name string) error {
 	if tx == nil {
-		return errors.New("workload: DeleteTx needs a Tx")
+		return invalid(errors.New("workload: DeleteTx needs a Tx"))
 	}
 	return ss.s.schedules.Delete(ctx, tx, name, ss.admit(ctx, OpDeleteSchedule))
 }
@@ -115,9 +116,13 @@ type StoredSchedule struct {
 	Name  string `json:"name"`
 	Group string `json:"group,omitzero"`
 
-	// Trigger is the trigger's text. [belfry.ParseTrigger] reads it, unless the schedule has a Calendar.
+	// Trigger is the whole trigger as text, to show. BareTrigger is without its workdays, so that
+	// [belfry.ParseTrigger] reads it, and [Kind.Schedule] takes it back with Calendar and Shift. The workdays
+	// cannot be taken out of a [belfry.Between] around a [belfry.OnWorkdays].
 	Trigger     string        `json:"trigger"`
+	BareTrigger string        `json:"bareTrigger"`
 	Calendar    string        `json:"calendar,omitzero"`
+	Shift       belfry.Shift  `json:"shift,omitzero"`
 	Jitter      time.Duration `json:"jitter,omitzero"`
 	MaxLateness time.Duration `json:"maxLateness,omitzero"`
 	CatchUp     bool          `json:"catchUp,omitzero"`
@@ -161,6 +166,7 @@ func storedScheduleOf(s *schedules.Status) StoredSchedule {
 		NextDue: s.NextDue, NextStart: s.NextStart, Problems: s.Problems,
 		Last: runRecordOf(&s.Last), LastSuccess: runRecordOf(&s.LastSuccess), LastFailure: runRecordOf(&s.LastFailure),
 	}
+	schedule.BareTrigger, schedule.Shift = storedtrigger.CutShift(s.Trigger)
 	if b := s.Backfill; b != nil {
 		schedule.Backfill = &belfry.BackfillState{ID: b.ID, From: b.From, Until: b.Until, Done: b.Done, Total: b.Total}
 	}

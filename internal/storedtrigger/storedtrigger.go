@@ -17,14 +17,14 @@ import (
 	"github.com/belfry-go/belfry/internal/wallclock"
 )
 
-// ErrNoCalendar reports the text of an OnWorkdays trigger that was decoded without a calendar.
-var ErrNoCalendar = errors.New("the trigger keeps to workdays, and no calendar is named")
+// errNoCalendar reports the text of an OnWorkdays trigger that was decoded without a calendar.
+var errNoCalendar = errors.New("the trigger keeps to workdays, and no calendar is named")
 
 // Encode returns a trigger's text, or why it cannot be stored. It refuses one that may fire more
 // often than once in leastGap, or than once a second. The text of an OnWorkdays trigger has its shift
 // but not its calendar, whose name the caller must store beside it.
 func Encode(t belfry.Trigger, leastGap time.Duration) (string, error) {
-	t = unwrap(t)
+	t = Unwrap(t)
 	info := triggerinfo.Of(t)
 	switch {
 	case info.Err != nil:
@@ -40,19 +40,19 @@ func Encode(t belfry.Trigger, leastGap time.Duration) (string, error) {
 		return "", err
 	}
 	text := t.String()
-	if _, err := Decode(text, everyDay{}); err != nil {
+	if _, err := DecodeWithoutCalendar(text); err != nil {
 		return "", err
 	}
 	leastGap = max(leastGap, time.Second)
-	if gap := LeastGap(t); gap < leastGap {
+	if gap := leastGapOf(t); gap < leastGap {
 		return "", fmt.Errorf("%q can fire %v after the last time, and the least gap allowed is %v", text, gap, leastGap)
 	}
 	return text, nil
 }
 
-// unwrap takes the trigger out of a TriggerValue, and makes a missing one invalid. A window with no
+// Unwrap takes the trigger out of a TriggerValue, and makes a missing one invalid. A window with no
 // ends does both, and nothing else.
-func unwrap(t belfry.Trigger) belfry.Trigger { return belfry.Between(t, time.Time{}, time.Time{}) }
+func Unwrap(t belfry.Trigger) belfry.Trigger { return belfry.Between(t, time.Time{}, time.Time{}) }
 
 // checkZone refuses a zone that the text does not carry to other hosts.
 func checkZone(info triggerinfo.Info) error {
@@ -69,16 +69,19 @@ func checkZone(info triggerinfo.Info) error {
 	return nil
 }
 
+// DecodeWithoutCalendar is [Decode] as if every day were a workday.
+func DecodeWithoutCalendar(text string) (belfry.Trigger, error) { return Decode(text, everyDay{}) }
+
 type everyDay struct{}
 
 func (everyDay) IsWorkday(time.Time) bool { return true }
 
-// NeedsCalendar reports whether text from Encode can be decoded only with a calendar.
-func NeedsCalendar(text string) bool { return strings.Contains(text, " "+triggertext.Workdays+" ") }
+// needsCalendar reports whether text from Encode can be decoded only with a calendar.
+func needsCalendar(text string) bool { return strings.Contains(text, " "+triggertext.Workdays+" ") }
 
 // Decode reads text from Encode. The calendar may be nil unless the text needs one.
 func Decode(text string, calendar belfry.Calendar) (belfry.Trigger, error) {
-	if !NeedsCalendar(text) {
+	if !needsCalendar(text) {
 		return belfry.ParseTrigger(text)
 	}
 	if err := triggertext.CheckLength(text); err != nil {
@@ -105,14 +108,33 @@ func addClause(t belfry.Trigger, keyword, argument string, calendar belfry.Calen
 		return belfry.Between(t, from, until), err
 	}
 	if calendar == nil {
-		return nil, ErrNoCalendar
+		return nil, errNoCalendar
 	}
+	shift, known := parseShift(argument)
+	if !known {
+		return nil, errors.New("the shift is not skip, earlier or later")
+	}
+	return belfry.OnWorkdays(t, calendar, shift), nil
+}
+
+func parseShift(text string) (shift belfry.Shift, known bool) {
 	for _, shift := range []belfry.Shift{belfry.Skip, belfry.Earlier, belfry.Later} {
-		if argument == shift.String() {
-			return belfry.OnWorkdays(t, calendar, shift), nil
+		if text == shift.String() {
+			return shift, true
 		}
 	}
-	return nil, errors.New("the shift is not skip, earlier or later")
+	return belfry.Skip, false
+}
+
+// CutShift takes the text of an OnWorkdays trigger apart, into that of the trigger that it wraps and its
+// shift. It returns any other text as it is.
+func CutShift(text string) (wrapped string, shift belfry.Shift) {
+	before, keyword, argument := triggertext.CutLastClause(text)
+	shift, known := parseShift(argument)
+	if keyword != triggertext.Workdays || !known {
+		return text, belfry.Skip
+	}
+	return before, shift
 }
 
 // CheckFires refuses a trigger that has no occurrence left. It calls the trigger's calendar.
@@ -123,10 +145,10 @@ func CheckFires(t belfry.Trigger, now time.Time) error {
 	return nil
 }
 
-// LeastGap returns a time that no two occurrences are closer than, or 0 if that is not known. It is
+// leastGapOf returns a time that no two occurrences are closer than, or 0 if that is not known. It is
 // measured on the wall clock, so a daily trigger's is 24 hours although one day of the year has 23.
-func LeastGap(t belfry.Trigger) time.Duration {
-	info := triggerinfo.Of(unwrap(t))
+func leastGapOf(t belfry.Trigger) time.Duration {
+	info := triggerinfo.Of(Unwrap(t))
 	switch {
 	case info.Once:
 		return math.MaxInt64

@@ -17,9 +17,9 @@ func (s *Schedules) control(ctx context.Context, name string, admit Admit, how f
 			return nil, err
 		}
 		r := found.row
-		changed, err := false, r.fault
+		changed, err := false, r.decodeErr
 		unreadable := s.plan(r, found.now, func(p *planner) { changed, err = how(p.row, &p.rules, found.now) })
-		if unreadable != nil && r.fault == nil {
+		if unreadable != nil && r.decodeErr == nil {
 			changed, err = how(r, nil, found.now)
 		}
 		if err != nil {
@@ -77,7 +77,7 @@ func (s *Schedules) Backfill(ctx context.Context, name string, from, until time.
 // every day were a workday.
 func backfillUncounted(r *row, from, until, now time.Time) (bool, error) {
 	var rules plan.Rules
-	if trigger, err := storedtrigger.Decode(r.definition.Trigger, everyDay{}); err == nil {
+	if trigger, err := storedtrigger.DecodeWithoutCalendar(r.definition.Trigger); err == nil {
 		rules.Trigger = plan.NewTrigger(trigger)
 		trial := r.Cursor
 		if _, err := rules.Backfill(&trial, from, until, now); err != nil {

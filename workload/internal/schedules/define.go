@@ -60,12 +60,12 @@ func (s *Schedules) Put(ctx context.Context, req Request, admit Admit) error {
 		if err := checkReplacement(r, d, admit); err != nil {
 			return nil, err
 		}
-		isNew := !r.exists() || r.fault != nil
+		isNew := !r.exists() || r.decodeErr != nil
 		if !isNew && bytes.Equal(r.Definition, encoded) && bytes.Equal(found.payload(), req.Args) && !s.calendarHasChanged(r, found.now) {
 			return nil, nil
 		}
 		if isNew || r.definition.triggerKey() != d.triggerKey() { // a trigger that has since ended is no mistake
-			if err := checkFires(trigger, found.now); err != nil {
+			if err := checkFires(trigger, !isNew && !r.DueAt.IsZero(), found.now); err != nil {
 				return nil, err
 			}
 		}
@@ -87,17 +87,17 @@ func (s *Schedules) Put(ctx context.Context, req Request, admit Admit) error {
 func (s *Schedules) setTrigger(d *Definition, t belfry.Trigger, shift belfry.Shift) (belfry.Trigger, error) {
 	calendar, err := s.triggers.calendar(d.Calendar)
 	if err != nil {
-		return nil, &TriggerError{err}
+		return nil, badOptions(d, err.Error())
 	}
-	t = belfry.Between(t, time.Time{}, time.Time{}) // which unwraps a TriggerValue
+	t = storedtrigger.Unwrap(t)
 	info := triggerinfo.Of(t)
 	switch {
 	case info.Err != nil:
 		return nil, &TriggerError{info.Err}
 	case calendar == nil && (info.Calendars > 0 || shift != belfry.Skip):
-		return nil, about(d.Name, errors.New("workdays need a calendar: name one of Options.Calendars in ScheduleOptions.Calendar"))
+		return nil, badOptions(d, "workdays need a calendar: name one of Options.Calendars in ScheduleOptions.Calendar")
 	case info.Calendars > 0 && shift != belfry.Skip:
-		return nil, about(d.Name, errors.New("the trigger has a shift of its own, so leave ScheduleOptions.Shift unset"))
+		return nil, badOptions(d, "the trigger has a shift of its own, so leave ScheduleOptions.Shift unset")
 	case info.FixedDelay && d.CatchUp:
 		return nil, &TriggerError{errors.New("a fixed delay has no occurrences to catch up on: use a fixed rate")}
 	case info.FixedDelay && d.Overlap:
@@ -118,6 +118,11 @@ func (s *Schedules) setTrigger(d *Definition, t belfry.Trigger, shift belfry.Shi
 	return t, nil
 }
 
+// badOptions is a mistake of the program's, and so no TriggerError.
+func badOptions(d *Definition, text string) error {
+	return about(d.Name, rules.NewError(text, fs.ErrInvalid))
+}
+
 // maxCount bounds a recurrence's COUNT. Reading its text means counting to the last occurrence, and a process
 // may do that at each of them. At the 100,000 that other schedules allow, it took up to 25 ms.
 const maxCount = 1000
@@ -133,10 +138,15 @@ func checkCount(text string) error {
 	return nil
 }
 
-func checkFires(t belfry.Trigger, now time.Time) error {
+// checkFires refuses a trigger that has no occurrence left. A single time that has passed runs at once, but
+// not for a schedule that has run: it might count as done, and if not, edits could bring runs at any pace.
+func checkFires(t belfry.Trigger, hasRun bool, now time.Time) error {
 	return safe.Call(func() error { // a calendar is the user's code
 		if err := storedtrigger.CheckFires(t, now); err != nil {
 			return &TriggerError{err}
+		}
+		if hasRun && triggerinfo.Of(t).Once && !t.Next(belfry.History{Since: now}, now).After(now) {
+			return &TriggerError{fmt.Errorf("%q has passed, and the schedule has run before: give a time to come", t)}
 		}
 		return nil
 	})
@@ -150,9 +160,9 @@ func checkReplacement(r *row, d *Definition, admit Admit) error {
 		return nil
 	case old.Group != d.Group || old.Kind != d.Kind && old.Kind != "": // a damaged row may have no kind
 		return about(d.Name, ErrNameTaken)
-	case errors.Is(r.fault, rules.ErrNewerRelease):
-		return about(d.Name, r.fault)
-	case r.fault == nil && (old.Queue != d.Queue || old.Partition != d.Partition || !maps.Equal(old.Spec.Metadata, d.Spec.Metadata)):
+	case errors.Is(r.decodeErr, rules.ErrNewerRelease):
+		return about(d.Name, r.decodeErr)
+	case r.decodeErr == nil && (old.Queue != d.Queue || old.Partition != d.Partition || !maps.Equal(old.Spec.Metadata, d.Spec.Metadata)):
 		return admit(old)
 	}
 	return nil
@@ -170,11 +180,12 @@ func (s *Schedules) calendarHasChanged(r *row, now time.Time) (changed bool) {
 // begin returns a new row. It waits for the tasks of a deleted schedule of the same name and kind.
 func begin(found *stored, d *Definition, change *driver.Change) *row {
 	r := &row{ID: rand.Text()[:12], entry: found.row.entry}
+	r.Paused = found.row.Paused // of a damaged row, as far as that could be read
 	r.Restart(found.now)
 	earlier := decodeHistory(found.history)
 	if earlier.Deleted.Kind == d.Kind {
 		for _, id := range earlier.Deleted.Unfinished {
-			r.addUnfinished(unfinishedTask{ID: id, Manual: true})
+			r.addUnfinished(unfinishedTask{ID: id, KeepsCadence: true})
 		}
 	}
 	earlier.removePages(change, 0)
@@ -184,7 +195,7 @@ func begin(found *stored, d *Definition, change *driver.Change) *row {
 
 // edit moves a row's cursor over to another definition.
 func (s *Schedules) edit(r *row, d *Definition, now time.Time) error {
-	_ = s.plan(r, now, func(*planner) {}) // what was asked of the old trigger is settled by it, if possible
+	unreadable := s.plan(r, now, func(*planner) {}) // what was asked of the old trigger is settled by it, if possible
 	oldTrigger := r.definition.triggerKey()
 	r.definition = *d
 	if !d.CatchUp {
@@ -193,11 +204,16 @@ func (s *Schedules) edit(r *row, d *Definition, now time.Time) error {
 	if oldTrigger == d.triggerKey() {
 		return nil
 	}
-	err := s.plan(r, now, func(p *planner) { p.rules.Edit(&p.Cursor, oldTrigger, now) })
-	if err == nil && len(r.Backlog) > maxBacklog {
+	if unreadable != nil && d.CatchUp {
+		return about(d.Name, fmt.Errorf("this process cannot tell what it has to catch up on, so edit it from another or without CatchUp: %w", unreadable))
+	}
+	if err := s.plan(r, now, func(p *planner) { p.rules.Edit(&p.Cursor, oldTrigger, now) }); err != nil {
+		return about(d.Name, err)
+	}
+	if len(r.Backlog) > maxBacklog {
 		return &TriggerError{fmt.Errorf("the schedule has yet to catch up on %d earlier triggers: change it again once it has", maxBacklog)}
 	}
-	return err
+	return nil
 }
 
 // payload returns the arguments, for which argsSpace must have been read.
@@ -229,8 +245,8 @@ func (s *Schedules) Delete(ctx context.Context, tx driver.Tx, name string, admit
 		if err := admit(&r.definition); err != nil || !existed {
 			return nil, err
 		}
-		if errors.Is(r.fault, rules.ErrNewerRelease) {
-			return nil, about(name, r.fault)
+		if errors.Is(r.decodeErr, rules.ErrNewerRelease) {
+			return nil, about(name, r.decodeErr)
 		}
 		remove(change, r.entry)
 		remove(change, found.args)

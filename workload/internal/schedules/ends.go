@@ -8,9 +8,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/jonboulle/clockwork"
-
-	"github.com/belfry-go/belfry/internal/clocks"
 	"github.com/belfry-go/belfry/internal/ident"
 	"github.com/belfry-go/belfry/internal/runlog"
 	"github.com/belfry-go/belfry/workload/driver"
@@ -41,17 +38,13 @@ type scheduleMarks struct {
 
 // Handle is an upkeep.MarkHandler.
 func (e *Ends) Handle(ctx context.Context, marks []mark.Mark) (done int, err error) {
-	isBacklog := len(marks) > client.BatchSize/2
-	if now := e.Client.Now(); e.contention.isStandingBack(now) {
-		if isBacklog { // or the chore would read through all of it meanwhile
-			err = clocks.Sleep(ctx, clockwork.NewRealClock(), e.contention.until.Sub(now))
-		}
-		return 0, err
+	if e.contention.isStandingBack(e.Client.Now()) {
+		return 0, nil
 	}
 	if err := e.headStart.await(ctx); err != nil {
 		return 0, err
 	}
-	if isBacklog {
+	if len(marks) > client.BatchSize/2 {
 		if err := e.backlog.Acquire(ctx, 1); err != nil {
 			return 0, err
 		}
@@ -88,12 +81,12 @@ func groupMarks(marks []mark.Mark) (all []*scheduleMarks, damaged []int64) {
 			damaged = append(damaged, m.ID)
 			continue
 		}
-		n := byName[decoded.Schedule]
-		if n == nil {
-			n = &scheduleMarks{name: decoded.Schedule}
-			byName[n.name], all = n, append(all, n)
+		one := byName[decoded.Schedule]
+		if one == nil {
+			one = &scheduleMarks{name: decoded.Schedule}
+			byName[one.name], all = one, append(all, one)
 		}
-		n.marks = append(n.marks, decoded)
+		one.marks = append(one.marks, decoded)
 	}
 	return all, damaged
 }
@@ -102,8 +95,8 @@ func groupMarks(marks []mark.Mark) (all []*scheduleMarks, damaged []int64) {
 // has dealt with.
 func (e *Ends) record(ctx context.Context, all []*scheduleMarks) (refused []*scheduleMarks, done int, err error) {
 	keys := make([]driver.EntryKey, 0, 2*len(all))
-	for _, n := range all {
-		keys = append(keys, driver.EntryKey{Space: rowSpace, Name: n.name}, driver.EntryKey{Space: historySpace, Name: n.name})
+	for _, one := range all {
+		keys = append(keys, driver.EntryKey{Space: rowSpace, Name: one.name}, driver.EntryKey{Space: historySpace, Name: one.name})
 	}
 	entries, now, err := e.Client.Entries(ctx, keys)
 	if err != nil {
@@ -118,22 +111,22 @@ func (e *Ends) record(ctx context.Context, all []*scheduleMarks) (refused []*sch
 		var changes []driver.Change
 		var written []*scheduleMarks
 		lost := 0
-		for i, n := range part {
-			if len(n.marks) == 0 {
+		for i, one := range part {
+			if len(one.marks) == 0 {
 				lost++
-			} else if change, ok := e.apply(n.marks, entries[2*(from+i)], entries[2*(from+i)+1], now); ok {
-				changes, written = append(changes, change), append(written, n)
+			} else if change, ok := e.apply(one.marks, entries[2*(from+i)], entries[2*(from+i)+1], now); ok {
+				changes, written = append(changes, change), append(written, one)
 			}
 		}
 		applied, err := e.Client.ApplyAll(ctx, changes)
 		if err != nil {
 			return nil, done, err
 		}
-		for i, n := range written {
+		for i, one := range written {
 			if applied[i] {
-				done += len(n.marks)
+				done += len(one.marks)
 			} else {
-				refused, lost = append(refused, n), lost+1
+				refused, lost = append(refused, one), lost+1
 			}
 		}
 		if lostToAnother(lost, len(part)) {
@@ -151,8 +144,8 @@ func (e *Ends) record(ctx context.Context, all []*scheduleMarks) (refused []*sch
 // entries, and so has this process's write refused.
 func (e *Ends) dropHandled(ctx context.Context, all []*scheduleMarks) error {
 	oldest := int64(math.MaxInt64)
-	for _, n := range all {
-		for _, m := range n.marks {
+	for _, one := range all {
+		for _, m := range one.marks {
 			oldest = min(oldest, m.id)
 		}
 	}
@@ -164,8 +157,8 @@ func (e *Ends) dropHandled(ctx context.Context, all []*scheduleMarks) error {
 	for _, m := range stored {
 		present[m.ID] = true
 	}
-	for _, n := range all {
-		n.marks = slices.DeleteFunc(n.marks, func(m runMark) bool { return !present[m.id] })
+	for _, one := range all {
+		one.marks = slices.DeleteFunc(one.marks, func(m runMark) bool { return !present[m.id] })
 	}
 	return nil
 }
@@ -177,8 +170,8 @@ func (e *Ends) anotherHasHandled(ctx context.Context, part, written []*scheduleM
 		return false, err
 	}
 	gone := 0
-	for _, n := range part {
-		if i := slices.Index(written, n); len(n.marks) == 0 && (i < 0 || !applied[i]) {
+	for _, one := range part {
+		if i := slices.Index(written, one); len(one.marks) == 0 && (i < 0 || !applied[i]) {
 			gone++
 		}
 	}
@@ -188,7 +181,7 @@ func (e *Ends) anotherHasHandled(ctx context.Context, part, written []*scheduleM
 // apply returns the change that deals with a schedule's marks, or false if they are for a later release.
 func (e *Ends) apply(marks []runMark, rowEntry, historyEntry driver.Entry, now time.Time) (change driver.Change, ok bool) {
 	r, h := decodeRow(rowEntry), decodeHistory(historyEntry)
-	if errors.Is(r.fault, rules.ErrNewerRelease) {
+	if errors.Is(r.decodeErr, rules.ErrNewerRelease) {
 		return change, false
 	}
 	for _, m := range marks {
@@ -196,7 +189,7 @@ func (e *Ends) apply(marks []runMark, rowEntry, historyEntry driver.Entry, now t
 		isOwn := r.exists() && m.ScheduleID == r.ID
 		if m.run.Outcome == 0 {
 			if isOwn {
-				r.addUnfinished(unfinishedTask{ID: m.task, Manual: true})
+				r.addUnfinished(unfinishedTask{ID: m.task, KeepsCadence: true})
 			}
 			continue
 		}
@@ -210,7 +203,7 @@ func (e *Ends) apply(marks []runMark, rowEntry, historyEntry driver.Entry, now t
 	}
 	h.write(&change)
 
-	if r.exists() && r.fault == nil {
+	if r.exists() && r.decodeErr == nil {
 		if write, err := e.save(r, now); err == nil {
 			change.Entries = append(change.Entries, write)
 			return change, true

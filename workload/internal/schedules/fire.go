@@ -39,12 +39,12 @@ func (f *Firing) Do(ctx context.Context) (next time.Time, err error) {
 		return f.contention.until, nil
 	}
 
-	if f.sweep.slowPassIsDue(f.Client.Now()) {
-		p, err := f.firePage(ctx, f.sweep.slowAfter)
+	if f.sweep.recheckIsDue(f.Client.Now()) {
+		p, err := f.firePage(ctx, f.sweep.recheckedTo)
 		if err != nil {
 			return next, err
 		}
-		f.sweep.noteSlow(&p)
+		f.sweep.noteRecheck(&p)
 	}
 	p, err := f.firePage(ctx, f.sweep.start())
 	if err != nil {
@@ -118,11 +118,7 @@ func (f *Firing) firePage(ctx context.Context, after position) (page, error) {
 func (f *Firing) decode(entries []driver.Entry) (visits []*visit, taken int) {
 	for bytes := 0; taken < len(entries) && bytes < client.BatchBytes; taken++ {
 		r := decodeRow(entries[taken])
-		err := r.fault
-		if err == nil {
-			_, err = f.triggers.get(r.definition.triggerKey())
-		}
-		if err != nil {
+		if _, err := f.triggerOf(r); err != nil {
 			f.warn(r, err)
 			continue
 		}
@@ -213,12 +209,13 @@ func (f *Firing) standBackUnlessLocked(ctx context.Context, refused *row) error 
 // the mark that records that.
 func (f *Firing) take(p *planner, v *visit, run plan.Occurrence) driver.Change {
 	run.DueAt = run.DueAt.UTC() // JSON would lose the seconds of an offset
+	zone := p.rules.TriggerOf(&p.Cursor, &run).Zone
 	p.rules.Take(&p.Cursor, &run)
 	v.passedOver, v.missed = run.Passed.Count, p.rules.TooLate(&run, p.now)
 	if !v.missed {
 		p.Sequence++
 	}
-	described, _ := json.Marshal(p.describe(&run)) // its times have passed, so JSON can hold them
+	described, _ := json.Marshal(p.describe(&run, zone)) // its times have passed, so JSON can hold them
 
 	if v.missed {
 		p.Finish(&run, p.now)
@@ -234,6 +231,6 @@ func (f *Firing) take(p *planner, v *visit, run plan.Occurrence) driver.Change {
 	spec.Occurrence = described
 	task := []driver.Record{{Kind: d.Kind, Queue: d.Queue, Partition: d.Partition, Priority: d.Priority, Spec: &spec, Payload: v.args}}
 	f.Client.Accept(task, p.now)
-	p.addUnfinished(unfinishedTask{ID: task[0].ID, Manual: run.Manual, Backfill: run.Backfill})
+	p.addUnfinished(unfinishedTask{ID: task[0].ID, KeepsCadence: run.Manual, Backfill: run.Backfill})
 	return driver.Change{Inserts: task, Marks: rules.InsertMarks(task)}
 }

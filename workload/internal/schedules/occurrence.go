@@ -26,13 +26,13 @@ type occurrence struct {
 	Offset int    `json:"offset,omitzero"`
 }
 
-func (p *planner) describe(o *plan.Occurrence) occurrence {
+func (p *planner) describe(o *plan.Occurrence, zone *time.Location) occurrence {
 	described := occurrence{
 		Schedule: p.definition.Name, ScheduleID: p.ID, Sequence: p.Sequence,
 		DueAt: o.DueAt.UTC(), Previous: o.Previous.UTC(), Passed: plan.Passed{First: o.Passed.First.UTC(), Count: o.Passed.Count},
 		Manual: o.Manual, Backfill: o.Backfill,
 	}
-	if zone := p.rules.Trigger.Zone; zone != nil && zone != time.UTC {
+	if zone != nil && zone != time.UTC {
 		described.Zone = wallclock.ZoneOf(zone).Name
 		_, described.Offset = o.DueAt.In(zone).Zone()
 	}

@@ -1,6 +1,8 @@
 package schedules
 
 import (
+	"fmt"
+	"slices"
 	"time"
 
 	"github.com/belfry-go/belfry/internal/plan"
@@ -19,11 +21,8 @@ type planner struct {
 // plan calls fn with a planner for the row. If it returns an error, this process cannot plan the schedule,
 // and the row is as it was.
 func (s *Schedules) plan(r *row, now time.Time, fn func(*planner)) error {
-	if r.fault != nil {
-		return r.fault
-	}
 	d := &r.definition
-	trigger, err := s.triggers.get(d.triggerKey())
+	trigger, err := s.triggerOf(r)
 	if err != nil {
 		return err
 	}
@@ -37,6 +36,24 @@ func (s *Schedules) plan(r *row, now time.Time, fn func(*planner)) error {
 		*r = draft
 		return nil
 	})
+}
+
+// triggerOf returns a row's trigger, if this process can read it and each earlier one that the row still owes
+// runs of. The rules would take the present trigger in place of such a one, and so lose those runs.
+func (s *Schedules) triggerOf(r *row) (plan.Trigger, error) {
+	if r.decodeErr != nil {
+		return plan.Trigger{}, r.decodeErr
+	}
+	owed := slices.Clip(r.Backlog)
+	if r.Backfill != nil && !r.Uncounted {
+		owed = append(owed, r.Backfill.Rest)
+	}
+	for _, span := range owed {
+		if _, err := s.triggers.get(span.Trigger); err != nil {
+			return plan.Trigger{}, fmt.Errorf("it owes runs of an earlier trigger: %w", err)
+		}
+	}
+	return s.triggers.get(r.definition.triggerKey())
 }
 
 // save returns the write that stores a row, and wakes it when it next needs a look. If this process cannot

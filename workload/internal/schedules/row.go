@@ -72,7 +72,7 @@ type row struct {
 	entry      driver.Entry // as it was read
 	definition Definition
 	later      laterfields.Members
-	fault      error // why it cannot be decoded
+	decodeErr  error
 }
 
 // outlook is plan.Outlook as a row has it.
@@ -85,9 +85,9 @@ type outlook struct {
 
 // unfinishedTask is a task that the schedule waits for.
 type unfinishedTask struct {
-	ID       driver.TaskID `json:"id"`
-	Manual   bool          `json:"manual,omitzero"` // its end does not move the cadence
-	Backfill string        `json:"backfill,omitzero"`
+	ID           driver.TaskID `json:"id"`
+	KeepsCadence bool          `json:"manual,omitzero"` // a fixed delay does not count from its end
+	Backfill     string        `json:"backfill,omitzero"`
 }
 
 // maxUnfinished is how many unfinished tasks a row names. A schedule that allows overlap may have more, of
@@ -106,11 +106,11 @@ func decodeRow(entry driver.Entry) *row {
 	}
 	switch {
 	case r.Format > format:
-		r.fault = errNewerRelease
+		r.decodeErr = errNewerRelease
 	case err != nil:
-		r.fault = fmt.Errorf("its row is damaged, so store it again or delete it: %w", err)
+		r.decodeErr = fmt.Errorf("its row is damaged, so store it again or delete it: %w", err)
 	case r.definition.Kind == "" || r.definition.Queue == "":
-		r.fault = errors.New("its row is damaged, so store it again or delete it: it has no kind or no queue")
+		r.decodeErr = errors.New("its row is damaged, so store it again or delete it: it has no kind or no queue")
 	}
 	return r
 }
@@ -126,9 +126,17 @@ func (r *row) write(wakeAt time.Time) (driver.EntryWrite, error) {
 }
 
 func (r *row) addUnfinished(task unfinishedTask) {
-	if !slices.ContainsFunc(r.Unfinished, func(t unfinishedTask) bool { return t.ID == task.ID }) {
-		r.Unfinished = append(r.Unfinished[max(len(r.Unfinished)+1-maxUnfinished, 0):], task)
+	if slices.ContainsFunc(r.Unfinished, func(t unfinishedTask) bool { return t.ID == task.ID }) {
+		return
 	}
+	if len(r.Unfinished) >= maxUnfinished {
+		oldest := 0
+		if r.Unfinished[0].Backfill != "" { // the backfill waits for that one, and has no other
+			oldest = 1
+		}
+		r.Unfinished = slices.Concat(r.Unfinished[:oldest], r.Unfinished[oldest+1:])
+	}
+	r.Unfinished = append(r.Unfinished, task)
 }
 
 // finish notes the end of a task, unless that is known already.
@@ -139,7 +147,7 @@ func (r *row) finish(id driver.TaskID, at time.Time) {
 	}
 	task := r.Unfinished[i]
 	r.Unfinished = slices.Delete(r.Unfinished, i, i+1)
-	r.Finish(&plan.Occurrence{Manual: task.Manual, Backfill: task.Backfill}, at.UTC())
+	r.Finish(&plan.Occurrence{Manual: task.KeepsCadence, Backfill: task.Backfill}, at.UTC())
 }
 
 func (r *row) backfillIsRunning() bool {

@@ -51,8 +51,8 @@ func (s *Schedules) Args(ctx context.Context, name string, admit Admit) ([]byte,
 	if err := found.admit(admit); err != nil {
 		return nil, err
 	}
-	if found.row.fault != nil {
-		return nil, about(name, found.row.fault)
+	if found.row.decodeErr != nil {
+		return nil, about(name, found.row.decodeErr)
 	}
 	return found.payload(), nil
 }

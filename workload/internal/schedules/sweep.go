@@ -27,84 +27,88 @@ type page struct {
 	written, refused, unreadable int
 }
 
-// sweep decides which due rows to read next. It goes through them in passes, so that those which stay due,
-// because this process cannot read them or a transaction has locked them, hold up no others.
+// sweep decides which due rows to read next. Some rows stay due, because this process cannot read them or a
+// transaction has locked them. So it reads in passes, each page after the last, and those hold up no others.
 //
-// If whole pages at the front cannot be read, passes begin after those, and they get a slow pass of their
-// own. Otherwise every run would wait for a reading of them all.
+// If whole pages at the front cannot be read, every pass would have to read them all first. Passes then skip
+// those pages, which are checked again one a second.
 type sweep struct {
-	from, after position  // where passes begin, and how far this one has come
-	began       time.Time // when this one did; zero between passes
-	again       bool      // another should follow at once
-	retryAt     time.Time // of the rows that it has left due
+	passStart position  // after the pages that are skipped
+	readTo    position  // the last row that this pass has read
+	passBegan time.Time // zero between passes
 
-	slowAfter position
-	slowAt    time.Time // when the slow pass takes its next page
+	needsAnotherPass bool
+	retryAt          time.Time // when to try again the rows that this pass has left due
+
+	recheckedTo position  // the last of the skipped rows that has been checked again
+	recheckAt   time.Time // when to check the next page of them
 }
 
 const (
-	slowPace = time.Second
+	recheckInterval = time.Second
 
-	// unreadablePace is for a store that is not polled. A calendar that has panicked may have recovered.
-	unreadablePace = time.Minute
+	// unreadableRetry is for a store that is not polled. A calendar that has panicked may have recovered.
+	unreadableRetry = time.Minute
 
 	// settleTime is how long after a row's time most writes that wake it then have committed. One that
-	// commits later may be left to the slow pass.
+	// commits later may be skipped until it is checked again.
 	settleTime = 2 * time.Second
 )
 
-func (s *sweep) slowPassIsDue(now time.Time) bool { return !s.from.isZero() && !now.Before(s.slowAt) }
+func (s *sweep) recheckIsDue(now time.Time) bool {
+	return !s.passStart.isZero() && !now.Before(s.recheckAt)
+}
 
-// noteSlow takes in a page of the slow pass.
-func (s *sweep) noteSlow(p *page) {
+// noteRecheck takes in a page of the skipped rows.
+func (s *sweep) noteRecheck(p *page) {
 	switch {
-	case p.written > 0 || p.refused > 0 || !p.more && s.slowAfter.isZero():
-		s.from, s.slowAfter = s.slowAfter, position{} // from here on, things have changed
-	case !p.more || p.last.wakeAt.After(s.from.wakeAt):
-		s.slowAfter = position{}
+	case p.written > 0 || p.refused > 0 || !p.more && s.recheckedTo.isZero():
+		s.passStart, s.recheckedTo = s.recheckedTo, position{} // the rows from here on are no longer worth skipping
+	case !p.more || p.last.wakeAt.After(s.passStart.wakeAt):
+		s.recheckedTo = position{}
 	default:
-		s.slowAfter = p.last
+		s.recheckedTo = p.last
 	}
-	s.slowAt = p.now.Add(slowPace)
+	s.recheckAt = p.now.Add(recheckInterval)
 }
 
 // start returns the position after which to read.
 func (s *sweep) start() position {
-	if s.began.IsZero() {
-		s.after = s.from
+	if s.passBegan.IsZero() {
+		s.readTo = s.passStart
 	}
-	return s.after
+	return s.readTo
 }
 
 // note takes in the page that follows start, and returns when to read again.
 func (s *sweep) note(p *page) (next time.Time) {
-	isFirst := s.began.IsZero()
+	isFirst := s.passBegan.IsZero()
 	if isFirst {
-		s.began, s.again, s.retryAt = p.now, false, time.Time{}
+		s.passBegan, s.needsAnotherPass, s.retryAt = p.now, false, time.Time{}
 	}
-	if p.more && p.written+p.refused == 0 && s.after == s.from && p.now.Sub(p.last.wakeAt) > settleTime {
-		s.from, s.slowAt = p.last, driver.Earliest(s.slowAt, p.now.Add(slowPace))
+	if p.more && p.written+p.refused == 0 && s.readTo == s.passStart && p.now.Sub(p.last.wakeAt) > settleTime {
+		s.passStart, s.recheckAt = p.last, driver.Earliest(s.recheckAt, p.now.Add(recheckInterval))
 	}
-	s.after = p.last
+	s.readTo = p.last
 	if p.refused > 0 {
 		s.retryAt = driver.Earliest(s.retryAt, upkeep.Shortly(p.now))
 	} else if p.unreadable > 0 {
-		s.retryAt = driver.Earliest(s.retryAt, p.now.Add(unreadablePace))
+		s.retryAt = driver.Earliest(s.retryAt, p.now.Add(unreadableRetry))
 	}
 
-	// The notice of a row that fell due behind a pass under way has been spent on going on with that pass.
-	s.again = s.again || p.written > 0 && (p.more || !isFirst)
+	// A row may have fallen due before readTo meanwhile. Its notice only made this pass go on.
+	s.needsAnotherPass = s.needsAnotherPass || p.written > 0 && (p.more || !isFirst)
 
-	if p.more && !p.last.wakeAt.After(s.began) { // a pass that chased new rows might never end
+	if p.more && !p.last.wakeAt.After(s.passBegan) { // a pass that chased new rows might never end
 		return upkeep.AtOnce
 	}
-	s.began = time.Time{}
-	if p.more || s.again {
+	s.passBegan = time.Time{}
+	if p.more || s.needsAnotherPass {
 		return upkeep.AtOnce
 	}
 	next = driver.Earliest(p.nextDue, s.retryAt)
-	if !s.from.isZero() {
-		next = driver.Earliest(next, s.slowAt)
+	if !s.passStart.isZero() {
+		next = driver.Earliest(next, s.recheckAt)
 	}
 	return next
 }

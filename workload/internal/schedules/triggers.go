@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/belfry-go/belfry"
 	"github.com/belfry-go/belfry/internal/plan"
@@ -91,8 +90,3 @@ func (t *triggers) find(key string) (plan.Trigger, bool) {
 	trigger, err := t.get(key)
 	return trigger, err == nil
 }
-
-// everyDay stands in for a calendar that this process lacks, where an upper bound will do.
-type everyDay struct{}
-
-func (everyDay) IsWorkday(time.Time) bool { return true }
