@@ -14,7 +14,7 @@ import (
 // [Step] is, and starts its child only once. While that runs it returns [ErrSuspended], which the handler
 // should return. A child's error is permanent, and keeps only its text.
 //
-// A child takes no Key or Tx, and does not count against Options.MaxTasks. It is kept as long as its parent,
+// A child takes no Key, Tx, retention or Backpressure, and does not count against Options.MaxTasks. It is kept as long as its parent,
 // and cancelled if that ends first. One in an ordered partition of an ancestor gets [ErrDeadlock].
 func (k Kind[A, R]) Call(ctx context.Context, t *Task, name string, args A, o TaskOptions) (R, error) {
 	replies, _, err := k.children(ctx, t, name, []A{args}, o, false)
@@ -33,7 +33,7 @@ func (k Kind[A, R]) FanOut(ctx context.Context, t *Task, name string, args []A, 
 }
 
 // ScatterGather is [Kind.FanOut] for a handler that needs every result: at the first failure it cancels the
-// rest and returns [ErrPartial]. The replies come with that error, which also wraps the failure.
+// rest and, once they have stopped, returns [ErrPartial]. The replies come with that error, which also wraps the failure.
 func (k Kind[A, R]) ScatterGather(ctx context.Context, t *Task, name string, args []A, o TaskOptions) (Gathered[A, R], error) {
 	replies, failure, err := k.children(ctx, t, name, args, o, true)
 	if err == nil && failure != nil {
@@ -67,6 +67,10 @@ func (k Kind[A, R]) children(ctx context.Context, t *Task, name string, args []A
 func (k Kind[A, R]) childRecords(ctx context.Context, s *Scheduler, args []A, o *TaskOptions) ([]driver.Record, error) {
 	if o.Key != "" || o.Tx != nil {
 		return nil, errors.New("workload: a child task takes no Key or Tx, since its parent starts it exactly once: leave them out, or use Submit in a step")
+	}
+	if o.Retention != 0 || o.FailedRetention != 0 || o.Backpressure != 0 {
+		return nil, errors.New("workload: a child task is kept as long as its parent and needs no room, " +
+			"so it takes no Retention, FailedRetention or Backpressure: set them on the parent")
 	}
 	if err := k.check(s); err != nil {
 		return nil, err

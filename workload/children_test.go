@@ -280,9 +280,43 @@ func TestMisusedCallsSayWhatToDo(t *testing.T) {
 		ok(t, double.Handle(s, doubled))
 		f := startFlow(t, s, attemptsOf(1), func(ctx context.Context, task *Task) (string, error) {
 			is(t, errOf(double.Call(ctx, task, "keyed", 1, TaskOptions{Key: "k"})), nil, "no Key or Tx", `call "keyed"`)
+			is(t, errOf(double.Call(ctx, task, "kept", 1, TaskOptions{Retention: -1})), nil, "no Retention", "on the parent")
 			is(t, errOf(double.FanOut(ctx, task, "many", make([]int, 50_001), TaskOptions{})), workload.ErrTooLarge, "a batch")
 			return "", errOf(double.FanOut(ctx, task, "growing", make([]int, task.Token()), TaskOptions{}))
 		})
 		is(t, errOf(f.Await(bg)), nil, `call "growing" started 1 children`, "from a step")
+	})
+}
+
+func TestScatterGatherWaitsForTheChildrenThatItCancels(t *testing.T) {
+	onStarted(t, func(t *testing.T, s *Scheduler) {
+		ok(t, chore.Handle(s, func(_ context.Context, _ *Task, seconds int) (int, error) {
+			time.Sleep(time.Duration(seconds) * time.Second)
+			if seconds == 1 {
+				return 0, belfry.Permanent(errBoom)
+			}
+			return seconds, nil
+		}))
+		f := startFlow(t, s, TaskOptions{}, func(ctx context.Context, task *Task) (string, error) {
+			replies, _ := gatherChores(3, 1)(ctx, task)
+			return replies, nil
+		})
+		f.wantResult(t, "3: 3; 1: failed: boom")
+		equal(t, "calls", f.calls.Load(), 2)
+	})
+}
+
+func TestRefusedCallIsRecorded(t *testing.T) {
+	onStarted(t, func(t *testing.T, s *Scheduler) {
+		queue := s.Queue(workload.DefaultQueue)
+		ok(t, queue.SetLimits(bg, workload.Limits{Ordered: true}))
+		inPartition := TaskOptions{Partition: "acme"}
+		f := startFlow(t, s, inPartition, func(ctx context.Context, task *Task) (string, error) {
+			is(t, errOf(double.Call(ctx, task, "child", 1, inPartition)), workload.ErrDeadlock)
+			return "", task.Sleep(ctx, "rest", time.Hour)
+		})
+		time.Sleep(time.Minute)
+		ok(t, queue.SetLimits(bg, workload.Limits{}))
+		f.wantResult(t, "")
 	})
 }

@@ -24,7 +24,7 @@ type Output[T any] struct {
 // Item is an item of an [Output].
 type Item[T any] struct {
 	Offset  int64 // counts from 0, with no gaps
-	Attempt int   // that wrote it
+	Attempt int   // that wrote it; after a Retry it goes on rising, where the task's own begins at 1 again
 	Value   T
 }
 
@@ -47,7 +47,8 @@ func TaskLog() Output[LogLine] { return Output[LogLine]{name: workflow.TaskLog, 
 func (o Output[T]) Name() string { return o.name }
 
 // Write adds an item to the task's output. It may return before the item is stored, and blocks when it is too
-// far ahead. The item is stored before any later step, checkpoint, suspension or outcome.
+// far ahead. The item is stored before any later step, checkpoint, suspension or outcome. Once ctx has
+// ended, Write returns its error.
 //
 // A replay skips as many writes, outside steps, as had been made at the last recorded step or wait. It repeats
 // the rest, and those of a step that runs again, with its own Attempt.
@@ -85,8 +86,8 @@ func (o Output[T]) Len(ctx context.Context, s *Scheduler, id TaskID) (int64, err
 	if err != nil {
 		return 0, err
 	}
-	items, _, err := workflow.SizeOf(ctx, s.client, reader.Task, reader.Log)
-	return items, err
+	tail, err := workflow.ReadTail(ctx, s.client, reader.Task, reader.Log)
+	return tail.Items, err
 }
 
 // Outputs returns the names of the outputs in which a task has stored items, sorted. Its log is not among them.

@@ -241,3 +241,51 @@ func TestFullLogFailsNoTask(t *testing.T) {
 		equal(t, "lines are dropped", len(first) < 300, true)
 	})
 }
+
+func TestWriteEndsWithItsContext(t *testing.T) {
+	onSlowStore(t, func(t *testing.T, s *Scheduler) {
+		f := startFlow(t, s, TaskOptions{}, func(ctx context.Context, task *Task) (_ string, err error) {
+			brief, cancel := context.WithTimeout(ctx, time.Millisecond)
+			defer cancel()
+			began := time.Now()
+			for err == nil {
+				err = workload.NewOutput[[]byte]("large").Write(brief, task, make([]byte, 500_000))
+			}
+			equal(t, "a write blocked for", time.Since(began), time.Millisecond)
+			<-ctx.Done()
+			return "", errors.Join(lines.Write(ctx, task, "refused"), lines.Write(context.WithoutCancel(ctx), task, "last"))
+		})
+		time.Sleep(time.Minute)
+		ok(t, f.Cancel(bg))
+		is(t, errOf(f.Await(bg)), workload.ErrCanceled)
+		equal(t, "the output", storedLines(t, s, f.ID()), "last1")
+	})
+}
+
+func TestItemsCarryANewAttemptAfterARetry(t *testing.T) {
+	onStarted(t, func(t *testing.T, s *Scheduler) {
+		f := startFlow(t, s, attemptsOf(2), func(ctx context.Context, task *Task) (string, error) {
+			return "", errors.Join(lines.Write(ctx, task, "a"), errBoom)
+		})
+		for range 2 {
+			is(t, errOf(f.Await(bg)), errBoom)
+			ok(t, s.Retry(bg, f.ID()))
+		}
+		is(t, errOf(f.Await(bg)), errBoom)
+		equal(t, "the output", storedLines(t, s, f.ID()), "a1 a2 a3 a4 a5 a6")
+	})
+}
+
+func TestOutputsOfEarlierAttemptsCountTowardsTheLimit(t *testing.T) {
+	onStarted(t, func(t *testing.T, s *Scheduler) {
+		f := startFlow(t, s, TaskOptions{}, func(ctx context.Context, task *Task) (string, error) {
+			for i := range 60 {
+				if err := workload.NewOutput[int](fmt.Sprint(task.Attempt(), "/", i)).Write(ctx, task, i); err != nil {
+					return "", err
+				}
+			}
+			return "", errBoom
+		})
+		is(t, errOf(f.Await(bg)), workload.ErrTooLarge, `"2/40"`, "the 100 that")
+	})
+}

@@ -20,9 +20,6 @@ type Signal[T any] struct{ name string }
 // NewSignal declares a signal. Its name follows the rules of [NewKind].
 func NewSignal[T any](name string) Signal[T] { return Signal[T]{name} }
 
-// Name returns the signal's name.
-func (sig Signal[T]) Name() string { return sig.name }
-
 // SignalOptions configures one [Signal.Send].
 type SignalOptions struct {
 	// Key makes sending safe to repeat: of the signals with one name and key, a task receives only the first.

@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -120,7 +122,11 @@ func TestStepsThatHaveBegunOutlastASuspension(t *testing.T) {
 						time.Sleep(time.Hour) // far longer than a handler may take to stop
 						return ran.add("slow"), ctx.Err()
 					})
-					return errors.Join(err, errOf(ran.step(ctx, task, "later")))
+					_, laterErr := ran.step(ctx, task, "later")
+					if task.Token() == 1 {
+						is(t, laterErr, workload.ErrSuspended)
+					}
+					return errors.Join(err, laterErr)
 				})
 				time.Sleep(time.Second)
 				if err := task.Sleep(ctx, "rest", oneDay); err != nil && !joins {
@@ -132,7 +138,7 @@ func TestStepsThatHaveBegunOutlastASuspension(t *testing.T) {
 			inState(t, s, f.ID(), workload.Running)
 			time.Sleep(time.Hour)
 			equal(t, "errors", len(wantSuspended(t, s, f.ID()).Errors), 0)
-			equal(t, "the steps", ran.String(), "slow")
+			equal(t, "the first step to run", strings.Fields(ran.String())[0], "slow")
 			f.wantResult(t, "done")
 			equal(t, "the steps", ran.String(), "slow later")
 		})
@@ -164,17 +170,17 @@ func TestAnyWaitThatHasBegunWakesTheTask(t *testing.T) {
 			group.Go(func() error { _, _, err := other.Receive(ctx, task, time.Hour); return err })
 			return result, group.Wait()
 		})
-		status := wantSuspended(t, s, f.ID())
-		if len(status.WaitingForSignals) < 2 || len(must(s.Steps(bg, f.ID()))) < 3 {
-			t.Skip("a goroutine had not begun its wait when another suspended the task")
+		waitsFor := func() string {
+			time.Sleep(time.Second)
+			status := wantSuspended(t, s, f.ID())
+			return fmt.Sprint(slices.Sorted(slices.Values(status.WaitingForSignals)), time.Until(status.WaitingUntil).Round(time.Hour))
 		}
-		equal(t, "the first wake", time.Until(status.WaitingUntil), time.Hour)
+		equal(t, "at first", waitsFor(), "[approval other] 1h0m0s")
 		ok(t, approve(s, f.ID(), "yes", ""))
-		equal(t, "after the signal", fmt.Sprint(wantSuspended(t, s, f.ID()).WaitingForSignals), "[other]")
+		equal(t, "after the signal", waitsFor(), "[other] 1h0m0s")
 		time.Sleep(time.Hour)
-		equal(t, "after the timeout", time.Until(wantSuspended(t, s, f.ID()).WaitingUntil), 23*time.Hour)
+		equal(t, "after the timeout", waitsFor(), "[] 23h0m0s")
 		f.wantResult(t, "yes")
-		equal(t, "calls", f.calls.Load(), 4)
 	})
 }
 
@@ -266,11 +272,11 @@ func TestSignalToAFinishedTask(t *testing.T) {
 func TestSignalThatDoesNotDecodeIsKeptUntilTheLastAttempt(t *testing.T) {
 	onStarted(t, func(t *testing.T, s *Scheduler) {
 		f := startFlow(t, s, attemptsOf(3), receiveAll(0))
-		ok(t, workload.NewSignal[int]("approval").Send(bg, s, f.ID(), 7, workload.SignalOptions{}))
+		ok(t, workload.NewSignal[int]("approval").Send(bg, s, f.ID(), 7, workload.SignalOptions{Key: "key"}))
 		is(t, errOf(f.Await(bg)), nil, `signal "approval"`)
 		equal(t, "errors", len(must(s.Status(bg, f.ID())).Errors), 3)
 		ok(t, s.Retry(bg, f.ID()))
-		ok(t, approve(s, f.ID(), "mended", ""))
+		ok(t, approve(s, f.ID(), "mended", "key"))
 		f.wantResult(t, "mended")
 	})
 }

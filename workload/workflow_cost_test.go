@@ -145,7 +145,7 @@ func TestLimitsOfAWorkflowSayWhatToDo(t *testing.T) {
 			}
 			is(t, workflowCalls["Step"](ctx, task), workload.ErrTooLarge, "100000 steps", "child tasks")
 			is(t, lines.Write(ctx, task, "more"), workload.ErrTooLarge, "is full", "another output")
-			for i := range 99 {
+			for i := range 100 {
 				ok(t, workload.NewOutput[int](fmt.Sprint("output", i)).Write(ctx, task, 1))
 			}
 			is(t, workload.NewOutput[int]("one more").Write(ctx, task, 1), workload.ErrTooLarge, "the 100 that")

@@ -314,22 +314,24 @@ func TestCancelAndDeadlineRunNoCompensation(t *testing.T) {
 }
 
 func TestTimeoutOnTheLastAttemptIsCompensated(t *testing.T) {
-	onStarted(t, func(t *testing.T, s *Scheduler) {
-		var ran trail
-		o := attemptsOf(2)
-		o.Timeout = time.Minute
-		f := startFlow(t, s, o, func(ctx context.Context, task *Task) (string, error) {
-			_, failure := workload.Step(ctx, task, "slow", func(ctx context.Context) (int, error) {
-				ran.add("slow")
-				<-ctx.Done()
-				is(t, ctx.Err(), context.DeadlineExceeded)
-				return 0, ctx.Err()
+	for attempts := 1; attempts <= 2; attempts++ {
+		onStarted(t, func(t *testing.T, s *Scheduler) {
+			var ran trail
+			o := attemptsOf(attempts)
+			o.Timeout = time.Minute
+			f := startFlow(t, s, o, func(ctx context.Context, task *Task) (string, error) {
+				_, failure := workload.Step(ctx, task, "slow", func(ctx context.Context) (int, error) {
+					ran.add("slow")
+					<-ctx.Done()
+					is(t, ctx.Err(), context.DeadlineExceeded)
+					return 0, ctx.Err()
+				})
+				return "", errors.Join(failure, errOf(ran.step(ctx, task, "undo")))
 			})
-			return "", errors.Join(failure, errOf(ran.step(ctx, task, "undo")))
+			is(t, errOf(f.Await(bg)), nil, "deadline exceeded")
+			equal(t, "the steps", ran.String(), strings.Repeat("slow ", attempts)+"undo")
 		})
-		is(t, errOf(f.Await(bg)), nil, "deadline exceeded")
-		equal(t, "the steps", ran.String(), "slow slow undo")
-	})
+	}
 }
 
 func TestStepKeepsTheDeadlineAndValuesOfItsContext(t *testing.T) {

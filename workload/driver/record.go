@@ -195,7 +195,7 @@ type Children struct {
 	Name     string `json:"name"`
 	First    TaskID `json:"first"`
 	Count    int    `json:"count"`
-	FailFast bool   `json:"fail_fast,omitempty"` // the first failure ends the wait
+	FailFast bool   `json:"fail_fast,omitempty"` // the first failure cancels the rest
 }
 
 // AttemptError is how one attempt went wrong.

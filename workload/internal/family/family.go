@@ -28,7 +28,7 @@ type subject struct {
 	hasEnded           bool // one of the marks is of its own end
 
 	wakes  bool              // it is suspended, and what it waits for has come
-	failed []driver.Children // calls that one child's failure has ended
+	failed []driver.Children // calls whose other children are to be cancelled
 }
 
 // Handle is an upkeep.MarkHandler.
@@ -102,13 +102,14 @@ func (m Marks) decide(ctx context.Context, s *subject) (change driver.Change, fi
 	case r.State.Terminal() && s.hasEnded:
 		finished, err = tryCancel(ctx, m.Client, r.Record, nil)
 		return change, finished, err
-	case s.wakes:
-		// This cannot be left to the parent, which joins its queue behind those very children.
-		for i := range s.failed {
-			if finished, err := tryCancel(ctx, m.Client, r.Record, &s.failed[i]); !finished || err != nil {
-				return change, false, err
-			}
+	}
+	// This cannot be left to the parent, which would join its queue behind those very children.
+	for i := range s.failed {
+		if finished, err := tryCancel(ctx, m.Client, r.Record, &s.failed[i]); !finished || err != nil {
+			return change, false, err
 		}
+	}
+	if s.wakes {
 		change, err = m.Client.Propose(r.Record, &rules.Command{Verb: rules.Wake}, r.Now)
 		return change, err == nil, err
 	}
@@ -126,11 +127,11 @@ func suspensionOf(s *subject) driver.Suspension {
 // findSignals wakes the tasks for which a signal that they await has come.
 func (m Marks) findSignals(ctx context.Context, suspended []*subject) error {
 	var queries []driver.LogQuery
-	var askers []*subject
+	var waiters []*subject
 	for _, s := range suspended {
 		for _, name := range suspensionOf(s).Signals {
 			queries = append(queries, driver.LogQuery{Task: s.id, Log: rules.SignalLog(name), Count: true})
-			askers = append(askers, s)
+			waiters = append(waiters, s)
 		}
 	}
 	if len(queries) == 0 {
@@ -138,20 +139,20 @@ func (m Marks) findSignals(ctx context.Context, suspended []*subject) error {
 	}
 	pages, err := m.Client.Logs(ctx, queries)
 	for i, page := range pages {
-		askers[i].wakes = askers[i].wakes || page.Count > 0
+		waiters[i].wakes = waiters[i].wakes || page.Count > 0
 	}
 	return err
 }
 
-// findFinishedCalls wakes the tasks for which all the children of a call have finished, or one has failed
-// if that is enough. The last child of a call mostly finishes last, so one read of those settles most.
+// findFinishedCalls wakes the tasks for which all the children of a call have finished, and notes the calls whose
+// other children a failure should cancel. The last child mostly finishes last, so one read of those settles most.
 func (m Marks) findFinishedCalls(ctx context.Context, suspended []*subject) error {
 	var calls []driver.Children
 	var lastIDs []driver.TaskID
-	var askers []*subject
+	var waiters []*subject
 	for _, s := range suspended {
 		for _, call := range suspensionOf(s).Calls {
-			calls, askers = append(calls, call), append(askers, s)
+			calls, waiters = append(calls, call), append(waiters, s)
 			lastIDs = append(lastIDs, taskid.Offset(call.First, call.Count-1))
 		}
 	}
@@ -161,8 +162,8 @@ func (m Marks) findFinishedCalls(ctx context.Context, suspended []*subject) erro
 	last, err := m.Client.GetAll(ctx, lastIDs, 0)
 	for i := 0; err == nil && i < len(calls); i++ {
 		var finished bool
-		finished, err = m.isFinished(ctx, askers[i], calls[i], last[i].State)
-		askers[i].wakes = askers[i].wakes || finished
+		finished, err = m.isFinished(ctx, waiters[i], calls[i], last[i].State)
+		waiters[i].wakes = waiters[i].wakes || finished
 	}
 	return err
 }
@@ -179,9 +180,12 @@ func (m Marks) isFinished(ctx context.Context, parent *subject, call driver.Chil
 		return len(found) > 0, err
 	}
 	if call.FailFast && parent.childMayHaveFailed {
-		if failed, err := anyIn(rules.PhasesOf(driver.Failed, driver.Canceled, driver.Expired)); failed || err != nil {
+		failed, err := anyIn(rules.PhasesOf(driver.Failed, driver.Canceled, driver.Expired))
+		if err != nil {
+			return false, err
+		}
+		if failed {
 			parent.failed = append(parent.failed, call)
-			return failed, err
 		}
 	}
 	if !lastIsOver {

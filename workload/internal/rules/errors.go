@@ -113,15 +113,18 @@ func NewFailure(err error) *Failure {
 	return f
 }
 
-// original returns the error that e describes, or as much of it as a store has kept.
-func original(e driver.AttemptError) error {
+// ErrorOfCause returns the error that a value of AttemptError.Cause stands for, or nil.
+func ErrorOfCause(cause string) error {
 	for _, c := range causes {
-		if c.name == e.Cause {
-			return cmp.Or(e.Original, c.err)
+		if c.name == cause {
+			return c.err
 		}
 	}
-	return e.Original
+	return nil
 }
+
+// original returns the error that e describes, or as much of it as a store has kept.
+func original(e driver.AttemptError) error { return cmp.Or(e.Original, ErrorOfCause(e.Cause)) }
 
 // LastError returns the task's latest error, or nil if it has had none since it was last retried by hand.
 func LastError(r *driver.Record) *driver.AttemptError {

@@ -1,6 +1,7 @@
 package workflow
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 
 	"github.com/belfry-go/belfry/internal/lifecycle"
 	"github.com/belfry-go/belfry/internal/retry"
+	"github.com/belfry-go/belfry/workload/driver"
 	"github.com/belfry-go/belfry/workload/internal/attempt"
 	"github.com/belfry-go/belfry/workload/internal/rules"
 )
@@ -20,8 +22,8 @@ type call struct {
 	startedAt time.Time
 
 	// The run's lock guards these.
-	isBusy, isDeciding bool
-	inTx               *Entry // of a step that has been recorded in a transaction, which may not commit
+	isBusy, isUndecided bool
+	inTx                *Entry // of a step that has been recorded in a transaction, which may not commit
 }
 
 // String names the call in errors.
@@ -48,6 +50,8 @@ func (r *Run) begin(ctx context.Context, typ Type, name string) (*call, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	switch {
+	case r.closed && r.suspended:
+		return nil, rules.ErrSuspended
 	case r.closed || r.lease.Ended():
 		return nil, rules.ErrStaleLease
 	case r.usesCheckpoints || r.lease.Checkpoint.Load() != nil:
@@ -59,6 +63,12 @@ func (r *Run) begin(ctx context.Context, typ Type, name string) (*call, error) {
 	c.occurrence = r.counts[c.callName]
 	r.counts[c.callName]++
 	c.earlier = r.journal.earlier[c.callID]
+	if c.earlier != nil && c.earlier.Retried && c.earlier.First == "" {
+		c.earlier = nil // it begins afresh, having left no children to retry
+	}
+	if c.earlier == nil || c.earlier.Index == r.journal.lastCall {
+		r.journal.isPassed = true
+	}
 	if err := c.checkLocked(); err != nil {
 		return nil, err
 	}
@@ -71,11 +81,12 @@ func (r *Run) begin(ctx context.Context, typ Type, name string) (*call, error) {
 		c.startedAt = c.earlier.StartedAt
 	}
 	c.isBusy, r.busy[c.callName] = true, true
+	r.callsBegun++
 	if typ == TypeStep {
 		r.steps++
 	} else {
-		c.isDeciding = true
-		r.deciding++
+		c.isUndecided = true
+		r.undecidedWaits++
 	}
 	return c, nil
 }
@@ -88,7 +99,7 @@ func (c *call) checkLocked() error {
 	// Nothing new begins after a suspension. What is recorded is still replayed, so that other goroutines
 	// reach the waits that they began in earlier attempts.
 	case c.suspended && (c.earlier == nil || c.earlier.Retried || c.busy[c.callName]):
-		return rules.ErrSuspended
+		return c.refuseAfterSuspensionLocked()
 	case c.earlier == nil && c.journal.stored >= MaxEntries:
 		return tooLarge("%v would be past the %d steps and waits that a task can record: "+
 			"give parts of the work to child tasks, or submit a new task to go on", c.callID, MaxEntries)
@@ -110,9 +121,9 @@ func (c *call) end() {
 }
 
 func (c *call) decidedLocked() {
-	if c.isDeciding {
-		c.isDeciding = false
-		c.deciding--
+	if c.isUndecided {
+		c.isUndecided = false
+		c.undecidedWaits--
 	}
 	c.changed.Broadcast()
 }
@@ -122,49 +133,71 @@ func (c *call) entry() *Entry {
 	return &Entry{Type: c.typ, Name: c.name, Occurrence: c.occurrence, StartedAt: c.startedAt}
 }
 
-// checkContext returns an error if a wait should not go on because its context has ended.
+// checkContext returns an error if the call should not go on because its context has ended.
 func (c *call) checkContext(ctx context.Context) error {
-	if cause := c.lease.Interruption(); cause != nil {
-		return c.fail(interrupted(cause))
+	if err := c.checkInterruption(); err != nil {
+		return err
 	}
-	if ctx.Err() == nil || errors.Is(context.Cause(ctx), rules.ErrSuspended) {
+	if !hasEnded(ctx) {
 		return nil
 	}
-	if isCutShortByRecordedError(ctx) {
-		return rules.ContextError(ctx)
+	if !isCutShort(ctx) {
+		return c.fail(rules.ContextError(ctx))
 	}
-	return c.fail(rules.ContextError(ctx))
+	e := c.entry()
+	if c.earlier != nil && c.earlier.First != "" {
+		e.First, e.Count = c.earlier.First, c.earlier.Count
+		if err := c.cancelChildren(driver.Children{First: e.First, Count: e.Count}); err != nil {
+			return c.fail(err)
+		}
+	}
+	e.Failed, e.Error, e.CutShort = true, rules.ContextError(ctx).Error(), true
+	return cmp.Or(c.record(e), e.err())
 }
 
-// interrupted returns the error of a call that the end of the attempt's context has kept from running.
-func interrupted(cause error) error {
-	if errors.Is(cause, context.DeadlineExceeded) {
-		return cause
-	}
-	return rules.NewError(cause.Error(), cause, context.Canceled)
+// hasEnded reports whether a context has ended for any reason but a suspension.
+func hasEnded(ctx context.Context) bool {
+	return ctx.Err() != nil && !errors.Is(context.Cause(ctx), rules.ErrSuspended)
 }
 
-// isCutShortByRecordedError reports whether ctx was cancelled because of another call's recorded error, as an
-// errgroup does. That must not end the attempt, or the handler could not go on to compensate.
-func isCutShortByRecordedError(ctx context.Context) bool {
+// checkInterruption ends the attempt if its context has ended.
+func (c *call) checkInterruption() error {
+	cause := c.lease.Interruption()
+	c.mu.Lock()
+	compensates := c.hasRecordedError
+	c.mu.Unlock()
+	switch {
+	case cause == nil:
+		return nil
+	case errors.Is(cause, rules.ErrTimedOut) && compensates:
+		// The handler has no time left to compensate, and may have no attempt either. So it is called again.
+		return c.fail(rules.NewError(cause.Error(), cause, attempt.Snoozed(0)))
+	case errors.Is(cause, context.DeadlineExceeded):
+		return c.fail(cause)
+	}
+	return c.fail(rules.NewError(cause.Error(), cause, context.Canceled))
+}
+
+// isCutShort reports whether ctx was cancelled because of another call's recorded error, as an errgroup does.
+// The call is then recorded as failed too. Otherwise a replay would make it again, after the compensation.
+func isCutShort(ctx context.Context) bool {
 	return errors.As(context.Cause(ctx), new(*recordedError))
 }
 
-// endsForGood decides what becomes of a call's error. It reports true if that is to be recorded, and
-// otherwise ends the attempt if it should, and returns the error for the handler.
-func (c *call) endsForGood(ctx context.Context, err error) (bool, error) {
+// shouldRecordError reports whether a call's error is to be recorded. If not, it ends the attempt where it
+// should, and returns the error for the handler.
+func (c *call) shouldRecordError(ctx context.Context, err error) (bool, error) {
 	cause := c.lease.Interruption()
 	c.mu.Lock()
 	suspended, isLast := c.suspended, c.failure == nil && rules.IsLastAttempt(c.lease.Record(), c.journal.stored)
 	c.mu.Unlock()
-	canceled := errors.Is(err, context.Canceled) || errors.Is(err, rules.ErrSuspended)
 	switch {
 	case cause != nil && !errors.Is(cause, rules.ErrTimedOut): // a stop, Cancel and Deadline run no compensation
 		return false, c.fail(lifecycle.Because(cause, err))
-	case suspended && canceled && cause == nil: // it used the handler's context in place of its own
-		return false, rules.ErrSuspended
-	case canceled && isCutShortByRecordedError(ctx):
-		return false, err
+	case isCutShort(ctx):
+		return true, err
+	case suspended && cause == nil && (errors.Is(err, context.Canceled) || errors.Is(err, rules.ErrSuspended)):
+		return false, rules.ErrSuspended // the step used the handler's context in place of its own
 	case errors.As(err, new(attempt.Snoozed)) && !attempt.Panicked(err):
 		return false, c.fail(err)
 	case isLast || retry.IsPermanent(err):

@@ -1,6 +1,7 @@
 package workflow
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -41,6 +42,8 @@ func (r *Run) Children(ctx context.Context, call Children) (firstFailure, err er
 	defer c.end()
 	e := c.earlier
 	switch {
+	case e.isFinal() && len(e.Value) == 0: // it was refused or cut short
+		return nil, e.err()
 	case e != nil && e.Count != call.Count:
 		return nil, r.fail(fmt.Errorf("workload: %v started %d children, and now has arguments for %d: "+
 			"take the arguments from a step, so that a replay has the same", c.callID, e.Count, call.Count))
@@ -77,19 +80,25 @@ func (c *call) awaitChildren(ctx context.Context, call Children) (*Entry, error)
 		return nil, c.fail(err)
 	}
 	if slices.ContainsFunc(children, isUnfinished) {
-		if !group.FailFast || !slices.ContainsFunc(children, hasFailed) {
-			return nil, c.suspend(nil, wakers{children: group})
-		}
-		parent := c.lease.Record()
-		if err := c.lease.KeepTrying(func(ctx context.Context) error { return family.Cancel(ctx, c.client, parent, &group) }); err != nil {
-			return nil, c.fail(err)
-		}
+		return nil, c.suspend(nil, wakers{children: group}) // package family cancels the rest after a failure
 	}
 	e := c.entryFor(group)
 	if err := c.takeOutcomes(e, children, group.FailFast); err != nil {
-		return nil, err
+		return nil, c.refuse(c.entryFor(group), err)
 	}
 	return e, c.record(e)
+}
+
+// refuse records why the call cannot be made, so that a replay does not make it after the handler has
+// compensated. It returns the error for the handler.
+func (c *call) refuse(e *Entry, err error) error {
+	e.setRefusal(err)
+	return cmp.Or(c.record(e), e.err())
+}
+
+func (c *call) cancelChildren(group driver.Children) error {
+	parent := c.lease.Record()
+	return c.lease.KeepTrying(func(ctx context.Context) error { return family.Cancel(ctx, c.client, parent, &group) })
 }
 
 func isUnfinished(child client.Reading) bool { return child.State != 0 && !child.State.Terminal() }
@@ -106,12 +115,26 @@ func (c *call) entryFor(group driver.Children) *Entry {
 
 // startChildren inserts the children in the write that records the call, and returns the first one's ID.
 func (c *call) startChildren(call Children) (driver.TaskID, error) {
+	records, err := c.newChildren(call)
+	if retry.IsPermanent(err) {
+		return "", c.refuse(c.entry(), err)
+	}
+	if err != nil {
+		return "", c.fail(err)
+	}
+	c.client.Accept(records, c.now())
+	group := driver.Children{First: records[0].ID, Count: len(records)}
+	return group.First, c.recordOpenCall(group, driver.Change{Inserts: records, Marks: rules.InsertMarks(records)})
+}
+
+// newChildren returns the records of a call's children, or a permanent error if they cannot be started.
+func (c *call) newChildren(call Children) ([]driver.Record, error) {
 	if call.Count > MaxChildren {
-		return "", tooLarge("%v has %d children, and the limit is %d: give each child a batch, or make several calls", c.callID, call.Count, MaxChildren)
+		return nil, tooLarge("%v has %d children, and the limit is %d: give each child a batch, or make several calls", c.callID, call.Count, MaxChildren)
 	}
 	records, err := call.Records()
 	if err != nil {
-		return "", retry.Permanent(fmt.Errorf("%w (in %v)", err, c.callID))
+		return nil, retry.Permanent(fmt.Errorf("%w (in %v)", err, c.callID))
 	}
 	bytes := 0
 	for i := range records {
@@ -119,15 +142,10 @@ func (c *call) startChildren(call Children) (driver.TaskID, error) {
 		bytes += len(records[i].Payload)
 	}
 	if bytes > MaxChildrenBytes {
-		return "", tooLarge("the arguments of %v have %d bytes, and the limit is %d MiB: keep large values elsewhere, and pass their names",
+		return nil, tooLarge("the arguments of %v have %d bytes, and the limit is %d MiB: keep large values elsewhere, and pass their names",
 			c.callID, bytes, MaxChildrenBytes>>20)
 	}
-	if err := c.checkPartition(&records[0]); err != nil {
-		return "", err
-	}
-	c.client.Accept(records, c.now())
-	group := driver.Children{First: records[0].ID, Count: len(records)}
-	return group.First, c.recordOpenCall(group, driver.Change{Inserts: records, Marks: rules.InsertMarks(records)})
+	return records, c.checkPartition(&records[0])
 }
 
 // checkPartition refuses a child that would wait for its turn behind a task that waits for it.
@@ -155,7 +173,7 @@ func (c *call) checkPartition(child *driver.Record) error {
 		return err
 	})
 	if blocker == nil {
-		return c.fail(err)
+		return err
 	}
 	return retry.Permanent(fmt.Errorf("%w: %v would put a child in the ordered partition %q, behind task %q, which waits for it: "+
 		"give the child another Partition or Queue", rules.ErrDeadlock, c.callID, child.Partition, blocker.Kind))
@@ -167,7 +185,7 @@ var errChildChanged = errors.New("workload: a child task changed while its paren
 func (c *call) recordOpenCall(group driver.Children, change driver.Change) error {
 	e := c.entryFor(group)
 	e.Open = true
-	item, err := c.place(e)
+	item, err := c.assignIndex(e)
 	if err != nil {
 		return err
 	}

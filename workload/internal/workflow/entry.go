@@ -23,8 +23,8 @@ const (
 	TypeSignal   Type = "signal"
 	TypeChildren Type = "children"
 
-	// typeWrites records no call, only Writes.
-	typeWrites Type = "writes"
+	// typeNote records no call, only Writes and ShutOut.
+	typeNote Type = "note"
 )
 
 // Entry is an item of a task's step log. It is stored as a line of JSON, followed by its Value.
@@ -40,9 +40,12 @@ type Entry struct {
 	StartedAt time.Time `json:"started,omitzero"`
 	Until     time.Time `json:"until,omitzero"` // the end of a sleep or of a timeout
 
-	Failed   bool   `json:"failed,omitempty"`
-	Error    string `json:"error,omitempty"` // of children, the first
-	TooLarge bool   `json:"too_large,omitempty"`
+	Failed bool   `json:"failed,omitempty"`
+	Error  string `json:"error,omitempty"` // of children, the first
+	Cause  string `json:"cause,omitempty"` // if the error is Belfry's own refusal, as in a task's errors
+
+	// CutShort says that the call failed only because another's recorded error cancelled its context.
+	CutShort bool `json:"cut_short,omitempty"`
 
 	TimedOut bool   `json:"timed_out,omitempty"`
 	Key      []byte `json:"key,omitempty"` // of the signal that was received
@@ -55,6 +58,12 @@ type Entry struct {
 
 	// Writes is how many writes the handler had made to each output, outside steps.
 	Writes map[string]int64 `json:"writes,omitempty"`
+
+	// WritesMayBeHigh says that some of the writes may have been a step's: see Run.Write.
+	WritesMayBeHigh bool `json:"writes_may_be_high,omitempty"`
+
+	// ShutOut says that a suspension turned away another goroutine, so that the task was queued again at once.
+	ShutOut bool `json:"shut_out,omitempty"`
 
 	// Value is a step's result, a signal's value, or the outcomes of children.
 	Value []byte `json:"-"`
@@ -88,7 +97,13 @@ func (e *Entry) err() error {
 	if !e.Failed {
 		return nil
 	}
-	return recorded(e.Error, e.TooLarge)
+	return recorded(e.Error, e.Cause)
+}
+
+// setRefusal makes the entry a failure whose error still matches ErrTooLarge or ErrDeadlock.
+func (e *Entry) setRefusal(err error) {
+	f := rules.NewFailure(err)
+	e.Failed, e.Error, e.Cause = true, f.Message, f.Cause
 }
 
 func (e *Entry) encode() []byte {
@@ -126,8 +141,12 @@ func ReadEntries(ctx context.Context, c *client.Client, task *driver.Record) (en
 	}
 	laterRetries := rules.Retries(task)
 	for _, e := range slices.Backward(entries) {
-		if e.Type != typeWrites {
-			e.Retried, laterRetries = e.Failed && e.Retries < laterRetries, e.Retries
+		if e.Type == typeNote {
+			continue
+		}
+		e.Retried = e.Failed && e.Retries < laterRetries
+		if !e.Retried || !e.CutShort { // or it goes with the failure that cut it short
+			laterRetries = e.Retries
 		}
 	}
 	return entries, nil
@@ -138,7 +157,7 @@ func ReadEntries(ctx context.Context, c *client.Client, task *driver.Record) (en
 func Calls(entries []*Entry) (calls []*Entry) {
 	open := map[callID]int{}
 	for _, e := range entries {
-		if e.Type == typeWrites {
+		if e.Type == typeNote {
 			continue
 		}
 		place, begun := open[e.id()]

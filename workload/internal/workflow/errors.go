@@ -6,6 +6,7 @@ import (
 
 	"github.com/belfry-go/belfry/internal/retry"
 	"github.com/belfry-go/belfry/workload/internal/codec"
+	"github.com/belfry-go/belfry/workload/internal/rules"
 )
 
 // The limits, which the manual states.
@@ -40,15 +41,10 @@ var errStepsAndCheckpoints = misuse("a task cannot have both checkpoints and ste
 var errNotCommitted = errors.New("workload: the step called StepTx, but its transaction did not commit")
 
 // recordedError is an error as the journal keeps it.
-type recordedError struct {
-	text     string
-	tooLarge bool // it is Belfry's own refusal of the result
-}
+type recordedError struct{ text, cause string }
 
 func (e *recordedError) Error() string { return e.text }
 
-func (e *recordedError) Is(target error) bool { return e.tooLarge && target == codec.ErrTooLarge }
+func (e *recordedError) Unwrap() error { return rules.ErrorOfCause(e.cause) }
 
-func recorded(text string, tooLarge bool) error {
-	return retry.Permanent(&recordedError{text, tooLarge})
-}
+func recorded(text, cause string) error { return retry.Permanent(&recordedError{text, cause}) }

@@ -13,6 +13,11 @@ type journal struct {
 	earlier map[callID]*Entry // the latest that earlier attempts recorded of each call
 	writes  map[string]int64  // the most that any entry has for each output
 
+	writesMayBeHigh bool  // as any entry says
+	lastCall        int64 // the index of the last of earlier
+	isPassed        bool  // the handler has reached that, or a call that is new
+	endsInShutOut   bool
+
 	next   int64 // index
 	stored int   // entries that are known to be in the store
 	bytes  int
@@ -32,6 +37,9 @@ func newJournal(entries []*Entry) *journal {
 	for _, e := range entries {
 		j.earlier[e.id()] = e
 		j.add(e)
+		if e.Type != typeNote {
+			j.lastCall = e.Index
+		}
 	}
 	return j
 }
@@ -40,10 +48,11 @@ func newJournal(entries []*Entry) *journal {
 func (j *journal) add(e *Entry) {
 	j.next = max(j.next, e.Index+1)
 	j.bytes += len(e.Value)
+	j.writesMayBeHigh, j.endsInShutOut = j.writesMayBeHigh || e.WritesMayBeHigh, e.ShutOut
 	for name, writes := range e.Writes {
 		put(&j.writes, name, max(j.writes[name], writes))
 	}
-	if e.Type != TypeSignal || e.Open || e.TimedOut {
+	if e.Type != TypeSignal || e.Open || e.TimedOut || e.Failed {
 		return
 	}
 	j.receivedAt = e.At
@@ -64,7 +73,9 @@ func put[K comparable, V any](m *map[K]V, key K, value V) {
 func (r *Run) itemLocked(e *Entry) driver.LogItem {
 	e.Index, e.At, e.Attempt = r.journal.next, r.now(), r.lease.Number
 	e.Retries, e.Writes = rules.Retries(r.lease.Record()), r.writesLocked()
+	e.WritesMayBeHigh = r.journal.writesMayBeHigh
 	r.journal.add(e)
+	r.hasRecordedError = r.hasRecordedError || e.Failed
 	return r.itemOf(e)
 }
 
@@ -84,8 +95,8 @@ func (r *Run) writesLocked() map[string]int64 {
 	return writes
 }
 
-// place is itemLocked for a call that may have outlived its handler.
-func (r *Run) place(e *Entry) (driver.LogItem, error) {
+// assignIndex is itemLocked for a call that may have outlived its handler.
+func (r *Run) assignIndex(e *Entry) (driver.LogItem, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.closed {
@@ -97,7 +108,7 @@ func (r *Run) place(e *Entry) (driver.LogItem, error) {
 // record stores an entry, after all the output so far, and takes the given items out of their logs in
 // the same write.
 func (r *Run) record(e *Entry, removes ...driver.LogKey) error {
-	item, err := r.place(e)
+	item, err := r.assignIndex(e)
 	if err != nil {
 		return err
 	}

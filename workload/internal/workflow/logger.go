@@ -57,7 +57,8 @@ func (h *logHandler) Handle(ctx context.Context, record slog.Record) error {
 	return h.scheduler.Handle(ctx, record)
 }
 
-// countLogLine takes every line for a step's while one is running, since most lines come without a context.
+// countLogLine reports whether a line should be logged. Most lines come without a context, so any that is
+// logged while a step is running counts as inside that step.
 func (r *Run) countLogLine() (isNew bool, err error) {
 	o, err := r.open(TaskLog)
 	if err != nil {

@@ -74,7 +74,7 @@ func describeFailure(child client.Reading, afterAnother bool) string {
 	switch {
 	case child.State == 0:
 		return "workload: the child task has been deleted"
-	case afterAnother && (isUnfinished(child) || child.State == driver.Canceled):
+	case afterAnother && child.State == driver.Canceled:
 		return fmt.Sprintf("workload: task %q canceled, because another failed", child.Kind)
 	}
 	return rules.ErrorOf(child.Record).Error()
@@ -101,7 +101,7 @@ func (c *call) replayOutcomes(e *Entry, call Children) error {
 			err = result(i, line[1:])
 		case line[0] == lineFailure:
 			text, _ := strconv.Unquote(string(line[1:])) // it is a failure, whatever its text
-			call.Failure(i, recorded(text, false))
+			call.Failure(i, recorded(text, ""))
 		default:
 			size, _ := strconv.Atoi(string(line[1:])) // which only paces the reads
 			elsewhere, elsewhereBytes = append(elsewhere, i), elsewhereBytes+size

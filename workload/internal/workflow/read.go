@@ -3,9 +3,9 @@ package workflow
 import (
 	"bytes"
 	"context"
+	"fmt"
 	"iter"
 	"slices"
-	"strconv"
 
 	"github.com/belfry-go/belfry/workload/driver"
 	"github.com/belfry-go/belfry/workload/internal/client"
@@ -42,15 +42,35 @@ func items(ctx context.Context, read logReader, task driver.TaskID, log string, 
 	}
 }
 
-// SizeOf returns how much of an output is stored.
-func SizeOf(ctx context.Context, c *client.Client, task driver.TaskID, log string) (items, size int64, err error) {
+// Tail is where an output ends.
+type Tail struct {
+	Items int64
+
+	// These are the first line of each batch.
+	bytes           int64 // of all its items
+	retries         int   // of the task
+	earlierAttempts int   // that the task had made before the last of those
+
+	lastAttempt int
+}
+
+const tailFormat = "%d %d %d"
+
+func (t Tail) appendTo(data []byte) []byte {
+	return fmt.Appendf(data, tailFormat, t.bytes, t.retries, t.earlierAttempts)
+}
+
+// ReadTail returns where one of a task's outputs ends in the store.
+func ReadTail(ctx context.Context, c *client.Client, task driver.TaskID, log string) (Tail, error) {
 	page, err := c.Log(ctx, driver.LogQuery{Task: task, Log: log, Limit: 1, Backward: true})
 	if err != nil || len(page.Items) == 0 {
-		return 0, 0, err
+		return Tail{}, err
 	}
-	header, _, _ := bytes.Cut(page.Items[0].Data, []byte{'\n'})
-	size, _ = strconv.ParseInt(string(header), 10, 64) // it serves only the limit
-	return page.Items[0].Index + 1, size, nil
+	last := page.Items[0]
+	t := Tail{Items: last.Index + 1, lastAttempt: last.Attempt}
+	header, _, _ := bytes.Cut(last.Data, []byte{'\n'})
+	_, _ = fmt.Sscanf(string(header), tailFormat, &t.bytes, &t.retries, &t.earlierAttempts) // offsets do not depend on it
+	return t, nil
 }
 
 // OutputNames returns the names of a task's outputs, sorted.
@@ -80,18 +100,18 @@ type Reader struct {
 
 // ReadStored yields the items that are stored now.
 func (r *Reader) ReadStored(ctx context.Context) error {
-	for pack, err := range items(ctx, r.Client.Log, r.Task, r.Log, r.Next) {
+	for batch, err := range items(ctx, r.Client.Log, r.Task, r.Log, r.Next) {
 		if err != nil {
 			return err
 		}
-		lines := bytes.Split(pack.Data, []byte{'\n'})[1:]
-		first := pack.Index + 1 - int64(len(lines))
+		lines := bytes.Split(batch.Data, []byte{'\n'})[1:]
+		first := batch.Index + 1 - int64(len(lines))
 		if first > r.Next {
-			return damaged(pack)
+			return damaged(batch)
 		}
 		for _, line := range lines[r.Next-first:] {
 			r.Next++
-			if !r.Yield(r.Next-1, pack.Attempt, line) {
+			if !r.Yield(r.Next-1, batch.Attempt, line) {
 				r.stopped = true
 				return nil
 			}

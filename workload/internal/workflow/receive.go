@@ -35,7 +35,7 @@ func (r *Run) Receive(ctx context.Context, name string, timeout time.Duration, d
 		e.Until = c.startedAt.Add(timeout)
 	}
 	// The time is read before the inbox, so a signal that was there at the timeout is never passed over.
-	isOver := timeout < 0 && !hasBegun || r.hasCome(e.Until)
+	isOver := timeout < 0 && !hasBegun || r.isPast(e.Until)
 	next, err := c.nextSignal(!isOver)
 	switch {
 	case err != nil:
@@ -64,10 +64,10 @@ func (c *call) consume(ctx context.Context, e *Entry, s *signal, decode Decoder)
 	}
 	e.Key, e.Value = s.key, s.value
 	if err := decode(what, s.value); err != nil {
-		if forGood, err := c.endsForGood(ctx, err); !forGood {
+		if records, err := c.shouldRecordError(ctx, err); !records {
 			return err
 		}
-		e.Failed, e.Error = true, err.Error()
+		e.Failed, e.Error, e.Key = true, err.Error(), nil // so that it can be sent again, mended
 	}
 	if err := c.record(e, s.LogKey); err != nil {
 		return err
@@ -112,7 +112,7 @@ func (c *call) nextSignal(mayLinger bool) (*signal, error) {
 			next, err = c.firstInInbox()
 		case <-timer.C:
 			return nil, nil
-		case <-c.lasting.Done():
+		case <-c.stepsCtx.Done():
 			return nil, nil
 		}
 	}

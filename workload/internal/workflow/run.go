@@ -30,24 +30,30 @@ import (
 // Run is one call of a handler, as a workflow. It is made when the handler first needs it, so other tasks
 // pay nothing. It is safe for concurrent use.
 type Run struct {
-	lease   *worker.Leased
-	client  *client.Client
-	waits   *waits.Waits
-	lasting context.Context // of the steps, which a suspension does not end
-	writer  writer
-	reading chan struct{} // held while the journal or the end of an output is first read
+	lease    *worker.Leased
+	client   *client.Client
+	waits    *waits.Waits
+	stepsCtx context.Context // of the steps, which a suspension does not end
+	writer   writer
+	reading  chan struct{} // held while the journal or the end of an output is first read
 
 	mu      sync.Mutex
-	changed sync.Cond // a call has ended, or has found that it must wait
-	journal *journal  // nil until it has been read
-	outputs map[string]*output
+	changed sync.Cond          // a call has ended, or has found that it must wait
+	journal *journal           // nil until it has been read
+	outputs map[string]*output // by log
 
-	counts   map[callName]int  // how often each name has come
-	busy     map[callName]bool // the calls under way
-	steps    int               // of those, the steps
-	deciding int               // and the waits that may yet end without a suspension
+	outputNames map[string]bool // of all attempts; nil until a new output needs it. reading guards it.
+
+	counts         map[callName]int  // how often each name has come
+	busy           map[callName]bool // the calls under way
+	steps          int               // of those, the steps
+	undecidedWaits int               // and the waits that may yet end without a suspension
+
+	callsBegun int
+	holdsBack  bool // the last suspension shut a goroutine out: see quietPeriod
 
 	usesSteps, usesCheckpoints bool
+	hasRecordedError           bool // in this call of the handler
 
 	failure   error // has ended the attempt, whatever the handler goes on to return
 	suspended bool
@@ -61,7 +67,7 @@ func Of(l *worker.Leased, c *client.Client, ws *waits.Waits) *Run {
 		return r
 	}
 	r := &Run{
-		lease: l, client: c, waits: ws, lasting: l.Lasting(), reading: make(chan struct{}, 1),
+		lease: l, client: c, waits: ws, stepsCtx: l.Lasting(), reading: make(chan struct{}, 1),
 		counts: map[callName]int{}, busy: map[callName]bool{},
 	}
 	r.changed.L = &r.mu
@@ -99,6 +105,7 @@ func (r *Run) load() error {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		r.journal = newJournal(entries)
+		r.holdsBack = r.journal.endsInShutOut
 		return nil
 	})
 }
@@ -119,7 +126,7 @@ func (r *Run) readOnce(doneLocked func() bool, read func(context.Context) error)
 	case done():
 		return nil
 	case r.isFirst():
-		return read(r.lasting) // which has no store to wait for
+		return read(r.stepsCtx) // a first attempt has nothing stored, so this does not call the store
 	}
 	return r.lease.KeepTrying(read)
 }
@@ -169,7 +176,7 @@ func (r *Run) verdictLocked(returned error) error {
 	case r.suspended:
 		return r.failure
 	case errors.As(returned, new(attempt.Snoozed)), errors.Is(returned, r.failure) && !retry.IsPermanent(returned):
-		return returned // it says more, and also has the step tried again
+		return returned // the handler has added context or a wait, and the step is still tried again
 	}
 	return r.failure
 }
@@ -182,6 +189,9 @@ func (r *Run) Finish(returned error) error {
 		r.changed.Wait()
 	}
 	r.closed = true
+	if r.runsAgainLocked() {
+		r.awaited.until = r.now()
+	}
 	verdict := r.verdictLocked(returned)
 	if r.suspended && r.failure == nil {
 		verdict = &attempt.Suspended{For: r.awaited.Suspension, Until: r.awaited.until}

@@ -10,7 +10,6 @@ import (
 
 	"github.com/belfry-go/belfry/internal/safe"
 	"github.com/belfry-go/belfry/workload/driver"
-	"github.com/belfry-go/belfry/workload/internal/codec"
 	"github.com/belfry-go/belfry/workload/internal/rules"
 )
 
@@ -31,8 +30,8 @@ func (r *Run) Step(ctx context.Context, name string, step Step) error {
 	if c.earlier.isFinal() {
 		return c.replay(c.earlier, step.Decode)
 	}
-	if cause := r.lease.Interruption(); cause != nil {
-		return r.fail(interrupted(cause))
+	if err := c.checkInterruption(); err != nil {
+		return err
 	}
 
 	err = c.invoke(ctx, step)
@@ -45,8 +44,8 @@ func (r *Run) Step(ctx context.Context, name string, step Step) error {
 	e := c.entry()
 	if err == nil {
 		c.takeResult(e, step)
-	} else if forGood, err := c.endsForGood(ctx, err); forGood {
-		e.Failed, e.Error = true, rules.NewFailure(err).Message
+	} else if records, err := c.shouldRecordError(ctx, err); records {
+		e.Failed, e.Error, e.CutShort = true, rules.NewFailure(err).Message, isCutShort(ctx)
 	} else {
 		return err
 	}
@@ -65,7 +64,7 @@ func (c *call) takeResult(e *Entry, step Step) {
 		err = cmp.Or(c.checkRoomFor(what, data), step.Decode(func() string { return what }, data))
 	}
 	if err != nil {
-		e.Failed, e.Error, e.TooLarge = true, fmt.Sprintf("%v: %v", c.callID, err), errors.Is(err, codec.ErrTooLarge)
+		e.setRefusal(fmt.Errorf("%v: %w", c.callID, err))
 		return
 	}
 	e.Value = data
@@ -73,7 +72,7 @@ func (c *call) takeResult(e *Entry, step Step) {
 
 // invoke calls a step's function, and turns a panic into an error.
 func (c *call) invoke(ctx context.Context, step Step) (err error) {
-	if ctx.Err() != nil && !errors.Is(context.Cause(ctx), rules.ErrSuspended) {
+	if hasEnded(ctx) {
 		return rules.ContextError(ctx)
 	}
 	stepCtx, release := c.newStepContext(ctx)
@@ -103,7 +102,7 @@ func (s *stepContext) Value(key any) any {
 }
 
 func (c *call) newStepContext(given context.Context) (context.Context, func()) {
-	ctx, cancel := context.WithCancelCause(c.lasting)
+	ctx, cancel := context.WithCancelCause(c.stepsCtx)
 	stopTimer := func() {}
 	deadline, hasDeadline := given.Deadline()
 	if own, hasOwn := ctx.Deadline(); hasDeadline && (!hasOwn || deadline.Before(own)) {
@@ -169,7 +168,7 @@ func (r *Run) StepTx(ctx context.Context, tx driver.Tx, result []byte) error {
 	if err := r.checkRoomFor("the step's result", result); err != nil {
 		return err
 	}
-	item, err := c.placeInTx(result)
+	item, err := c.assignIndexInTx(result)
 	if err != nil {
 		return err
 	}
@@ -180,8 +179,8 @@ func (r *Run) StepTx(ctx context.Context, tx driver.Tx, result []byte) error {
 	return r.lease.AppendIn(ctx, tx, append(output, item))
 }
 
-// placeInTx gives a step the same index in each transaction that it tries, so it is recorded only once.
-func (c *call) placeInTx(result []byte) (driver.LogItem, error) {
+// assignIndexInTx gives a step the same index in each transaction that it tries, so it is recorded only once.
+func (c *call) assignIndexInTx(result []byte) (driver.LogItem, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	switch {
@@ -201,11 +200,11 @@ func (c *call) placeInTx(result []byte) (driver.LogItem, error) {
 func (c *call) settleTx(ctx context.Context, inTx *Entry, step Step, failure error) error {
 	stored, err := c.readEntry(inTx.Index)
 	if err == nil && stored == nil {
-		if forGood, err := c.endsForGood(ctx, failure); !forGood {
+		if records, err := c.shouldRecordError(ctx, failure); !records {
 			return err
 		}
 		e := *inTx
-		e.Value, e.Failed, e.Error = nil, true, rules.NewFailure(failure).Message
+		e.Value, e.Failed, e.Error, e.CutShort = nil, true, rules.NewFailure(failure).Message, isCutShort(ctx)
 		if err = c.writer.commit(driver.Change{Appends: []driver.LogItem{c.itemOf(&e)}}); err == nil {
 			stored, err = c.readEntry(inTx.Index)
 		}
@@ -216,6 +215,9 @@ func (c *call) settleTx(ctx context.Context, inTx *Entry, step Step, failure err
 	if err := c.countStored(err); err != nil {
 		return err
 	}
+	c.mu.Lock()
+	c.hasRecordedError = c.hasRecordedError || stored.Failed
+	c.mu.Unlock()
 	return c.replay(stored, step.Decode)
 }
 

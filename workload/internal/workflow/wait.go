@@ -1,12 +1,16 @@
 package workflow
 
 import (
+	"bytes"
 	"context"
 	"maps"
 	"runtime"
 	"slices"
 	"time"
 
+	"github.com/jonboulle/clockwork"
+
+	"github.com/belfry-go/belfry/internal/clocks"
 	"github.com/belfry-go/belfry/workload/driver"
 	"github.com/belfry-go/belfry/workload/internal/rules"
 )
@@ -18,6 +22,9 @@ type awaited struct {
 
 	// begun has the entries of new waits. They are stored with the suspension, which saves a commit.
 	begun []*Entry
+
+	goroutines []string // that have been given ErrSuspended by a wait
+	shutOut    bool     // the suspension has turned away a call by any other
 }
 
 // wakers is what can end one wait. A zero field does not apply.
@@ -34,8 +41,8 @@ func (r *Run) Sleep(ctx context.Context, name string, d time.Duration) error {
 		return err
 	}
 	defer c.end()
-	if c.earlier != nil && r.hasCome(c.earlier.Until) {
-		return nil
+	if c.earlier != nil && (c.earlier.Failed || r.isPast(c.earlier.Until)) {
+		return c.earlier.err()
 	}
 	if err := c.checkContext(ctx); err != nil {
 		return err
@@ -45,14 +52,14 @@ func (r *Run) Sleep(ctx context.Context, name string, d time.Duration) error {
 	}
 	e := c.entry()
 	e.Until = c.startedAt.Add(max(d, 0))
-	if d <= 0 { // a replay may work out another duration
+	if d <= 0 { // it is recorded all the same, or a replay that came with a longer d would wait
 		return r.record(e)
 	}
 	return c.suspend(e, wakers{until: e.Until})
 }
 
-// hasCome allows for a store that keeps the time at which it wakes a task only to the microsecond.
-func (r *Run) hasCome(t time.Time) bool { return driver.Reached(t.Truncate(time.Microsecond), r.now()) }
+// isPast allows for a store that keeps the time at which it wakes a task only to the microsecond.
+func (r *Run) isPast(t time.Time) bool { return driver.Reached(t.Truncate(time.Microsecond), r.now()) }
 
 // suspend suspends the task until a wait is over, and returns the error for the handler. begun is the entry
 // that records the start of the wait, or nil if that is stored.
@@ -76,7 +83,11 @@ func (c *call) suspend(begun *Entry, w wakers) error {
 	if begun != nil {
 		a.begun = append(a.begun, begun)
 	}
+	a.goroutines = append(a.goroutines, goroutineID())
 	c.decidedLocked()
+	if c.holdsBack {
+		c.awaitQuietLocked()
+	}
 	c.letOthersBeginLocked()
 	c.suspended = true
 	c.mu.Unlock()
@@ -89,26 +100,66 @@ func (c *call) suspend(begun *Entry, w wakers) error {
 // Without it, two calls that were started side by side would often run one after the other.
 func (r *Run) letOthersBeginLocked() {
 	for !r.suspended {
-		for r.deciding > 0 {
+		for r.undecidedWaits > 0 {
 			r.changed.Wait()
 		}
 		r.mu.Unlock()
 		runtime.Gosched()
 		r.mu.Lock()
-		if r.deciding == 0 {
+		if r.undecidedWaits == 0 {
 			return
 		}
 	}
 }
 
+// A suspension turns away the new calls of all goroutines, since any of them may be compensating by mistake. But
+// one that was only doing its own work must not be left waiting for another's signal, which may depend on
+// that very work. So the task is then queued again at once, and in that call its waits hold back until the
+// other goroutines have been quiet for this long.
+const quietPeriod = 100 * time.Millisecond
+
+func (r *Run) refuseAfterSuspensionLocked() error {
+	if !r.closed && !slices.Contains(r.awaited.goroutines, goroutineID()) {
+		r.awaited.shutOut = true
+	}
+	return rules.ErrSuspended
+}
+
+// runsAgainLocked reports whether a suspended task should be queued at once. That is not done twice in a row
+// unless something has been recorded between.
+func (r *Run) runsAgainLocked() bool {
+	return r.awaited.shutOut && (!r.journal.endsInShutOut || len(r.awaited.begun) > 0)
+}
+
+func (r *Run) awaitQuietLocked() {
+	for seen := -1; seen != r.callsBegun && !r.suspended && r.stepsCtx.Err() == nil; {
+		for r.steps > 0 {
+			r.changed.Wait()
+		}
+		seen = r.callsBegun
+		r.mu.Unlock()
+		_ = clocks.Sleep(r.stepsCtx, clockwork.NewRealClock(), quietPeriod) // the loop sees that it has ended
+		r.mu.Lock()
+	}
+}
+
+// goroutineID returns the number in the first line of a stack trace. Nothing else tells a goroutine that has
+// ignored its own ErrSuspended from one that has never seen it.
+func goroutineID() string {
+	var trace [32]byte
+	id, _, _ := bytes.Cut(trace[:runtime.Stack(trace[:], false)], []byte(" ["))
+	return string(id)
+}
+
 // entriesOfSuspensionLocked returns the entries to store with the attempt's outcome.
 func (r *Run) entriesOfSuspensionLocked() (items []driver.LogItem) {
+	runsAgain := r.runsAgainLocked()
 	for _, e := range r.awaited.begun {
 		items = append(items, r.itemLocked(e))
 	}
 	// One goroutine may have written output while another went back to a wait that was already recorded.
-	if r.suspended && r.failure == nil && !maps.Equal(r.writesLocked(), r.journal.writes) {
-		items = append(items, r.itemLocked(&Entry{Type: typeWrites}))
+	if r.suspended && r.failure == nil && (runsAgain || !maps.Equal(r.writesLocked(), r.journal.writes)) {
+		items = append(items, r.itemLocked(&Entry{Type: typeNote, ShutOut: runsAgain}))
 	}
 	return items
 }

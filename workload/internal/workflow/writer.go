@@ -1,8 +1,8 @@
 package workflow
 
 import (
+	"context"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	// maxPackBytes ends a pack, so that a reader who starts in the middle of one reads little too much.
-	maxPackBytes = 64 << 10
+	// maxBatchBytes ends a batch, so that a reader who starts in the middle of one reads little too much.
+	maxBatchBytes = 64 << 10
 
 	// maxAheadBytes is how much output may wait for the next commit before Write blocks.
 	maxAheadBytes = 1 << 20
@@ -27,22 +27,23 @@ type writer struct {
 
 	mu      sync.Mutex
 	changed sync.Cond
-	next    driver.Change    // for the next commit
-	packs   map[string]*pack // for the next commit too, and still growing; by log
-	ahead   int              // bytes of output in those two
-	sending *driver.Change   // the commit under way, or nil
-	begun   int              // commits
+	next    driver.Change     // for the next commit
+	batches map[string]*batch // for the next commit too, and still growing; by log
+	ahead   int               // bytes of output in those two
+	sending *driver.Change    // the commit under way, or nil
+	begun   int               // commits
 	ended   int
 	drainer bool // a goroutine is committing output that nobody waits for
 	err     error
 }
 
-// pack is consecutive items of an output, which are stored as one item of its log. The index of that is the
-// last one's offset. Its data has a line for each, after a line with the output's size in bytes so far.
-type pack struct {
-	last, total int64
-	at          time.Time
-	lines       []byte
+// batch is consecutive items of an output, which are stored as one item of its log. The index of that is the
+// last one's offset. Its data has a line for each, after a line for the output's [Tail].
+type batch struct {
+	tail    Tail
+	attempt int
+	at      time.Time
+	lines   []byte
 }
 
 func (w *writer) init(l *worker.Leased) { w.lease, w.changed.L = l, &w.mu }
@@ -67,7 +68,7 @@ func (w *writer) commit(change driver.Change) error {
 }
 
 func (w *writer) hasNextLocked() bool {
-	return len(w.next.Appends)+len(w.next.Removes)+len(w.packs) > 0
+	return len(w.next.Appends)+len(w.next.Removes)+len(w.batches) > 0
 }
 
 // advanceLocked waits for the commit under way or, if there is none, makes the next. It gives up the lock
@@ -92,25 +93,25 @@ func (w *writer) advanceLocked() {
 	w.changed.Broadcast()
 }
 
-// addItem has an item of an output stored soon. total is the size of the output with it.
-func (w *writer) addItem(log string, offset, total int64, at time.Time, data []byte) error {
+// addItem has an item of an output stored soon. o has counted it.
+func (w *writer) addItem(log string, o *output, at time.Time, data []byte) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.err != nil {
 		return w.err
 	}
-	if name, isOutput := strings.CutPrefix(log, outputPrefix); isOutput && offset == 0 {
+	if name, isOutput := strings.CutPrefix(log, outputPrefix); isOutput && o.Items == 1 {
 		key := driver.LogKey{Task: w.lease.ID(), Log: namesLog, Index: driver.NextIndex}
 		w.next.Appends = append(w.next.Appends, driver.LogItem{LogKey: key, At: at, Data: []byte(name)})
 	}
-	p := w.packs[log]
-	if p == nil {
-		p = &pack{at: at}
-		put(&w.packs, log, p)
+	b := w.batches[log]
+	if b == nil {
+		b = &batch{attempt: o.attempt, at: at}
+		put(&w.batches, log, b)
 	}
-	p.last, p.total, p.lines = offset, total, append(append(p.lines, '\n'), data...)
+	b.tail, b.lines = o.Tail, append(append(b.lines, '\n'), data...)
 	w.ahead += len(data) + 1
-	if len(p.lines) >= maxPackBytes {
+	if len(b.lines) >= maxBatchBytes {
 		w.sealLocked(log)
 	}
 	if !w.drainer {
@@ -129,32 +130,44 @@ func (w *writer) drain() {
 	w.drainer = false
 }
 
-// awaitRoom blocks while too much output is waiting.
-func (w *writer) awaitRoom() error {
+// awaitRoom blocks while too much output is waiting, or until ctx ends.
+func (w *writer) awaitRoom(ctx context.Context) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	if w.ahead > maxAheadBytes {
+		defer context.AfterFunc(ctx, w.wakeAll)()
+	}
 	for w.ahead > maxAheadBytes && w.err == nil {
+		if hasEnded(ctx) {
+			return rules.ContextError(ctx)
+		}
 		w.changed.Wait()
 	}
 	return w.err
 }
 
+func (w *writer) wakeAll() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.changed.Broadcast()
+}
+
 func (w *writer) sealLocked(log string) {
-	p := w.packs[log]
-	delete(w.packs, log)
+	b := w.batches[log]
+	delete(w.batches, log)
 	w.next.Appends = append(w.next.Appends, driver.LogItem{
-		LogKey: driver.LogKey{Task: w.lease.ID(), Log: log, Index: p.last}, Attempt: w.lease.Number, At: p.at,
-		Data: append(strconv.AppendInt(make([]byte, 0, 12+len(p.lines)), p.total, 10), p.lines...),
+		LogKey: driver.LogKey{Task: w.lease.ID(), Log: log, Index: b.tail.Items - 1}, Attempt: b.attempt, At: b.at,
+		Data: append(b.tail.appendTo(make([]byte, 0, 32+len(b.lines))), b.lines...),
 	})
 }
 
 func (w *writer) sealAllLocked() {
-	for log := range w.packs {
+	for log := range w.batches {
 		w.sealLocked(log)
 	}
 }
 
-// unstoredOutput returns the packs that may not be stored yet. The writer goes on to store them too, which
+// unstoredOutput returns the batches that may not be stored yet. The writer goes on to store them too, which
 // does no harm, since an append whose index is taken is left out.
 func (w *writer) unstoredOutput() ([]driver.LogItem, error) {
 	w.mu.Lock()
