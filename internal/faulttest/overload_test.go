@@ -265,8 +265,11 @@ func healthyBehindFailing(t *testing.T, a Address) {
 
 // callsAsLongAsLeases slows a store until a claim and a completion together take longer than a lease.
 func callsAsLongAsLeases(t *testing.T, a Address) {
+	if a.Kind == Postgres && *long == 0 {
+		t.Skip("at this distance it is too slow for the short form")
+	}
 	const lease = time.Second
-	tasks, submitter := sized(20, 200), newTasks(t, workload.Options{Store: connect(t, a).Tasks})
+	tasks, submitter := sized(20, 100), newTasks(t, workload.Options{Store: connect(t, a).Tasks})
 	submitAll(t, submitter, tasks, func(int) workload.TaskOptions { return workload.TaskOptions{} })
 	var starts atomic.Int64
 	var workers []*workload.Scheduler

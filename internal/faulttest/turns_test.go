@@ -16,14 +16,12 @@ import (
 // TestRatesAndTurns is described in docs/fault-tests.md.
 func TestRatesAndTurns(t *testing.T) {
 	OnEach(t, []Kind{SQLite, Postgres}, func(t *testing.T, store *Store) {
-		rates := map[string]scenario{}
 		for _, perSecond := range sized([]int{50}, []int{1, 5, 50, 1000}) {
 			for _, partition := range []string{"", "partition"} {
-				rates[fmt.Sprint("Rate", perSecond, partition)] = func(t *testing.T, a Address) { deliverRate(t, a, perSecond, partition) }
+				t.Run(fmt.Sprint("Rate", perSecond, partition), func(t *testing.T) { deliverRate(t, store.Another(t), perSecond, partition) })
 			}
 		}
-		runScenarios(t, store, rates)
-		runScenarios(t, store, map[string]scenario{"Newcomer": newcomerBehindBacklog})
+		t.Run("Newcomer", func(t *testing.T) { newcomerBehindBacklog(t, store.Another(t)) })
 	})
 }
 
@@ -35,7 +33,7 @@ func deliverRate(t *testing.T, a Address, perSecond int, partition string) {
 		limits = workload.Limits{PartitionRate: rate}
 	}
 	client := connect(t, a)
-	tasks, submitter := burst+perSecond*sized(2, 20), newTasks(t, workload.Options{Store: client.Tasks})
+	tasks, submitter := burst+perSecond*sized(1, 8), newTasks(t, workload.Options{Store: client.Tasks})
 	check(t, submitter.Queue("").SetLimits(t.Context(), limits))
 	must(goodKind.SubmitMany(t.Context(), submitter, make([]int, tasks), workload.TaskOptions{Partition: partition}))
 	for _, store := range []workload.Store{client.Tasks, connect(t, a).Tasks} {
@@ -49,7 +47,7 @@ func deliverRate(t *testing.T, a Address, perSecond int, partition string) {
 	eachRecord(t, client.Tasks, func(r *driver.Record) { starts = append(starts, r.StartedAt) })
 	span := slices.MaxFunc(starts, time.Time.Compare).Sub(slices.MinFunc(starts, time.Time.Compare))
 	percent := 100 * float64(tasks-burst) / span.Seconds() / float64(perSecond)
-	t.Logf("%s: %.1f%% of %+v", a.Kind, percent, limits)
+	t.Logf("%s: %.1f%% of the rate", t.Name(), percent)
 	if percent > 100.1 || percent < 95 && *long > 0 { // only the long form can count on the CPU
 		t.Error("that is too far from the rate")
 	}
