@@ -19,9 +19,15 @@ import (
 	"github.com/belfry-go/belfry/workload/driver"
 )
 
+// startedOnSlow is started for a store whose calls may outlast the scheduler.
+func startedOnSlow(t *testing.T, store workload.Store) *Scheduler {
+	t.Cleanup(func() { time.Sleep(time.Minute) })
+	return started(t, Options{Store: store})
+}
+
 func onSlowStore(t *testing.T, test func(*testing.T, *Scheduler)) {
 	synctest.Test(t, func(t *testing.T) {
-		test(t, started(t, Options{Store: slow{workload.NewMemoryStore(nil), time.Second}}))
+		test(t, startedOnSlow(t, slow{workload.NewMemoryStore(nil), time.Second}))
 	})
 }
 
@@ -101,7 +107,7 @@ func TestSuspendedWorkflowsCostNoReads(t *testing.T) {
 func TestOutputIsPacked(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		store := &meteredStore{Store: slow{workload.NewMemoryStore(nil), time.Millisecond}}
-		startFlow(t, started(t, Options{Store: store}), TaskOptions{}, func(ctx context.Context, task *Task) (string, error) {
+		startFlow(t, startedOnSlow(t, store), TaskOptions{}, func(ctx context.Context, task *Task) (string, error) {
 			for range 10_000 {
 				ok(t, lines.Write(ctx, task, "token"))
 			}
@@ -121,7 +127,7 @@ func (s slowLogs) Logs(ctx context.Context, queries []driver.LogQuery) ([]driver
 
 func TestQuickAnswersSpareAConversationItsReplays(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s := started(t, Options{Store: slowLogs{workload.NewMemoryStore(nil)}})
+		s := startedOnSlow(t, slowLogs{workload.NewMemoryStore(nil)})
 		f := startFlow(t, s, TaskOptions{}, receiveAll(make([]time.Duration, 21)...))
 		for range 20 {
 			time.Sleep(10 * time.Millisecond)
