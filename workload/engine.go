@@ -183,7 +183,7 @@ func (e *engine) update(ctx context.Context, id TaskID, command *rules.Command) 
 	if !taskid.IsStored(id) {
 		return e.closures.Update(ctx, id, command)
 	}
-	return e.client.Update(ctx, id, command, nil)
+	return e.client.Update(ctx, id, command)
 }
 
 // queuedInPrivate returns the counts of the kinds that wait in this scheduler's own memory.

@@ -54,9 +54,7 @@ func (c *Client) change(before, after *driver.Record, command *rules.Command, no
 // Update reads a task, applies a command and writes the result, until no other write comes between. It
 // returns the new record or, with the rules' refusal, the one that it read. A command that has nothing
 // to change succeeds.
-//
-// If extend is not nil, it may add to the change before each try, or refuse it.
-func (c *Client) Update(ctx context.Context, id driver.TaskID, command *rules.Command, extend func(*driver.Change) error) (*driver.Record, error) {
+func (c *Client) Update(ctx context.Context, id driver.TaskID, command *rules.Command) (*driver.Record, error) {
 	for tries := 0; ; tries++ {
 		if err := BackOff(ctx, tries); err != nil {
 			return nil, err
@@ -68,9 +66,6 @@ func (c *Client) Update(ctx context.Context, id driver.TaskID, command *rules.Co
 		change, err := c.ProposeCurrent(ctx, r, command)
 		if errors.Is(err, rules.ErrNoChange) {
 			return r.Record, c.Confirm(ctx)
-		}
-		if err == nil && extend != nil {
-			err = extend(&change)
 		}
 		if err != nil {
 			return r.Record, err

@@ -84,7 +84,7 @@ func (w *Worker) makeReady(ctx context.Context, id driver.TaskID) (*driver.Recor
 	reading, err := w.Client.Get(ctx, id)
 	r := reading.Record
 	if err == nil && rules.IsDue(r, reading.Now) {
-		r, err = w.Client.Update(ctx, id, &rules.Command{Verb: rules.Tick}, nil)
+		r, err = w.Client.Update(ctx, id, &rules.Command{Verb: rules.Tick})
 	}
 	if err == nil && r.Reason == driver.Held {
 		err = w.Balancer.Prefer(ctx, r)

@@ -129,7 +129,7 @@ func (l *Leased) renew(ctx context.Context) error {
 	command := l.Command(rules.Renew)
 	command.Length = l.grant.lease
 	began := l.worker.Host.Clock.Now()
-	r, err := l.worker.Client.Update(driver.Renewal(ctx), l.id, &command, nil)
+	r, err := l.worker.Client.Update(driver.Renewal(ctx), l.id, &command)
 	switch {
 	case errors.Is(err, rules.ErrStaleLease) && (l.isCompletedIn(r) || l.Ended()):
 		return nil // its outcome has just been recorded, or the saver is about to find that it cannot be
@@ -171,11 +171,11 @@ func (l *Leased) Write(command *rules.Command) error {
 	if command.Verb == rules.Report && !l.worker.InMemory {
 		return l.progress.report(l, command)
 	}
-	return l.WriteWith(command, nil)
+	return l.writeNow(command)
 }
 
-// WriteWith applies a command that does not end the attempt. extend is as for [client.Client.Update].
-func (l *Leased) WriteWith(command *rules.Command, extend func(*driver.Change) error) error {
+// writeNow applies a command that does not end the attempt, and waits for the store.
+func (l *Leased) writeNow(command *rules.Command) error {
 	c := l.worker.Client
 	return l.KeepTrying(func(ctx context.Context) error {
 		if isLarge(command) {
@@ -186,7 +186,7 @@ func (l *Leased) WriteWith(command *rules.Command, extend func(*driver.Change) e
 			defer endUpload()
 		}
 		// The record has mostly not changed since it was last seen, which saves a read.
-		if change, err := c.Propose(l.Record(), command, c.Now()); err == nil && (extend == nil || extend(&change) == nil) {
+		if change, err := c.Propose(l.Record(), command, c.Now()); err == nil {
 			applied, err := c.Apply(ctx, &change)
 			if applied {
 				l.observe(change.Writes[0].Record)
@@ -195,7 +195,7 @@ func (l *Leased) WriteWith(command *rules.Command, extend func(*driver.Change) e
 				return err
 			}
 		}
-		r, err := c.Update(ctx, l.id, command, extend)
+		r, err := c.Update(ctx, l.id, command)
 		if err == nil || errors.Is(err, rules.ErrStaleLease) {
 			l.observe(r)
 		}

@@ -50,6 +50,6 @@ func (p *progress) writeAll(l *Leased) (err error) {
 		if done {
 			return err
 		}
-		err = l.WriteWith(command, nil)
+		err = l.writeNow(command)
 	}
 }

@@ -63,7 +63,7 @@ func (l *Leased) Commit(change *driver.Change, isMade func(context.Context) (boo
 			// Many children may take so long to send that a renewal always rewrites the record first.
 			if l.mustAdopt(change) {
 				adopt := l.Command(rules.Adopt)
-				if err := l.WriteWith(&adopt, nil); err != nil {
+				if err := l.writeNow(&adopt); err != nil {
 					return err
 				}
 			}
