@@ -221,3 +221,26 @@ func TestReplaceAsksAdmitAboutTheHolder(t *testing.T) {
 		equal(t, "payload", string(must(s.Contents(bg, first.ID())).Payload), "3")
 	})
 }
+
+func TestRepeatedKeysTakeRoomOnce(t *testing.T) {
+	s := unstarted(t, Options{MaxTasks: 2})
+	var tasks []workload.Submission[int]
+	for i := range 6 {
+		tasks = append(tasks, workload.Submission[int]{Options: TaskOptions{Key: fmt.Sprint(i % 2)}})
+	}
+	ok(t, errOf(double.SubmitEach(bg, s, tasks)))
+}
+
+func TestFindPrefersAnOlderTaskThatWasRetried(t *testing.T) {
+	onStores(t, func(t *testing.T, o Options) {
+		s := unstarted(t, o)
+		var ids []workload.TaskID
+		for i := range 2 {
+			ids = append(ids, must(double.Submit(bg, s, i, TaskOptions{Key: "k"})).ID())
+			ok(t, s.Cancel(bg, ids[i]))
+		}
+		equal(t, "the latest", must(double.Find(bg, s, "k")).ID(), ids[1])
+		ok(t, s.Retry(bg, ids[0]))
+		equal(t, "the holder", must(double.Find(bg, s, "k")).ID(), ids[0])
+	})
+}

@@ -190,8 +190,8 @@ func (k Kind[A, R]) Result(s *Scheduler, id TaskID) *AsyncResult[R] {
 	return &AsyncResult[R]{s: s, stored: stored}
 }
 
-// Find returns a handle on the latest task of this kind that was submitted with a key, whether or not it
-// still holds it, or [ErrNotFound].
+// Find returns a handle on the task of this kind that holds a key or, if none does, on the latest that was
+// submitted with it, or [ErrNotFound].
 func (k Kind[A, R]) Find(ctx context.Context, s *Scheduler, key string) (*AsyncResult[R], error) {
 	if err := k.check(s); err != nil {
 		return nil, err
@@ -199,7 +199,10 @@ func (k Kind[A, R]) Find(ctx context.Context, s *Scheduler, key string) (*AsyncR
 	if key == "" {
 		return nil, errors.New("workload: Find needs a key, and this one is empty")
 	}
-	found, err := s.client.List(ctx, driver.Filter{Kind: k.name, Key: key, Limit: 1})
+	found, err := s.client.Holders(ctx, []driver.Key{{Kind: k.name, Key: key}})
+	if err == nil && found[0].State == 0 {
+		found, err = s.client.List(ctx, driver.Filter{Kind: k.name, Key: key, Limit: 1})
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -302,3 +302,62 @@ func TestLimitsThatMakeNoSenseAreRefused(t *testing.T) {
 	}
 	equal(t, "limits", must(queue.Stats(bg)).Limits, Limits{})
 }
+
+func TestPartitionsTakeTurnsUnderALimitOnTheQueue(t *testing.T) {
+	for _, limits := range []workload.Limits{{Concurrency: 1}, {Rate: workload.Rate{Starts: 1, Per: 10 * time.Second}}} {
+		onStores(t, func(t *testing.T, o Options) {
+			s := started(t, o)
+			ok(t, s.Queue("").SetLimits(bg, limits))
+			ok(t, double.Handle(s, func(context.Context, *Task, int) (int, error) {
+				time.Sleep(10 * time.Second)
+				return 0, nil
+			}))
+			must(double.SubmitMany(bg, s, make([]int, 200), TaskOptions{Partition: "large"}))
+			time.Sleep(35 * time.Second)
+			newcomer := must(double.Submit(bg, s, 1, TaskOptions{Partition: "small"}))
+			time.Sleep(30 * time.Second)
+			inState(t, s, newcomer.ID(), workload.Completed)
+		})
+	}
+}
+
+func TestPartitionRateChargesOnlyForStarts(t *testing.T) {
+	for _, withdraw := range []func(*Scheduler, workload.TaskID) error{
+		func(s *Scheduler, id workload.TaskID) error { return s.Cancel(bg, id) },
+		func(s *Scheduler, id workload.TaskID) error { return s.Reschedule(bg, id, time.Now().Add(time.Hour)) },
+	} {
+		onStores(t, func(t *testing.T, o Options) {
+			s := started(t, o)
+			ok(t, s.Queue("").SetLimits(bg, workload.Limits{PartitionRate: workload.Rate{Starts: 1, Per: time.Hour}}))
+			ids := must(double.SubmitMany(bg, s, make([]int, 3), TaskOptions{Partition: "p"}))
+			time.Sleep(time.Second)
+			ok(t, withdraw(s, ids[0]))
+			time.Sleep(time.Second)
+			ok(t, double.Handle(s, doubled))
+			time.Sleep(time.Minute)
+			inState(t, s, ids[1], workload.Completed)
+			inState(t, s, ids[2], workload.Queued)
+		})
+	}
+}
+
+func TestTasksWithinTheirPartitionsLimitAreNotShownAsHeld(t *testing.T) {
+	onStores(t, func(t *testing.T, o Options) {
+		s := started(t, o)
+		ok(t, s.Queue("").SetLimits(bg, workload.Limits{PartitionConcurrency: 100}))
+		ids := must(double.SubmitMany(bg, s, make([]int, 80), TaskOptions{Partition: "p"}))
+		equal(t, "the reason", inState(t, s, ids[79], workload.Queued).Reason, workload.Ready)
+		equal(t, "ready", must(s.Queue("").Stats(bg)).Ready, 80)
+	})
+}
+
+func TestDefaultBurstIsATenthOfASecondsWorth(t *testing.T) {
+	onStores(t, func(t *testing.T, o Options) {
+		s := started(t, o)
+		ok(t, s.Queue("").SetLimits(bg, workload.Limits{Rate: workload.Rate{Starts: 30, Per: time.Second}}))
+		must(double.SubmitMany(bg, s, make([]int, 9), TaskOptions{}))
+		ok(t, double.Handle(s, doubled))
+		synctest.Wait()
+		equal(t, "started at once", must(s.Count(bg, workload.Filter{State: workload.Completed})), 3)
+	})
+}

@@ -14,6 +14,7 @@ import (
 
 // modelTask is what a task should be, worked out apart from the rules under test.
 type modelTask struct {
+	retried            bool // by hand
 	result             *workload.AsyncResult[int]
 	state              workload.State
 	attempt, attempts  int
@@ -54,13 +55,14 @@ func holderOf(key string, tasks []*modelTask) *modelTask {
 	return nil
 }
 
-// reschedule moves a queued task, and its deadline too if it has had no attempt.
+// reschedule moves a queued task, and its deadline too if it has never started, or has been retried by hand
+// and has no attempt to its name.
 func (m *modelTask) reschedule(at time.Time) {
 	if m.due() && !at.After(time.Now()) {
 		return
 	}
 	m.notBefore = at
-	if m.attempt == 0 {
+	if m.lease.Token == 0 || m.retried && m.attempt == 0 {
 		m.expires = at.Add(m.deadline)
 	}
 }
@@ -221,6 +223,7 @@ func runModel(t *testing.T, o Options, random *rand.Rand) {
 			if retried := s.Retry(bg, id) == nil; retried != (m.state.Terminal() && m.state != workload.Completed && !keyPassedOn) {
 				t.Fatalf("step %d: Retry of a task that is %v gave %v", step, m.state, retried)
 			} else if retried {
+				m.retried = true
 				m.state, m.attempt, m.cancel, m.notBefore, m.expires = workload.Queued, 0, false, time.Now(), time.Now().Add(m.deadline)
 			}
 		case op < 21:

@@ -161,3 +161,15 @@ func TestStuckHandlerIsAbandonedALeaseAfterItIsReported(t *testing.T) {
 		equal(t, "results once the handlers have returned", must(timedOut.Await(bg))+must(canceled.Await(bg)), 4)
 	})
 }
+
+func TestRescheduleLeavesTheDeadlineOfATaskThatHasSnoozed(t *testing.T) {
+	onStores(t, func(t *testing.T, o Options) {
+		s := started(t, o)
+		ok(t, double.Handle(s, func(context.Context, *Task, int) (int, error) { return 0, workload.Snooze(time.Minute) }))
+		id := must(double.Submit(bg, s, 1, TaskOptions{Deadline: 10 * time.Minute})).ID()
+		time.Sleep(time.Second)
+		ok(t, s.Reschedule(bg, id, time.Now().Add(time.Hour)))
+		time.Sleep(10 * time.Minute)
+		inState(t, s, id, workload.Expired)
+	})
+}

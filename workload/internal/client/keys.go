@@ -89,12 +89,18 @@ func (s Submission) checkReplacements(ctx context.Context, holders map[driver.Ke
 // KeysHeld returns how many of a submission's records would make no new task, as things stand.
 func (c *Client) KeysHeld(ctx context.Context, s Submission) (n int, err error) {
 	holders, err := c.holdersOf(ctx, s)
+	if err != nil {
+		return 0, err
+	}
 	for i := range s.Records {
-		if holders[keyOf(&s.Records[i])] != nil {
+		r := &s.Records[i]
+		if holders[keyOf(r)] != nil {
 			n++
+		} else if r.Key != "" {
+			holders[keyOf(r)] = r
 		}
 	}
-	return n, err
+	return n, nil
 }
 
 // holdersOf returns the tasks that hold the submission's keys.

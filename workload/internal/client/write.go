@@ -48,7 +48,7 @@ func (c *Client) change(before, after *driver.Record, command *rules.Command, no
 	if after.Rank == 0 && (after.Reason == driver.Ready || after.Reason == driver.Held) {
 		after.Rank = c.config.IDs.Serials(1, now)
 	}
-	return rules.Change(before, after, command, c.config.Retention)
+	return rules.Change(before, after, command, c.config.Retention, now)
 }
 
 // Update reads a task, applies a command and writes the result, until no other write comes between. It

@@ -66,6 +66,24 @@ func (m Mark) HeldUntil() (t time.Time) {
 	return t
 }
 
+// withdrawn begins the detail of a mark from [ForWithdrawal]. No encoded time begins with it.
+const withdrawn = "w"
+
+// ForWithdrawal returns the mark for one of a partition's tasks that has stopped being ready without a start.
+func ForWithdrawal(r *driver.Record, at time.Time) driver.Mark {
+	m := Mark{Topic: Partition, Subject: driver.PartitionKey(r.Queue, r.Partition).Name}
+	m.Detail, _ = at.UTC().AppendBinary([]byte(withdrawn))
+	return m.Encode()
+}
+
+// WithdrawnAt returns the time that [ForWithdrawal] was given, or zero for any other mark.
+func (m Mark) WithdrawnAt() (t time.Time) {
+	if encoded, ok := bytes.CutPrefix(m.Detail, []byte(withdrawn)); ok {
+		_ = t.UnmarshalBinary(encoded) // damage leaves it zero
+	}
+	return t
+}
+
 // The details of a mark about a task.
 const (
 	childFailed = "failed"

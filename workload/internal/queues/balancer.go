@@ -43,6 +43,9 @@ func (b *Balancer) HandleMarks(ctx context.Context, marks []mark.Mark) (done int
 		r := all.get(m.Subject)
 		r.change.DoneMarks = append(r.change.DoneMarks, m.ID)
 		r.holdUntil(m.HeldUntil())
+		if at := m.WithdrawnAt(); !at.IsZero() {
+			r.withdrawn = append(r.withdrawn, at)
+		}
 		// Once the mark is gone, a plan that was made before its task could be seen must not succeed.
 		r.mustWrite = true
 	}

@@ -25,6 +25,7 @@ type request struct {
 	want      int
 	prefer    *driver.Record
 	heldUntil time.Time
+	withdrawn []time.Time // when ready tasks stopped being so without a start
 
 	applied bool
 }
@@ -87,6 +88,7 @@ func (b *Balancer) rebalanceLocked(ctx context.Context, all requests) error {
 	}
 	queries := make([]driver.PartitionQuery, len(all.list))
 	for i, r := range all.list {
+		r.want = min(r.want, settings[r.queue].Limits.mostStartsAtOnce())
 		queries[i] = r.query(settings[r.queue].Limits)
 	}
 	fronts, now, err := b.client.Partitions(ctx, queries)
@@ -141,7 +143,7 @@ func (r *request) query(limits Limits) driver.PartitionQuery {
 // plan returns the change that does what a request asks and holds its partition to the limits. Even one
 // that writes nothing checks the queue's settings, since newer ones may allow more.
 func (b *Balancer) plan(r *request, front *driver.Partition, settings Settings, now time.Time) driver.Change {
-	input := rules.Partition{Limits: settings.Limits.forPartitions(), Tasks: r.tasksOf(front), Want: r.want}
+	input := rules.Partition{Limits: settings.Limits.forPartitions(), Tasks: r.tasksOf(front), Want: r.want, Withdrawn: r.withdrawn}
 	var later laterfields.Members
 	if len(front.Entry.Data) > 0 { // most partitions have nothing to remember
 		later, _ = laterfields.Decode(front.Entry.Data, &input.State) // damage is forgotten

@@ -6,8 +6,10 @@
 package queues
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
+	"math"
 	"slices"
 	"time"
 
@@ -35,7 +37,7 @@ func (r Rate) ForStore() driver.Rate {
 	if r.Burst > 0 {
 		return driver.Rate{Interval: interval, Burst: r.Burst}
 	}
-	return driver.Rate{Interval: interval, Burst: max(int(100*time.Millisecond/interval), 1)}
+	return driver.Rate{Interval: interval, Burst: max(int(min(float64(r.Starts)*float64(100*time.Millisecond)/float64(r.Per), 1e8)), 1)}
 }
 
 // Limits is workload.Limits.
@@ -49,6 +51,11 @@ type Limits struct {
 
 func (l Limits) forPartitions() rules.PartitionLimits {
 	return rules.PartitionLimits{Concurrency: l.PartitionConcurrency, Rate: l.PartitionRate.ForStore(), Ordered: l.Ordered}
+}
+
+// mostStartsAtOnce returns how many tasks the limits on the whole queue let one claim take.
+func (l Limits) mostStartsAtOnce() int {
+	return min(cmp.Or(l.Concurrency, math.MaxInt), cmp.Or(l.Rate.ForStore().Burst, math.MaxInt))
 }
 
 // Settings is what a queue's entry holds. A queue without an entry has the zero Settings.

@@ -17,6 +17,8 @@ import (
 type View struct {
 	Settings
 	limit string // on the whole queue, that keeps tasks from starting now
+
+	wantToRun int // the queue's tasks that are running or due
 }
 
 // The names of what can hold a task. They are fields of workload.Limits, but for the first.
@@ -36,7 +38,7 @@ func Views(ctx context.Context, c *client.Client, names []string, counts []drive
 	if err != nil {
 		return nil, err
 	}
-	if counts == nil && slices.ContainsFunc(settings, func(s Settings) bool { return s.Limits.Concurrency > 0 }) {
+	if counts == nil && slices.ContainsFunc(settings, func(s Settings) bool { return s.Limits.Concurrency > 0 || s.Limits.PartitionConcurrency > 0 }) {
 		only := ""
 		if len(names) == 1 {
 			only = names[0]
@@ -46,15 +48,18 @@ func Views(ctx context.Context, c *client.Client, names []string, counts []drive
 			return nil, err
 		}
 	}
-	running := map[string]int{}
+	running, due := map[string]int{}, map[string]int{}
 	for _, count := range counts {
 		if count.State == driver.Running {
 			running[count.Queue] += count.Tasks
+		} else if count.Reason == driver.Ready || count.Reason == driver.Held {
+			due[count.Queue] += count.Tasks
 		}
 	}
 	views := make(map[string]*View, len(names))
 	for i, name := range names {
 		views[name] = newView(settings[i], running[name], now)
+		views[name].wantToRun = running[name] + due[name]
 	}
 	return views, nil
 }
@@ -95,7 +100,7 @@ func (v *View) Reason(stored driver.Reason) (reason driver.Reason, heldBy []stri
 func (v *View) partitionLimits() (names []string) {
 	if v.Limits.Ordered {
 		names = append(names, byOrder)
-	} else if v.Limits.PartitionConcurrency > 0 {
+	} else if limit := v.Limits.PartitionConcurrency; limit > 0 && v.wantToRun > limit {
 		names = append(names, byPartitionConcurrency)
 	}
 	if v.Limits.PartitionRate.Starts > 0 {

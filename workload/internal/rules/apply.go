@@ -249,7 +249,7 @@ func reschedule(r *driver.Record, at, now time.Time) {
 		at = now
 	}
 	r.RunAt = at
-	if r.Attempt == 0 {
+	if r.Token == 0 || r.Attempt == 0 && Retries(r) > 0 { // a snooze gives its attempt back, but has started
 		restart(r, now)
 	}
 	r.Reason = driver.Scheduled

@@ -225,7 +225,7 @@ func TestChangesLeaveTheirMarks(t *testing.T) {
 			t.Fatal(err)
 		}
 		var marks strings.Builder
-		for _, stored := range Change(&before, &after, &c.command, driver.Retention{}).Marks {
+		for _, stored := range Change(&before, &after, &c.command, driver.Retention{}, epoch).Marks {
 			m := mark.Decode(stored)
 			fmt.Fprintf(&marks, "%c %s", m.Topic, m.Subject)
 			if m.Topic == mark.Partition && !m.HeldUntil().IsZero() {

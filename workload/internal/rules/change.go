@@ -11,7 +11,7 @@ import (
 // which is a copy that [Apply] has taken through c. The caller gives after its new version.
 //
 // finisher is the retention from the options of the scheduler that writes.
-func Change(before, after *driver.Record, c *Command, finisher driver.Retention) driver.Change {
+func Change(before, after *driver.Record, c *Command, finisher driver.Retention, now time.Time) driver.Change {
 	retain(after, finisher)
 	write := driver.Write{
 		Record:   after,
@@ -20,16 +20,20 @@ func Change(before, after *driver.Record, c *Command, finisher driver.Retention)
 		Leased:   c.Verb.NeedsLease(),
 		TakesKey: before.KeyHold == driver.KeyFree && after.KeyHold != driver.KeyFree,
 	}
-	return driver.Change{Writes: []driver.Write{write}, Appends: c.Appends, Marks: marksFor(before, after, c)}
+	return driver.Change{Writes: []driver.Write{write}, Appends: c.Appends, Marks: marksFor(before, after, c, now)}
 }
 
 // marksFor returns the marks that tell a task's partition, its parent, its children and its schedule of a change.
-func marksFor(before, after *driver.Record, c *Command) (marks []driver.Mark) {
+func marksFor(before, after *driver.Record, c *Command, now time.Time) (marks []driver.Mark) {
 	if before.Phase() == after.Phase() && c.Verb != Retry {
 		return nil
 	}
 	byPartition := (c.Verb == MakeReady || c.Verb == Hold) && after.State == driver.Queued
-	if after.Partition != "" && !byPartition {
+	switch {
+	case after.Partition == "" || byPartition:
+	case before.Reason == driver.Ready && after.Token == before.Token:
+		marks = append(marks, mark.ForWithdrawal(after, now))
+	default:
 		marks = append(marks, mark.ForPartition(after, partitionWait(after, c)))
 	}
 	if after.State.Terminal() && after.Parent != "" {

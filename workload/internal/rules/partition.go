@@ -46,6 +46,9 @@ type Partition struct {
 
 	// Prefer is a task that someone is about to lease by its ID.
 	Prefer driver.TaskID
+
+	// Withdrawn says when ready tasks were cancelled, expired or put off. Those are no starts.
+	Withdrawn []time.Time
 }
 
 // PartitionPlan is the result of [PlanPartition].
@@ -75,7 +78,13 @@ func PlanPartition(p Partition, now time.Time) PartitionPlan {
 		}
 	}
 
-	state := p.chargeStarts(max(p.State.Ready-ready, 0), now)
+	starts := p.State.Ready - ready
+	for _, at := range p.Withdrawn {
+		if at.After(p.State.PlannedAt) { // an earlier one may have been missed by the last plan already
+			starts--
+		}
+	}
+	state := p.chargeStarts(max(starts, 0), now)
 	allowed := p.Limits.allows(running, state, now)
 	plan := PartitionPlan{State: state}
 	leftReady := 0

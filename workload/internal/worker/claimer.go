@@ -191,7 +191,7 @@ func (c *claimer) settle(parts []*queueClaim, claimed driver.Claimed) (full []st
 			if isFull {
 				full = append(full, part.Queue)
 			}
-			refills = c.refillPartitions(part) || refills
+			refills = c.refillPartitions(part, isGated) || refills
 		}
 	}
 	if refills {
@@ -202,7 +202,7 @@ func (c *claimer) settle(parts []*queueClaim, claimed driver.Claimed) (full []st
 
 // refillPartitions asks each partition that a claim drew on to make its next tasks ready, and reports whether
 // there was one. They share the slots that the claim has left empty, so one that is alone gets them all.
-func (c *claimer) refillPartitions(part *queueClaim) bool {
+func (c *claimer) refillPartitions(part *queueClaim, isGated bool) bool {
 	var firsts map[string]*driver.Record
 	for _, l := range part.tasks {
 		if r := l.Record(); r.Partition != "" && !rules.HasTurn(r) && firsts[r.Partition] == nil {
@@ -216,7 +216,10 @@ func (c *claimer) refillPartitions(part *queueClaim) bool {
 		return false
 	}
 	demand := part.freeSlots - len(part.tasks)
-	if part.Limit > part.freeSlots { // the queue's tasks are quick, so the next claim will want as many again
+	switch {
+	case isGated: // more ready tasks could not start, and would only stand before a newcomer's
+		demand = len(part.tasks)
+	case part.Limit > part.freeSlots: // the queue's tasks are quick, so the next claim will want as many again
 		demand = part.Limit
 	}
 	share := max((demand+len(firsts)-1)/len(firsts), 1)
