@@ -31,6 +31,11 @@
 // A kind's handler can record each [Step], and wait without a slot for a time ([Task.Sleep]), a [Signal] or
 // child tasks ([Kind.Call], [Kind.FanOut]). Any process can read its [Output] live.
 //
+// # Stored schedules
+//
+// [Kind.Schedule] keeps a schedule in the store, where any process can edit it, and each of its occurrences
+// becomes a task. [Scheduler.Schedules] lists and steers them.
+//
 // # Queues
 //
 // Each queue has its own slots in each process. [Scheduler.Queue] pauses one for the whole fleet, gives
