@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -14,8 +15,9 @@ import (
 type Action struct {
 	Verb Verb
 
-	// Target is the name of a schedule or a queue, or a task's ID, as the request gave it. For a change
-	// to all the tasks that match, it is the filter as a URL's query, such as "queue=mail&state=failed".
+	// Target is the name of a schedule or a queue, or a task's ID, as the request gave it, but with no
+	// space around a queue's name. For a change to all the tasks that match, it is the filter as a URL's
+	// query, such as "queue=mail&state=failed".
 	Target string
 
 	// Preview is set when nothing is about to be done. The request is for a page, which leaves out the
@@ -67,14 +69,15 @@ const (
 type endpoint struct {
 	verb    Verb
 	field   string        // the parameter that names the target; "" if that is a filter
+	trim    bool          // whether space around the target is dropped
 	params  []string      // the others
 	page    string        // to which a plain form goes afterwards
 	timeout time.Duration // requestTimeout by default
-	do      work
+	do      actionFunc
 }
 
-// work carries out an action that has been allowed.
-type work func(ctx context.Context, r *request, target string) (result, error)
+// actionFunc carries out an action that has been allowed.
+type actionFunc func(ctx context.Context, r *request, target string) (result, error)
 
 // result says what an action did.
 type result struct {
@@ -82,8 +85,8 @@ type result struct {
 	Count   *int   `json:"count,omitzero"` // of the tasks that a bulk action changed
 }
 
-// simply returns the work of an action that only has to call one method.
-func simply(call func(ctx context.Context, target string) error, done string) work {
+// callAction returns the function of an action that only has to call one method.
+func callAction(call func(ctx context.Context, target string) error, done string) actionFunc {
 	return func(ctx context.Context, _ *request, target string) (result, error) {
 		return result{Message: done + " " + target}, call(ctx, target)
 	}
@@ -124,6 +127,9 @@ func (e *endpoint) target(r *request) (target, next string, err error) {
 	}
 	const longest = 1 << 10
 	target = r.params.Get(e.field)
+	if e.trim {
+		target = strings.TrimSpace(target)
+	}
 	if target == "" {
 		return "", "", badRequest("the form has no %s", e.field)
 	}

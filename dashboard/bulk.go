@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"net/url"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -32,7 +34,7 @@ var bulkActions = []*bulkAction{
 		workload.OpCancel, []workload.State{workload.Queued, workload.Running}, (*workload.Scheduler).CancelAll,
 	},
 	{
-		DeleteAll, "Delete", "Deleted", "Their results and errors are deleted for good. A child is deleted only with its parent.",
+		DeleteAll, "Delete", "Deleted", "Their results and errors are deleted for good. The count includes children, which are deleted only with their parent, so fewer may be deleted.",
 		workload.OpDelete, []workload.State{workload.Completed, workload.Failed, workload.Canceled, workload.Expired}, (*workload.Scheduler).DeleteAll,
 	},
 }
@@ -50,6 +52,9 @@ func (a *bulkAction) applies(f *workload.Filter) bool {
 
 // bulkFilter refuses a request that has no filter, even if the viewer's scope would give it one.
 func (r *request) bulkFilter(a *bulkAction) (workload.Filter, error) {
+	if err := r.checkNoBlankFilter(); err != nil {
+		return workload.Filter{}, err
+	}
 	if !selectsSome(r.params) {
 		return workload.Filter{}, badRequest("there is no filter, so this would reach every task: name at least a state")
 	}
@@ -64,7 +69,7 @@ func selectsSome(params url.Values) bool { return bulkTarget(params) != "" }
 func (d *dashboard) addBulkActions() {
 	const timeout = 10 * time.Minute // enough for millions of tasks
 	for _, a := range bulkActions {
-		d.addAction(endpoint{verb: a.Verb, params: filterParamsAnd("error"), page: "tasks", timeout: timeout,
+		d.addAction(endpoint{verb: a.Verb, params: filterParamsAnd("error", "count"), page: "tasks", timeout: timeout,
 			do: func(ctx context.Context, r *request, _ string) (result, error) { return d.changeAll(ctx, r, a) }})
 	}
 }
@@ -72,6 +77,9 @@ func (d *dashboard) addBulkActions() {
 func (d *dashboard) changeAll(ctx context.Context, r *request, a *bulkAction) (result, error) {
 	filter, err := r.bulkFilter(a)
 	if err != nil {
+		return result{}, err
+	}
+	if err := d.checkCount(ctx, r, a, filter); err != nil {
 		return result{}, err
 	}
 	var n int
@@ -85,6 +93,43 @@ func (d *dashboard) changeAll(ctx context.Context, r *request, a *bulkAction) (r
 		err = uncertainError{fmt.Errorf("%s, and then: %w", strings.ToLower(message), err)}
 	}
 	return result{Message: message, Count: &n}, err
+}
+
+// checkCount refuses an action if more tasks match than the request's count, which is what its sender
+// agreed to. Tasks come to match by changing state, so a fixed range of time does not keep them out.
+func (d *dashboard) checkCount(ctx context.Context, r *request, a *bulkAction, filter workload.Filter) error {
+	if !r.params.Has("count") {
+		return nil
+	}
+	agreed, ok := parseCount(r.typed("count"))
+	if !ok {
+		return badParam("count", r.typed("count"), "a whole number")
+	}
+	matching, _, err := d.countMatches(ctx, r, a, filter)
+	if err != nil {
+		return err
+	}
+	if matching > agreed {
+		return withStatus(http.StatusConflict,
+			fmt.Errorf("nothing was changed, since the matching tasks have grown from %s to %s: confirm again", number(agreed), number(matching)))
+	}
+	return nil
+}
+
+// countMatches returns how many tasks an action would change and, if they are a group of failures, their error.
+func (d *dashboard) countMatches(ctx context.Context, r *request, a *bulkAction, filter workload.Filter) (n int, groupError string, err error) {
+	if !a.applies(&filter) {
+		return 0, "", nil
+	}
+	if r.params.Has("error") {
+		group, err := d.tasksInGroup(ctx, r, filter)
+		return group.Count, group.Error, err
+	}
+	if filter.State == 0 {
+		filter.States = a.states
+	}
+	n, err = d.Tasks.Count(ctx, filter)
+	return n, "", err
 }
 
 // tasksInGroup returns those of the newest failures that have the request's error, newest first.
@@ -119,7 +164,7 @@ func (d *dashboard) retryGroup(ctx context.Context, r *request, filter workload.
 type confirmation struct {
 	Action Verb       `json:"action"`
 	Count  int        `json:"count"`
-	Form   url.Values `json:"form"` // to post, so that it reaches no task submitted since
+	Form   url.Values `json:"form"` // to post, so that it reaches no task submitted since, and no more than Count
 
 	Bulk   *bulkAction `json:"-"`
 	Chosen url.Values  `json:"-"` // the filter as it was given
@@ -147,6 +192,10 @@ func (c confirmation) controls() controls {
 }
 
 func (d *dashboard) confirmBulk(r *request) (any, error) {
+	// Unlike other pages, this one must not ignore a part of its address.
+	if err := r.checkParams(filterParamsAnd("action", "error")); err != nil {
+		return nil, err
+	}
 	i := slices.IndexFunc(bulkActions, func(a *bulkAction) bool { return string(a.Verb) == r.typed("action") })
 	if i < 0 {
 		return nil, badParam("action", r.typed("action"), "retry-all, cancel-all or delete-all")
@@ -159,27 +208,16 @@ func (d *dashboard) confirmBulk(r *request) (any, error) {
 	c := confirmation{
 		Action: a.Verb, Bulk: a, Form: nonEmpty(r.params, filterParamsAnd("error")), Chosen: nonEmpty(r.params, filterParamsAnd()), filter: filter,
 	}
-	if !a.applies(&filter) {
-		return c, nil
-	}
-	if c.Form.Has("error") {
-		var group failureGroup
-		group, err = d.tasksInGroup(r.Context(), r, filter)
-		c.Count, c.Error = group.Count, group.Error
-	} else {
-		if filter.State == 0 {
-			filter.States = a.states
-		}
-		c.Count, err = d.Tasks.Count(r.Context(), filter)
-	}
+	c.Count, c.Error, err = d.countMatches(r.Context(), r, a, filter)
 	if err != nil {
 		return nil, err
 	}
-	return c, d.fixTimes(r, &c, filter)
+	c.Form.Set("count", strconv.Itoa(c.Count))
+	return c, d.pinTimeRange(r, &c, filter)
 }
 
-// fixTimes makes a confirmation's form select the same span of time whenever it is sent.
-func (d *dashboard) fixTimes(r *request, c *confirmation, filter workload.Filter) error {
+// pinTimeRange makes a confirmation's form select the same span of time whenever it is sent.
+func (d *dashboard) pinTimeRange(r *request, c *confirmation, filter workload.Filter) error {
 	if !filter.Since.IsZero() {
 		c.Form.Set("since", filter.Since.UTC().Format(time.RFC3339Nano))
 	}
@@ -206,7 +244,7 @@ type bulkLink struct{ Label, Address string }
 // BulkLinks returns those that the viewer may use on a list. A search counts as a filter if it has found
 // tasks in only one way.
 func (p page) BulkLinks(list taskList) []bulkLink {
-	params := nonEmpty(p.r.params, filterParamsAnd())
+	params := p.r.filledFilter()
 	if p.r.typed("q") != "" {
 		if len(list.Meanings) != 1 {
 			return nil
@@ -224,7 +262,7 @@ func (p page) BulkLinks(list taskList) []bulkLink {
 
 // RetryLinks returns the link that retries a group of failures, if the viewer may.
 func (p page) RetryLinks(g *failureGroup) []bulkLink {
-	params := nonEmpty(p.r.params, filterParamsAnd())
+	params := p.r.filledFilter()
 	params.Set("error", g.ID)
 	filter, _ := p.r.taskFilter() // which this page has already checked
 	return p.bulkLinks(params, filter, bulkActions[:1])

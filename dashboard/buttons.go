@@ -25,13 +25,13 @@ type controls struct {
 	about workload.Request // describes the target to Admit
 }
 
-// steerable is whatever has buttons.
-type steerable interface{ controls() controls }
+// hasButtons is anything that a page shows with buttons.
+type hasButtons interface{ controls() controls }
 
 func (c controls) controls() controls { return c }
 
 // Controls returns the buttons that the viewer may press.
-func (p page) Controls(subject steerable) controls {
+func (p page) Controls(subject hasButtons) controls {
 	c := subject.controls()
 	c.Token = p.Token
 	c.Buttons = slices.DeleteFunc(c.Buttons, func(b button) bool { return !p.allows(&c, b) })

@@ -75,11 +75,18 @@ func markIfUncertain(err error) error {
 	return uncertainError{err}
 }
 
+// listRefusedError is Admit's refusal of a list of tasks. It may allow a narrower one.
+type listRefusedError struct{ error }
+
+func (e listRefusedError) Unwrap() error { return e.error }
+
 // errorPage is the answer to a request that has failed.
 type errorPage struct {
 	Title     string `json:"-"`
 	Error     string `json:"error"`
 	Uncertain bool   `json:"uncertain,omitzero"`
+
+	OffersFilter bool `json:"-"`
 }
 
 func (e errorPage) heading() string { return e.Title }
@@ -87,6 +94,7 @@ func (e errorPage) heading() string { return e.Title }
 func (d *dashboard) fail(w http.ResponseWriter, r *request, err error) {
 	status := statusOf(err)
 	data := errorPage{Title: http.StatusText(status), Error: err.Error(), Uncertain: errors.As(err, new(uncertainError))}
+	data.OffersFilter = errors.As(err, new(listRefusedError))
 	if data.Uncertain {
 		data.Title = "Check before you try again"
 	}

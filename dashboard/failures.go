@@ -74,7 +74,7 @@ func (d *dashboard) groupFailures(ctx context.Context, r *request, filter worklo
 		s := &page.Tasks[i]
 		message := "its deadline passed"
 		if s.State == workload.Failed && len(s.Errors) > 0 {
-			message = gist(s.Errors[len(s.Errors)-1].Message)
+			message = errorSummary(s.Errors[len(s.Errors)-1].Message)
 		}
 		id, ended := groupID(s.Kind, message), r.at(s.FinishedAt)
 		g := byID[id]

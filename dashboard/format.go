@@ -12,17 +12,17 @@ import (
 )
 
 var formats = template.FuncMap{
-	"badge":    badgeOf,
-	"clip":     clip,
-	"counted":  counted,
-	"gist":     gist,
-	"inline":   func(data json.RawMessage) string { return unescapeHTML.Replace(string(data)) },
-	"join":     strings.Join,
-	"number":   number,
-	"percent":  func(fraction float64) int { return int(fraction*100 + 1e-9) },
-	"readable": readable,
-	"shortID":  shortID,
-	"span":     span,
+	"badge":        badgeOf,
+	"clip":         clip,
+	"counted":      counted,
+	"errorSummary": errorSummary,
+	"inline":       func(data json.RawMessage) string { return unescapeHTML.Replace(string(data)) },
+	"join":         strings.Join,
+	"number":       number,
+	"percent":      func(fraction float64) int { return int(fraction*100 + 1e-9) },
+	"readable":     readable,
+	"shortID":      shortID,
+	"span":         span,
 }
 
 // moment is a time that knows how far it is from now. In JSON it is just the time.
@@ -126,9 +126,9 @@ func clip(text string, limit int) string {
 	return text[:limit] + "…"
 }
 
-// gist is as much of an error as a row of a table has room for. Errors end in their cause, so it
+// errorSummary is as much of an error as a row of a table has room for. Errors end in their cause, so it
 // goes on past a line that ends in a colon, and cuts from the middle.
-func gist(text string) string {
+func errorSummary(text string) string {
 	var lines []string
 	for line := range strings.Lines(strings.TrimSpace(text)) {
 		line = strings.TrimSpace(line)

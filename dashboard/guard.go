@@ -15,12 +15,12 @@ const guardPatience = 2 * time.Second
 // guardView keeps the dashboard's idea of the exclusive schedules up to date while someone looks. Reading
 // all of them takes long if there are very many, so then it is done seldom, and no page waits for it.
 type guardView struct {
-	mu       sync.Mutex
-	unhosted map[string]*belfry.ScheduleReport // those that only other instances host; never changed, only replaced
-	err      error                             // of the last reading
-	took     time.Duration                     // by the last reading that succeeded
-	restEnds time.Time
-	reading  chan struct{} // closed at the end of the reading in progress; nil if there is none
+	mu         sync.Mutex
+	unhosted   map[string]*belfry.ScheduleReport // those that only other instances host; never changed, only replaced
+	err        error                             // of the last reading
+	took       time.Duration                     // by the last reading that succeeded
+	nextReadAt time.Time
+	reading    chan struct{} // closed at the end of the reading in progress; nil if there is none
 }
 
 // read refreshes the scheduler's own exclusive schedules, and returns the others. fresh reports
@@ -28,7 +28,7 @@ type guardView struct {
 func (v *guardView) read(ctx context.Context, s *belfry.Scheduler) (unhosted map[string]*belfry.ScheduleReport, fresh bool, err error) {
 	const quick = 100 * time.Millisecond
 	v.mu.Lock()
-	if v.reading == nil && !time.Now().Before(v.restEnds) {
+	if v.reading == nil && !time.Now().Before(v.nextReadAt) {
 		v.reading = make(chan struct{})
 		go v.readAll(context.WithoutCancel(ctx), s)
 	}
@@ -64,7 +64,7 @@ func (v *guardView) readAll(ctx context.Context, s *belfry.Scheduler) {
 	v.err = err
 	if err == nil {
 		v.unhosted, v.took = unhosted, time.Since(began)
-		v.restEnds = time.Now().Add(20 * v.took) // so that viewers keep the guard busy for a twentieth of the time at most
+		v.nextReadAt = time.Now().Add(20 * v.took) // so that viewers keep the guard busy for a twentieth of the time at most
 	}
 	close(v.reading)
 	v.reading = nil

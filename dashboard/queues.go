@@ -3,9 +3,12 @@ package dashboard
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"maps"
+	"net/http"
 	"net/url"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/belfry-go/belfry/workload"
@@ -27,22 +30,31 @@ type queue struct {
 	Scheduled  int           `json:"scheduled"` // or backing off
 	Held       int           `json:"held"`
 	Suspended  int           `json:"suspended"`
-	Completed  int           `json:"completed"` // and still retained
-	Failed     int           `json:"failed"`    // or expired, and still retained
 	OldestWait time.Duration `json:"-"`
 	WaitSecs   float64       `json:"oldestWaitSeconds"`
 	Limits     limits        `json:"limits"`
 
+	*finishedCounts // nil for a viewer who may not count the queue's tasks
+
 	Chart chart `json:"-"`
+}
+
+// finishedCounts is of the tasks that are still retained.
+type finishedCounts struct {
+	Completed int `json:"completed"`
+	Failed    int `json:"failed"` // or expired
 }
 
 // behindAfter is how long a task may have been due before its queue is said to be behind.
 const behindAfter = time.Minute
 
-func newQueue(st *workload.QueueStats, counts []taskCount) queue {
+func newQueue(st *workload.QueueStats, counts []taskCount, counted bool) queue {
 	q := queue{
 		Name: st.Name, Paused: st.Paused, Ready: st.Ready, Running: st.Running, Scheduled: st.Scheduled, Held: st.Held, Suspended: st.Suspended,
 		OldestWait: st.OldestWait, WaitSecs: st.OldestWait.Seconds(), Limits: newLimits(st.Limits),
+	}
+	if counted {
+		q.finishedCounts = &finishedCounts{}
 	}
 	for _, c := range counts {
 		switch c.State {
@@ -69,19 +81,23 @@ func newQueue(st *workload.QueueStats, counts []taskCount) queue {
 type figure struct {
 	Label string
 	Tasks int
-	Link  string
+	Link  string // "" if the viewer may not know the number
 }
 
 // Figures returns those that a row shows.
 func (q queue) Figures() []figure {
 	link := func(page, more string) string { return page + "?queue=" + url.QueryEscape(q.Name) + more }
+	failed := figure{Label: "Failed"}
+	if q.finishedCounts != nil {
+		failed.Tasks, failed.Link = q.Failed, link("failures", "")
+	}
 	return []figure{
 		{"Ready", q.Ready, link("tasks", "&state=queued&reason=ready")},
 		{"Held", q.Held, link("tasks", "&state=queued&reason=held")},
 		{"Running", q.Running, link("tasks", "&state=running")},
 		{"Scheduled", q.Scheduled, link("tasks", "&state=queued&reason=scheduled,backing+off")},
 		{"Suspended", q.Suspended, link("tasks", "&state=queued&reason=suspended")},
-		{"Failed", q.Failed, link("failures", "")},
+		failed,
 	}
 }
 
@@ -94,7 +110,7 @@ func (q queue) controls() controls {
 }
 
 // LimitControls offers to set the limits.
-func (q queue) LimitControls() steerable {
+func (q queue) LimitControls() hasButtons {
 	c := q.controls()
 	c.Buttons = []button{{Verb: SetLimits, op: workload.OpSetLimits}}
 	return c
@@ -120,7 +136,7 @@ func (d *dashboard) readQueues(r *request) ([]queue, error) {
 	}
 	queues := make([]queue, len(stats))
 	for i := range stats {
-		queues[i] = newQueue(&stats[i], countsOf[stats[i].Name])
+		queues[i] = newQueue(&stats[i], countsOf[stats[i].Name], err == nil)
 		if err == nil {
 			d.samples.add(&queues[i], r.now)
 		}
@@ -138,7 +154,7 @@ func (d *dashboard) readQueue(r *request, name string) (queue, error) {
 	if err != nil && !isRefusal(err) {
 		return queue{}, err
 	}
-	q := newQueue(&stats, counts)
+	q := newQueue(&stats, counts, err == nil)
 	if err == nil {
 		d.samples.add(&q, r.now)
 	}
@@ -173,17 +189,25 @@ func (d *dashboard) queueList(r *request) (any, error) {
 	list := queueList{Page: page, Queues: []queue{}}
 	for _, name := range page.finish(r.heldRow()) {
 		if q, ok := byName[name]; ok {
-			q.Chart = chart{r.at(r.now), d.samples.of(name)}
+			q.Chart = d.chartOf(r, &q)
 			list.Queues = append(list.Queues, q)
 		}
 	}
 	return list, nil
 }
 
+// chartOf has no samples for a viewer who may not count the queue's tasks, since all viewers share them.
+func (d *dashboard) chartOf(r *request, q *queue) chart {
+	if q.finishedCounts == nil {
+		return chart{Now: r.at(r.now)}
+	}
+	return chart{r.at(r.now), d.samples.of(q.Name)}
+}
+
 // queueDetail is one queue's page.
 type queueDetail struct {
 	queue
-	Samples    []sample        `json:"samples"`
+	Samples    []sample        `json:"samples,omitzero"`
 	Partitions []partitionLoad `json:"busiestPartitions"`
 	Sampled    int             `json:"partitionsSampledFrom"` // the number of unfinished tasks, the newest
 }
@@ -210,8 +234,10 @@ func (d *dashboard) queueDetail(r *request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	d.samples.addOutcomes(q.Name, finished)
-	q.Chart = chart{r.at(r.now), d.samples.of(q.Name)}
+	if q.finishedCounts != nil {
+		d.samples.addOutcomes(q.Name, finished)
+	}
+	q.Chart = d.chartOf(r, &q)
 
 	detail := queueDetail{queue: q, Samples: q.Chart.Samples, Partitions: []partitionLoad{}}
 	inScope, ok := narrow(workload.Filter{Queue: q.Name}, r.scope.filter())
@@ -254,12 +280,45 @@ func busiestPartitions(unfinished []workload.Status) []partitionLoad {
 	return busiest[:min(len(busiest), 10)]
 }
 
-func (d *dashboard) addQueueActions() {
-	add := func(verb Verb, do work, params ...string) {
-		d.addAction(endpoint{verb: verb, field: "name", params: params, page: "queue", do: do})
+// checkQueueExists refuses a queue with no tasks and no settings, unless the request says that it is new.
+// A queue needs no creating, so a mistyped name would be paused while the real queue ran on.
+func (d *dashboard) checkQueueExists(ctx context.Context, r *request, name string) error {
+	isNew, err := strconv.ParseBool(cmp.Or(r.typed("new"), "0"))
+	if err != nil {
+		return badParam("new", r.typed("new"), "1 or 0")
 	}
-	add(PauseQueue, simply(func(ctx context.Context, name string) error { return d.Tasks.Queue(name).Pause(ctx) }, "Paused the queue"))
-	add(ResumeQueue, simply(func(ctx context.Context, name string) error { return d.Tasks.Queue(name).Resume(ctx) }, "Resumed the queue"))
+	if isNew {
+		return nil
+	}
+	stats, err := d.Tasks.Queue(name).Stats(ctx)
+	if stats.Paused || stats.Limits != (workload.Limits{}) {
+		return nil
+	}
+	var page workload.Page
+	if err == nil {
+		page, err = d.Tasks.List(ctx, workload.Filter{Queue: name, Limit: 1})
+	}
+	if isRefusal(err) {
+		return nil // Admit may allow the change to someone who may not look
+	}
+	if err != nil || len(page.Tasks) > 0 {
+		return err
+	}
+	return withStatus(http.StatusNotFound, fmt.Errorf("the queue %q has no tasks, limits or pause: check its name, or add new=1 if it is new", name))
+}
+
+func (d *dashboard) addQueueActions() {
+	add := func(verb Verb, do actionFunc, params ...string) {
+		checked := func(ctx context.Context, r *request, name string) (result, error) {
+			if err := d.checkQueueExists(ctx, r, name); err != nil {
+				return result{}, err
+			}
+			return do(ctx, r, name)
+		}
+		d.addAction(endpoint{verb: verb, field: "name", trim: true, params: append([]string{"new"}, params...), page: "queue", do: checked})
+	}
+	add(PauseQueue, callAction(func(ctx context.Context, name string) error { return d.Tasks.Queue(name).Pause(ctx) }, "Paused the queue"))
+	add(ResumeQueue, callAction(func(ctx context.Context, name string) error { return d.Tasks.Queue(name).Resume(ctx) }, "Resumed the queue"))
 	add(SetLimits, func(ctx context.Context, r *request, name string) (result, error) {
 		l, err := r.limits()
 		if err != nil {

@@ -26,8 +26,8 @@ func TestQueues(t *testing.T) {
 	inFakeTime(t, func(t *testing.T, _ *belfrytest.Harness) {
 		w := startEcho(t, workload.Options{})
 		d := open(t, dashboard.Options{Tasks: w, Authorize: allow})
-		d.post(http.StatusOK, "/api/set-limits", "name=z&concurrency=1")
-		d.post(http.StatusOK, "/api/pause-queue", "name=p")
+		d.post(http.StatusOK, "/api/set-limits", "name=z&new=1&concurrency=1")
+		d.post(http.StatusOK, "/api/pause-queue", "name=p&new=1")
 		submit(t, w, "a", "fail")
 		for _, partition := range []string{"x", "y", "y", "y"} {
 			submitOne(t, w, "wait", workload.TaskOptions{Queue: "z", Partition: partition})
@@ -50,13 +50,13 @@ func TestLimitsAsTyped(t *testing.T) {
 	inFakeTime(t, func(t *testing.T, _ *belfrytest.Harness) {
 		w := startTasks(t, workload.Options{})
 		d := open(t, dashboard.Options{Tasks: w, Authorize: allow})
-		d.post(http.StatusOK, "/api/set-limits", "name=q&concurrency=+1,000&rate=100+per+Minute&burst=5&partitionRate=2/90s&ordered=true")
+		d.post(http.StatusOK, "/api/set-limits", "name=q&new=1&concurrency=+1,000&rate=100+per+Minute&burst=5&partitionRate=2/90s&ordered=true")
 		want := workload.Limits{
 			Concurrency: 1000, Rate: workload.Rate{Starts: 100, Per: time.Minute, Burst: 5},
 			PartitionRate: workload.Rate{Starts: 2, Per: 90 * time.Second}, Ordered: true,
 		}
 		for _, bad := range []string{"concurrency=1,5", "concurrency=-1", "rate=100", "burst=3", "concurency=1", "ordered=true&partitionConcurrency=2"} {
-			wantNoText(t, d.post(http.StatusBadRequest, "/api/set-limits", "name=q&"+bad), "may have been done")
+			wantNoText(t, d.post(http.StatusBadRequest, "/api/set-limits", "name=q&new=1&"+bad), "may have been done")
 		}
 		stats, err := w.Queue("q").Stats(t.Context())
 		must(t, err)

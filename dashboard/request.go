@@ -56,8 +56,8 @@ func (r *request) checkParams(known []string) error {
 		if !slices.Contains(known, name) {
 			return badRequest("there is no parameter %.64q: this address takes %s", name, strings.Join(known, ", "))
 		}
-		if len(r.params[name]) > 1 && name != "metadata" {
-			return badRequest("%s is given more than once", name)
+		if name != "metadata" && len(slices.Compact(slices.Clone(r.params[name]))) > 1 {
+			return badRequest("%s is given more than once, with different values", name)
 		}
 	}
 	return nil

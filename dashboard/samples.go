@@ -115,11 +115,11 @@ func (qs *queueSamples) of(queue string) []sample {
 	}
 	qs.mu.Unlock()
 
-	lead := 0
+	listedSurplus := 0
 	for _, s := range samples {
-		lead += s.listed.total() - s.total()
+		listedSurplus += s.listed.total() - s.total()
 	}
-	for i := 0; lead > 0 && i < len(samples); i++ {
+	for i := 0; listedSurplus > 0 && i < len(samples); i++ {
 		samples[i].outcomes = samples[i].listed
 	}
 	return samples

@@ -149,7 +149,7 @@ func (s schedule) controls() controls {
 }
 
 // BackfillControls offers to begin a backfill, or to cancel the one that is pending.
-func (s schedule) BackfillControls() steerable {
+func (s schedule) BackfillControls() hasButtons {
 	if s.Backfill != nil {
 		return s.controlsWith(button{Verb: CancelBackfill, Label: "Cancel the backfill"})
 	}
@@ -170,7 +170,7 @@ func (s *schedule) controlsWith(buttons ...button) controls {
 // scheduleDetail is one schedule's page.
 type scheduleDetail struct {
 	schedule
-	outlook
+	upcomingRuns
 	History     runs                   `json:"history"` // newest first
 	LastError   *run                   `json:"lastError,omitzero"`
 	LastSuccess *run                   `json:"lastSuccess,omitzero"`
@@ -199,7 +199,7 @@ func (d *dashboard) scheduleDetail(r *request) (any, error) {
 func (d *dashboard) newScheduleDetail(r *request, row schedule, fleetRuns []belfry.RunRecord) scheduleDetail {
 	state := &row.report.State
 	s := scheduleDetail{schedule: row, History: r.historyOf(state, fleetRuns), Warnings: r.warnings}
-	s.outlook = d.outlookOf(r, &s.schedule)
+	s.upcomingRuns = d.upcomingRunsOf(r, &s.schedule)
 	s.LastError, s.LastSuccess = s.History.lastError(), s.History.lastSuccess()
 	if f := state.Fleet; f != nil {
 		s.SeenAt, s.Lease = r.at(f.SeenAt), r.at(f.LeaseUntil)

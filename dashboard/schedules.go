@@ -107,7 +107,7 @@ func (d *dashboard) scheduleList(r *request) (any, error) {
 
 func (d *dashboard) addScheduleActions() {
 	s := d.Scheduler
-	add := func(verb Verb, do work, params ...string) {
+	add := func(verb Verb, do actionFunc, params ...string) {
 		d.addAction(endpoint{verb: verb, field: "name", params: params, page: "schedule",
 			do: func(ctx context.Context, r *request, name string) (result, error) {
 				done, err := do(ctx, r, name)
@@ -117,15 +117,15 @@ func (d *dashboard) addScheduleActions() {
 				return done, err
 			}})
 	}
-	add(RunNow, simply(s.RunNow, "Asked for a run of"))
-	add(Pause, simply(s.Pause, "Paused"))
-	add(Resume, simply(s.Resume, "Resumed"))
+	add(RunNow, callAction(s.RunNow, "Asked for a run of"))
+	add(Pause, callAction(s.Pause, "Paused"))
+	add(Resume, callAction(s.Resume, "Resumed"))
 	add(Backfill, backfillWith(s.Backfill), "from", "until")
-	add(CancelBackfill, simply(s.CancelBackfill, "Canceled the backfill of"))
+	add(CancelBackfill, callAction(s.CancelBackfill, "Canceled the backfill of"))
 }
 
-// backfillWith returns the work of an action that reads a range, and passes it to backfill.
-func backfillWith(backfill func(ctx context.Context, name string, from, until time.Time) error) work {
+// backfillWith returns the function of an action that reads a range, and passes it to backfill.
+func backfillWith(backfill func(ctx context.Context, name string, from, until time.Time) error) actionFunc {
 	return func(ctx context.Context, r *request, name string) (result, error) {
 		from, err := r.timeParam("from")
 		if err != nil {

@@ -218,7 +218,7 @@ type storedDetail struct {
 }
 
 // DeleteControls offers to delete the schedule.
-func (s storedDetail) DeleteControls() steerable {
+func (s storedDetail) DeleteControls() hasButtons {
 	c := s.controls()
 	c.Buttons = []button{{Verb: DeleteStored, op: workload.OpDeleteSchedule}}
 	return c
@@ -240,15 +240,15 @@ var storedButtons = map[Verb]button{
 
 func (d *dashboard) addStoredActions() {
 	s := d.Tasks.Schedules()
-	add := func(verb Verb, do work, params ...string) {
+	add := func(verb Verb, do actionFunc, params ...string) {
 		d.addAction(endpoint{verb: verb, field: "name", params: params, page: "stored-schedule", do: do})
 	}
-	add(RunStored, simply(s.RunNow, "Asked for a run of"))
-	add(PauseStored, simply(s.Pause, "Paused"))
-	add(ResumeStored, simply(s.Resume, "Resumed"))
+	add(RunStored, callAction(s.RunNow, "Asked for a run of"))
+	add(PauseStored, callAction(s.Pause, "Paused"))
+	add(ResumeStored, callAction(s.Resume, "Resumed"))
 	add(BackfillStored, backfillWith(s.Backfill), "from", "until")
-	add(CancelBackfillStored, simply(s.CancelBackfill, "Canceled the backfill of"))
-	d.addAction(endpoint{verb: DeleteStored, field: "name", page: "stored", do: simply(s.Delete, "Deleted")})
+	add(CancelBackfillStored, callAction(s.CancelBackfill, "Canceled the backfill of"))
+	d.addAction(endpoint{verb: DeleteStored, field: "name", page: "stored", do: callAction(s.Delete, "Deleted")})
 }
 
 // storedMark ends the name of a stored schedule where it is listed among the others, whose names it may share.

@@ -218,7 +218,7 @@ func (d *dashboard) serveContents(w http.ResponseWriter, r *request) error {
 }
 
 func (d *dashboard) addTaskActions() {
-	add := func(verb Verb, do work, params ...string) {
+	add := func(verb Verb, do actionFunc, params ...string) {
 		d.addAction(endpoint{verb: verb, field: "id", params: params, page: "task", do: do})
 	}
 	add(Cancel, d.cancelTask)

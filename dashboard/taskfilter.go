@@ -6,6 +6,7 @@ import (
 	"errors"
 	"maps"
 	"net/http"
+	"net/url"
 	"regexp"
 	"slices"
 	"strings"
@@ -28,13 +29,58 @@ func cleanID(text string) string {
 	return strings.ToLower(strings.ReplaceAll(strings.TrimRight(strings.TrimSpace(text), ".…"), "-", ""))
 }
 
+// isBlank reports whether a value of a filter's parameter selects nothing in particular, once it is cleaned.
+func isBlank(name, value string) bool {
+	switch name {
+	case "parent":
+		value = cleanID(value)
+	case "state", "reason":
+		value = strings.Trim(strings.Join(strings.Fields(value), ""), ",-_")
+	case "since", "until":
+		value = strings.TrimSpace(value)
+	}
+	return value == ""
+}
+
+// checkNoBlankFilter refuses a filter that was given without a value, as by a script's unset variable.
+// To ignore it would select more tasks than were meant.
+func (r *request) checkNoBlankFilter() error {
+	for _, name := range filterParamsAnd("error") {
+		for _, value := range r.params[name] {
+			if isBlank(name, value) {
+				return badRequest("%s is blank: give it a value, or leave it out", name)
+			}
+		}
+	}
+	return nil
+}
+
+// filledFilter returns the filter's parameters, without the fields that a search form left blank.
+func (r *request) filledFilter() url.Values {
+	filled := url.Values{}
+	for _, name := range filterParamsAnd() {
+		for _, value := range r.params[name] {
+			if !isBlank(name, value) {
+				filled.Add(name, value)
+			}
+		}
+	}
+	return filled
+}
+
 // taskFilter reads the filter's parameters, and narrows it to the viewer's scope.
 func (r *request) taskFilter() (f workload.Filter, err error) {
+	if r.wantsJSON {
+		if err := r.checkNoBlankFilter(); err != nil {
+			return f, err
+		}
+	}
 	f = workload.Filter{
 		Kind: r.params.Get("kind"), Queue: r.params.Get("queue"), Key: r.params.Get("key"), Partition: r.params.Get("partition"),
 		Parent: workload.TaskID(cleanID(r.params.Get("parent"))), Metadata: map[string]string{},
 	}
-	if f.State.UnmarshalText([]byte(r.typed("state"))) != nil {
+	state := strings.ReplaceAll(strings.ToLower(r.typed("state")), "cancelled", "canceled")
+	if f.State.UnmarshalText([]byte(state)) != nil {
 		return f, badParam("state", r.typed("state"), "queued, running, completed, failed, canceled or expired")
 	}
 	for name := range strings.SplitSeq(r.typed("reason"), ",") {
@@ -119,14 +165,20 @@ func meaningsOf(text string) []meaning {
 		{"key", text, workload.Filter{Key: text}},
 		{"partition", text, workload.Filter{Partition: text}},
 	}
-	for _, separator := range []string{"=", ":"} { // a task's page shows metadata with a colon
-		name, value, ok := strings.Cut(text, separator)
-		if ok {
-			name, value = strings.TrimSpace(name), strings.TrimSpace(value)
-			return append(meanings, meaning{"metadata", name + "=" + value, workload.Filter{Metadata: map[string]string{name: value}}})
-		}
+	separator := strings.IndexAny(text, "=:") // a task's page shows metadata with a colon
+	if separator < 0 {
+		return meanings
+	}
+	meanings = append(meanings, metadataMeaning(text, separator))
+	if equals := strings.Index(text, "="); equals > separator { // the colon may be part of the name
+		meanings = append(meanings, metadataMeaning(text, equals))
 	}
 	return meanings
+}
+
+func metadataMeaning(text string, separator int) meaning {
+	name, value := strings.TrimSpace(text[:separator]), strings.TrimSpace(text[separator+1:])
+	return meaning{"metadata", name + "=" + value, workload.Filter{Metadata: map[string]string{name: value}}}
 }
 
 // searchTasks returns the tasks that match f and have text as their key, their partition, an item of

@@ -51,6 +51,9 @@ func (d *dashboard) taskList(r *request) (any, error) {
 	} else {
 		page, err = d.Tasks.List(r.Context(), filter)
 	}
+	if isRefusal(err) {
+		return nil, listRefusedError{err}
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -162,15 +162,15 @@ func (d *dashboard) marksOf(r *request, s *schedule) marks {
 	return m
 }
 
-// outlook is the part of a schedule's page that looks ahead.
-type outlook struct {
+// upcomingRuns is the part of a schedule's page that looks ahead.
+type upcomingRuns struct {
 	Upcoming []moment `json:"upcoming"` // the next ten
 	Day      day      `json:"-"`
 	Marks    marks    `json:"-"`
 }
 
-func (d *dashboard) outlookOf(r *request, s *schedule) outlook {
-	o := outlook{Upcoming: []moment{}, Day: day{r.now}, Marks: d.marksOf(r, s)}
+func (d *dashboard) upcomingRunsOf(r *request, s *schedule) upcomingRuns {
+	o := upcomingRuns{Upcoming: []moment{}, Day: day{r.now}, Marks: d.marksOf(r, s)}
 	for due := range d.upcoming(s.report, 0) {
 		o.Upcoming = append(o.Upcoming, r.at(due))
 		if len(o.Upcoming) == 10 {

@@ -3,6 +3,7 @@ package dashboard
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"encoding/json"
 	"fmt"
 	"strconv"
@@ -239,7 +240,7 @@ func readExcerpt[V, T any](
 }
 
 // SignalControls offers to send a signal to a workflow that has not ended.
-func (t taskDetail) SignalControls() steerable {
+func (t taskDetail) SignalControls() hasButtons {
 	c := t.controls()
 	c.Buttons = nil
 	if !t.State.Terminal() && !t.NeedsNewer && t.TotalSteps > 0 {
@@ -260,7 +261,11 @@ func (d *dashboard) sendSignal(ctx context.Context, r *request, id string) (resu
 	if !json.Valid(value) {
 		return result{}, badParam("value", string(value), `JSON, such as true, 42, "some text" or {"by": "ada"}`)
 	}
-	options := workload.SignalOptions{Key: cmp.Or(r.params.Get("key"), r.params.Get("token"))}
+	options := workload.SignalOptions{Key: r.params.Get("key")}
+	if token := r.params.Get("token"); options.Key == "" && token != "" {
+		// A page has one token, and may send several different signals.
+		options.Key = fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%q %q %s", token, name, value)))
+	}
 	err := workload.NewSignal[json.RawMessage](name).Send(ctx, d.Tasks, workload.TaskID(id), value, options)
 	return result{Message: fmt.Sprintf("Sent the signal %s to task %s", name, id)}, err
 }

@@ -189,6 +189,9 @@ func (a *app) changeMatchingTasks(ctx context.Context, w *workload.Scheduler, ch
 		if err := a.confirm(ctx); err != nil {
 			return err
 		}
+		if err := checkNoMoreMatch(ctx, w, f, matched); err != nil {
+			return err
+		}
 	}
 
 	stopProgress := a.showProgress(ctx, w, f, matched)
@@ -201,6 +204,18 @@ func (a *app) changeMatchingTasks(ctx context.Context, w *workload.Scheduler, ch
 		a.note("Passed over %s that no longer matched, or %s.", plural(matched-changed, "task"), change.passedOver)
 	}
 	return a.result(bulkResult{matched, changed}, func() { a.line("%s %s.", change.done, plural(changed, "task")) })
+}
+
+// checkNoMoreMatch fails if tasks have come to match, by changing state, while the user was thinking.
+func checkNoMoreMatch(ctx context.Context, w *workload.Scheduler, f workload.Filter, agreed int) error {
+	matching, err := w.Count(ctx, f)
+	if err != nil {
+		return err
+	}
+	if matching > agreed {
+		return fmt.Errorf("nothing was changed, since the matching tasks have grown from %d to %d: run the command again", agreed, matching)
+	}
+	return nil
 }
 
 // endOfMatches returns an Until for f that leaves out the tasks which are submitted while the user thinks.
