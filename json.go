@@ -3,6 +3,8 @@ package belfry
 import (
 	"encoding/json"
 	"time"
+
+	"github.com/belfry-go/belfry/internal/timetext"
 )
 
 // MarshalJSON writes the definition, without its job and with durations as text such as "1m30s",
@@ -82,7 +84,7 @@ func (r RunRecord) MarshalJSON() ([]byte, error) {
 type jsonDuration time.Duration
 
 func (d jsonDuration) MarshalText() ([]byte, error) {
-	return []byte(shortDuration(time.Duration(d))), nil
+	return []byte(timetext.FormatDuration(time.Duration(d))), nil
 }
 
 func errorText(err error) string {

@@ -4,10 +4,10 @@ import (
 	"errors"
 	"fmt"
 	"iter"
-	"strings"
 	"time"
 
 	"github.com/belfry-go/belfry/internal/timeorder"
+	"github.com/belfry-go/belfry/internal/timetext"
 	"github.com/belfry-go/belfry/internal/triggerinfo"
 	"github.com/belfry-go/belfry/internal/triggertext"
 )
@@ -116,7 +116,7 @@ func (t interval) floor(origin, limit time.Time) time.Time {
 	return origin.Add(max(limit.Sub(origin), 0) / t.length * t.length)
 }
 
-func (t interval) String() string { return t.kind + " " + shortDuration(t.length) }
+func (t interval) String() string { return t.kind + " " + timetext.FormatDuration(t.length) }
 
 func (t interval) Info() triggerinfo.Info {
 	return triggerinfo.Info{Period: t.length, FixedDelay: t.kind == afterRun, WaitsFirst: t.kind == every}
@@ -125,7 +125,7 @@ func (t interval) Info() triggerinfo.Info {
 func (interval) check(time.Time) error { return nil }
 
 func (t interval) english() string {
-	switch length := shortDuration(t.length); t.kind {
+	switch length := timetext.FormatDuration(t.length); t.kind {
 	case every:
 		return "every " + length
 	case afterRun:
@@ -133,18 +133,6 @@ func (t interval) english() string {
 	default:
 		return "at once, then every " + length
 	}
-}
-
-// shortDuration writes 1h rather than 1h0m0s.
-func shortDuration(d time.Duration) string {
-	text := d.String()
-	if strings.HasSuffix(text, "m0s") {
-		text = strings.TrimSuffix(text, "0s")
-	}
-	if strings.HasSuffix(text, "h0m") {
-		text = strings.TrimSuffix(text, "0m")
-	}
-	return text
 }
 
 // Once runs one time, at the given instant or, if that has passed, at once. Only an exclusive

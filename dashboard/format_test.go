@@ -63,8 +63,8 @@ func TestTimesAsTyped(t *testing.T) {
 		"2030-10-27 03:30":        "2030-10-27T02:30:00Z",
 		"2030-10-27 02:30":        "skips or repeats",
 		"2030-03-31 02:30":        "skips or repeats",
-		"01/02/2030":              "must be a time",
-		"-2h":                     "must be a time",
+		"01/02/2030":              "is not a time",
+		"-2h":                     "is not a time",
 	} {
 		r := &request{now: time.Date(2030, 6, 1, 12, 0, 0, 0, paris), params: map[string][]string{"since": {text}}}
 		at, err := r.timeParam("since")

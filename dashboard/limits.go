@@ -1,13 +1,13 @@
 package dashboard
 
 import (
+	"cmp"
 	"errors"
-	"fmt"
 	"regexp"
 	"strconv"
 	"strings"
-	"time"
 
+	"github.com/belfry-go/belfry/internal/timetext"
 	"github.com/belfry-go/belfry/workload"
 )
 
@@ -30,20 +30,7 @@ func newLimits(l workload.Limits) limits {
 	}
 }
 
-// rateText loses nothing, since the form sends it back.
-func rateText(r workload.Rate) string {
-	if r.Starts == 0 {
-		return ""
-	}
-	per := r.Per.String()
-	if r.Per%time.Minute == 0 {
-		per = strings.TrimSuffix(per, "0s")
-	}
-	if r.Per%time.Hour == 0 {
-		per = strings.TrimSuffix(per, "0m")
-	}
-	return fmt.Sprintf("%d/%s", r.Starts, per)
-}
+func rateText(r workload.Rate) string { return timetext.FormatRate(r.Starts, r.Per) }
 
 // Words describes each limit that is set.
 func (l limits) Words() (words []string) {
@@ -96,10 +83,6 @@ func (r *request) countParam(name string) (int, error) {
 	return n, nil
 }
 
-var unitsOfRates = map[string]string{
-	"s": "1s", "sec": "1s", "second": "1s", "m": "1m", "min": "1m", "minute": "1m", "h": "1h", "hour": "1h", "d": "1d", "day": "1d",
-}
-
 // rateParam reads text such as "100/1m", "100/min" or "5 per second".
 func (r *request) rateParam(name, burstName string) (workload.Rate, error) {
 	burst, err := r.countParam(burstName)
@@ -107,15 +90,12 @@ func (r *request) rateParam(name, burstName string) (workload.Rate, error) {
 	if err != nil || text == "" && burst == 0 {
 		return workload.Rate{}, err
 	}
-	startsText, perText, _ := strings.Cut(strings.Replace(strings.ToLower(text), " per ", "/", 1), "/")
-	perText = strings.TrimSpace(perText)
-	if one, ok := unitsOfRates[perText]; ok {
-		perText = one
+	starts, per, err := timetext.ParseRate(cmp.Or(text, "none"))
+	if err != nil {
+		return workload.Rate{}, badRequest("%s is %.64q: %v", name, text, err)
 	}
-	starts, startsOK := parseCount(strings.TrimSpace(startsText))
-	per, perOK := parseDuration(perText)
-	if !startsOK || !perOK {
-		return workload.Rate{}, badParam(name, text, fmt.Sprintf(`starts in a period, such as "100/1m", or empty along with %s`, burstName))
+	if starts == 0 && burst > 0 {
+		return workload.Rate{}, badRequest("%s needs a %s", burstName, name)
 	}
 	return workload.Rate{Starts: starts, Per: per, Burst: burst}, nil
 }

@@ -54,6 +54,12 @@ func TestMistypedQueueAndTypedFilters(t *testing.T) {
 			wantText(t, d.get("/api/tasks?q="+url.QueryEscape(text)), id)
 		}
 		wantNoText(t, d.get("/api/tasks?state=cancelled"), id)
+		time.Sleep(time.Second)
+		wantText(t, d.get("/api/tasks?since=2+hours&until=now"), id)
+		wantNoText(t, d.get("/api/tasks?since=now"), id)
+		d.post(http.StatusOK, "/api/set-limits", "name=mail&rate=1/2+hours")
+		d.post(http.StatusBadRequest, "/api/set-limits", "name=mail&rate=0/1m")
+		wantText(t, d.get("/api/queue?name=mail"), `"rate":"1/2h"`)
 	})
 }
 

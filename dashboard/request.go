@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/belfry-go/belfry"
+	"github.com/belfry-go/belfry/internal/timetext"
 )
 
 // request is an HTTP request, with what all parts of its answer share.
@@ -94,51 +95,9 @@ func (r *request) timeParam(name string) (time.Time, error) {
 	if text == "" {
 		return time.Time{}, nil
 	}
-	if ago, ok := parseDuration(strings.TrimSuffix(strings.ToLower(text), "ago")); ok {
-		return r.now.Add(-ago), nil
+	at, err := timetext.ParseTime(text, r.now)
+	if err != nil {
+		return at, badRequest("%s %.64q %v", name, text, err)
 	}
-	standard := strings.Replace(strings.ToUpper(strings.Join(strings.Fields(text), " ")), " ", "T", 1)
-	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04Z07:00"} {
-		if t, err := time.Parse(layout, standard); err == nil {
-			return t, nil
-		}
-	}
-	for _, layout := range []string{"2006-01-02T15:04:05", "2006-01-02T15:04", time.DateOnly} {
-		t, err := time.ParseInLocation(layout, standard, r.now.Location())
-		if err != nil {
-			continue
-		}
-		written, _ := time.Parse(layout, standard)
-		if layout != time.DateOnly && !happensOnce(t, written) {
-			return t, badRequest("%s is %q, which a change of the clock in %v skips or repeats: add an offset, as in %s",
-				name, text, t.Location(), t.Format("2006-01-02 15:04-07:00"))
-		}
-		return t, nil
-	}
-	return time.Time{}, badParam(name, text, `a time such as "2030-01-31 09:00", or how long ago, such as "2h" or "7d"`)
-}
-
-// happensOnce reports whether the clock of t's zone shows a time exactly once. That time is given as
-// if it were in UTC, and t is near it.
-func happensOnce(t, wall time.Time) bool {
-	instants := map[int64]bool{}
-	for _, nearby := range []time.Time{t.Add(-24 * time.Hour), t.Add(24 * time.Hour)} {
-		_, offset := nearby.Zone()
-		instant := wall.Unix() - int64(offset)
-		if _, then := time.Unix(instant, 0).In(t.Location()).Zone(); then == offset {
-			instants[instant] = true
-		}
-	}
-	return len(instants) == 1
-}
-
-// parseDuration reads a positive duration as Go writes it, or a number of days such as "7d".
-func parseDuration(text string) (time.Duration, bool) {
-	text = strings.ReplaceAll(text, " ", "")
-	if digits, ok := strings.CutSuffix(text, "d"); ok {
-		days, err := strconv.ParseInt(digits, 10, 16)
-		return time.Duration(days) * 24 * time.Hour, err == nil && days > 0
-	}
-	d, err := time.ParseDuration(text)
-	return d, err == nil && d > 0
+	return at, nil
 }

@@ -4,14 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"regexp"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/belfry-go/belfry/internal/timetext"
 	"github.com/belfry-go/belfry/workload"
 )
 
@@ -120,42 +119,19 @@ func (r *rateFlag) String() string {
 	return rateText(workload.Rate(*r))
 }
 
-var ratePattern = regexp.MustCompile(`^(\d+) *(?:/|per) *(\d*)(.+)$`)
-
-func (r *rateFlag) Set(text string) error {
-	text = strings.ToLower(strings.TrimSpace(text))
-	if text == "0" || text == "none" {
-		r.Starts, r.Per = 0, 0
-		return nil
-	}
-	match := ratePattern.FindStringSubmatch(text)
-	if match == nil {
-		return errors.New("write a whole number of starts and a period, such as 100/s or 10/5m, or 0 for no limit")
-	}
-	starts, err := strconv.Atoi(match[1])
-	if err != nil {
-		return errors.New("the number of starts is too large")
-	}
-	if starts == 0 {
+func (r *rateFlag) Set(text string) (err error) {
+	r.Starts, r.Per, err = timetext.ParseRate(text)
+	if errors.Is(err, timetext.ErrNoStarts) {
 		return errors.New(`to start nothing, use "belfry queues pause"; for no limit, write 0`)
 	}
-	period := match[2] + match[3]
-	if match[2] == "" && !strings.HasPrefix(period, ".") {
-		period = "1" + period
-	}
-	r.Starts = starts
-	r.Per, err = parseDuration(period)
 	return err
 }
 
-// rateText returns a rate as its flag takes it, or "" for no limit.
+// rateText returns a rate as its flag is usually given, 100/s rather than 100/1s, or "" for no limit.
 func rateText(r workload.Rate) string {
-	if r.Starts == 0 {
-		return ""
-	}
-	period := durationText(r.Per)
+	text := timetext.FormatRate(r.Starts, r.Per)
 	if r.Per == time.Second || r.Per == time.Minute || r.Per == time.Hour {
-		period = strings.TrimPrefix(period, "1")
+		return strings.Replace(text, "/1", "/", 1)
 	}
-	return fmt.Sprintf("%d/%s", r.Starts, period)
+	return text
 }
