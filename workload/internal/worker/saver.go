@@ -56,7 +56,7 @@ func (s *saver) add(l *Leased, outcome rules.Command) {
 	case s.InMemory || s.Pool.Slots(l.Queue) == 1:
 		go s.retry(l, nil) // it has most likely been recorded, which a read will show
 	default:
-		// Only a drain waits for that read. Letting many gather into one saves an eighth of all the work.
+		// Only a drain waits for that read. Made one by one, those reads take an eighth of all the CPU, so they gather.
 		const gather = 4 * time.Millisecond
 		time.AfterFunc(gather-time.Duration(time.Now().UnixNano())%gather, func() { s.retry(l, nil) })
 	}
