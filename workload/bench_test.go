@@ -71,3 +71,11 @@ func BenchmarkClosuresSubmittedAndThenAwaited(b *testing.B) {
 		}
 	}
 }
+
+func BenchmarkClosureOfOneCaller(b *testing.B) {
+	s := started(b, Options{})
+	b.ReportAllocs()
+	for b.Loop() {
+		must(async(s, TaskOptions{}, one).Await(bg))
+	}
+}

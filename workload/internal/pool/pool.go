@@ -219,7 +219,7 @@ func (p *Pool) work(q *queue, hasSlot bool) {
 		job := p.next(q, hasSlot)
 		if job == nil && hasSlot {
 			// Whoever awaited the last job may be about to submit another. Letting them go first saves a
-			// new goroutine for each job, and about a third of the time of a short closure.
+			// new goroutine for each job, and about half of the time in BenchmarkClosureOfOneCaller.
 			runtime.Gosched()
 			job = p.next(q, false)
 		}

@@ -67,7 +67,7 @@ func (c *claimer) plan(queues []queueSnapshot, tasks int) (parts []*queueClaim) 
 		limit := free
 		if t.quick {
 			// Its slots would stand empty for most of each round trip. Claiming for two rounds of them works
-			// off short tasks about half as fast again, at 2 ms from the database.
+			// off short tasks about a third faster, at 2 ms from the database.
 			limit *= 2
 		}
 		parts = append(parts, &queueClaim{
