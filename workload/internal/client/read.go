@@ -70,9 +70,6 @@ func deduplicate(ids []driver.TaskID) (distinct []driver.TaskID, places []int) {
 
 // GetIn is Get in a caller's transaction or, if tx is nil, outside any.
 func (c *Client) GetIn(ctx context.Context, tx driver.Tx, id driver.TaskID) (Reading, error) {
-	if tx == nil {
-		return c.Get(ctx, id)
-	}
 	readings, err := c.getEach(ctx, tx, []driver.TaskID{id})
 	if err != nil {
 		return Reading{}, err

@@ -58,14 +58,13 @@ func Views(ctx context.Context, c *client.Client, names []string, counts []drive
 	}
 	views := make(map[string]*View, len(names))
 	for i, name := range names {
-		views[name] = newView(settings[i], running[name], now)
-		views[name].wantToRun = running[name] + due[name]
+		views[name] = newView(settings[i], running[name], due[name], now)
 	}
 	return views, nil
 }
 
-func newView(s Settings, running int, now time.Time) *View {
-	v, rate := &View{Settings: s}, s.entry.Gate.Rate
+func newView(s Settings, running, due int, now time.Time) *View {
+	v, rate := &View{Settings: s, wantToRun: running + due}, s.entry.Gate.Rate
 	switch {
 	case s.Limits.Concurrency > 0 && running >= s.Limits.Concurrency:
 		v.limit = byConcurrency

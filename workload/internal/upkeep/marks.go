@@ -35,14 +35,14 @@ func (*Marks) NeededAt(n *driver.Notice) time.Time {
 // later release, or they would hide all newer marks.
 func (m *Marks) Do(ctx context.Context) (time.Time, error) {
 	var after int64
-	var known, done int
+	var known int
 	for {
 		stored, err := m.Client.Marks(ctx, after)
 		if err != nil {
 			return time.Time{}, err
 		}
-		knownHere, doneHere, err := m.handle(ctx, stored)
-		known, done = known+knownHere, done+doneHere
+		knownHere, done, err := m.handle(ctx, stored)
+		known += knownHere
 		isFull := len(stored) == client.BatchSize
 		if err != nil || done > 0 || !isFull {
 			return m.next(isFull, known, done), err
