@@ -17,10 +17,7 @@ import (
 )
 
 // Ends handles the marks of topic [mark.Run]: it records how runs have ended, and lets the next ones go.
-type Ends struct {
-	*Schedules
-	contention contention
-}
+type Ends struct{ *Schedules }
 
 // runMark is a decoded mark.
 type runMark struct {
@@ -36,13 +33,11 @@ type scheduleMarks struct {
 	marks []runMark
 }
 
-// Handle is an upkeep.MarkHandler.
+// Handle is an upkeep.MarkHandler. It takes only as many marks as one write holds, since those of other topics
+// wait meanwhile.
 func (e *Ends) Handle(ctx context.Context, marks []mark.Mark) (done int, err error) {
-	if e.contention.isStandingBack(e.Client.Now()) {
+	if _, standsBack := e.contention.standsBack(e.Client.Now()); standsBack || e.headStart.isOn() {
 		return 0, nil
-	}
-	if err := e.headStart.await(ctx); err != nil {
-		return 0, err
 	}
 	if len(marks) > client.BatchSize/2 {
 		if err := e.backlog.Acquire(ctx, 1); err != nil {
@@ -51,6 +46,16 @@ func (e *Ends) Handle(ctx context.Context, marks []mark.Mark) (done int, err err
 		defer e.backlog.Release(1)
 	}
 
+	for part := range slices.Chunk(marks, writeSize) {
+		done, err = e.handle(ctx, part)
+		if _, standsBack := e.contention.standsBack(e.Client.Now()); standsBack || done > 0 || err != nil {
+			break
+		}
+	}
+	return done, err
+}
+
+func (e *Ends) handle(ctx context.Context, marks []mark.Mark) (done int, err error) {
 	left, damaged := groupMarks(marks)
 	if len(damaged) > 0 {
 		if _, err := e.Client.Apply(ctx, &driver.Change{DoneMarks: damaged}); err != nil {
@@ -106,34 +111,31 @@ func (e *Ends) record(ctx context.Context, all []*scheduleMarks) (refused []*sch
 		return nil, 0, err
 	}
 
-	for from := 0; from < len(all); from += writeSize {
-		part := all[from:min(from+writeSize, len(all))]
-		var changes []driver.Change
-		var written []*scheduleMarks
-		lost := 0
-		for i, one := range part {
-			if len(one.marks) == 0 {
-				lost++
-			} else if change, ok := e.apply(one.marks, entries[2*(from+i)], entries[2*(from+i)+1], now); ok {
-				changes, written = append(changes, change), append(written, one)
-			}
+	var changes []driver.Change
+	var written []*scheduleMarks
+	lost := 0
+	for i, one := range all {
+		if len(one.marks) == 0 {
+			lost++
+		} else if change, ok := e.apply(one.marks, entries[2*i], entries[2*i+1], now); ok {
+			changes, written = append(changes, change), append(written, one)
 		}
-		applied, err := e.Client.ApplyAll(ctx, changes)
-		if err != nil {
+	}
+	applied, err := e.Client.ApplyAll(ctx, changes)
+	if err != nil {
+		return nil, 0, err
+	}
+	for i, one := range written {
+		if applied[i] {
+			done += len(one.marks)
+		} else {
+			refused, lost = append(refused, one), lost+1
+		}
+	}
+	if lostToAnother(lost, len(all)) {
+		if handled, err := e.anotherHasHandled(ctx, all, written, applied); handled || err != nil {
+			e.contention.standBack(e.Client.Now())
 			return nil, done, err
-		}
-		for i, one := range written {
-			if applied[i] {
-				done += len(one.marks)
-			} else {
-				refused, lost = append(refused, one), lost+1
-			}
-		}
-		if lostToAnother(lost, len(part)) {
-			if handled, err := e.anotherHasHandled(ctx, part, written, applied); handled || err != nil {
-				e.contention.standBack(e.Client.Now())
-				return nil, done, err
-			}
 		}
 	}
 	return refused, done, nil

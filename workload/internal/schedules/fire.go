@@ -18,8 +18,14 @@ import (
 // Firing is the chore that makes the tasks of the schedules that are due.
 type Firing struct {
 	*Schedules
-	sweep      sweep
-	contention contention
+	sweep sweep
+	pace  pace
+
+	// leftDue is a row of a backlog that this process has seen and not yet fired, or empty. If the next page
+	// lacks it, another process is working through the backlog.
+	leftDue string
+
+	overtakeAt time.Time // when next to fire the rows that have fallen due after a backlog
 	warnedAt   time.Time
 }
 
@@ -35,10 +41,9 @@ func (f *Firing) Do(ctx context.Context) (next time.Time, err error) {
 	if f.Stopping() {
 		return next, nil
 	}
-	if f.contention.isStandingBack(f.Client.Now()) {
-		return f.contention.until, nil
+	if until, standsBack := f.contention.standsBack(f.Client.Now()); standsBack {
+		return until, nil
 	}
-
 	if f.sweep.recheckIsDue(f.Client.Now()) {
 		p, err := f.firePage(ctx, f.sweep.recheckedTo)
 		if err != nil {
@@ -46,11 +51,64 @@ func (f *Firing) Do(ctx context.Context) (next time.Time, err error) {
 		}
 		f.sweep.noteRecheck(&p)
 	}
-	p, err := f.firePage(ctx, f.sweep.start())
+	return f.fireOldest(ctx)
+}
+
+// fireOldest fires the sweep's next page, unless another process is seeing to that.
+func (f *Firing) fireOldest(ctx context.Context) (next time.Time, err error) {
+	began := time.Now()
+	due, err := f.readPage(ctx, f.sweep.start())
 	if err != nil {
 		return next, err
 	}
-	return f.sweep.note(&p), nil
+	if f.anotherIsAhead(due.Items) {
+		f.leftDue = due.Items[0].Name
+		f.pace.observePage(0, true)
+		return f.contention.standBack(due.Now), nil
+	}
+	p, err := f.fire(ctx, due)
+	if err == nil && p.more {
+		err = f.letLaterRowsOvertake(ctx, &p)
+	}
+	if err != nil {
+		return next, err
+	}
+	next = f.sweep.note(&p)
+	f.leftDue = p.following
+	if !f.sweep.isInPass() {
+		f.leftDue = "" // the next page begins elsewhere
+	}
+	if !f.InMemory {
+		f.pace.observePage(p.written, p.more)
+		f.pace.rest(ctx, time.Since(began))
+	}
+	return next, nil
+}
+
+func (f *Firing) anotherIsAhead(rows []driver.Entry) bool {
+	return f.leftDue != "" && len(rows) > f.pace.pageSize() &&
+		!slices.ContainsFunc(rows, func(e driver.Entry) bool { return e.Name == f.leftDue })
+}
+
+// letLaterRowsOvertake follows a page of a backlog. Now and then it fires the rows that have only just fallen
+// due, which would otherwise wait for all of that backlog.
+func (f *Firing) letLaterRowsOvertake(ctx context.Context, backlog *page) error {
+	const interval, justNow = 50 * time.Millisecond, 2 * time.Second
+	if !f.sweep.isInPass() {
+		f.overtakeAt = backlog.now.Add(interval)
+	}
+	if backlog.now.Before(f.overtakeAt) {
+		return nil
+	}
+	from := backlog.last.wakeAt.Add(time.Microsecond)
+	if recent := backlog.now.Add(-justNow); recent.After(from) {
+		from = recent
+	}
+	p, err := f.firePage(ctx, position{wakeAt: from})
+	if !p.more || p.written == 0 {
+		f.overtakeAt = backlog.now.Add(interval)
+	}
+	return err
 }
 
 // visit is a look at a row that is due.
@@ -63,15 +121,37 @@ type visit struct {
 	missed     bool
 }
 
-// firePage advances the rows of one page by a run each. One that owes more waits behind those that are due already.
 func (f *Firing) firePage(ctx context.Context, after position) (page, error) {
-	due, err := f.Client.DueEntries(ctx, driver.DueEntries{Space: rowSpace, AfterWakeAt: after.wakeAt, AfterName: after.name, Limit: writeSize})
-	p := page{now: due.Now, nextDue: due.Next}
-	if err != nil || len(due.Items) == 0 {
-		return p, err
+	due, err := f.readPage(ctx, after)
+	if err != nil {
+		return page{}, err
 	}
-	visits, taken := f.decode(due.Items)
-	p.last, p.more = positionOf(&due.Items[taken-1]), taken < len(due.Items) || taken == writeSize
+	return f.fire(ctx, due)
+}
+
+// dueRows is a page of rows, and the one that follows if that is due too.
+type dueRows = driver.Due[driver.Entry]
+
+func (f *Firing) readPage(ctx context.Context, after position) (dueRows, error) {
+	began := time.Now()
+	due, err := f.Client.DueEntries(ctx, driver.DueEntries{Space: rowSpace, AfterWakeAt: after.wakeAt, AfterName: after.name, Limit: f.pace.pageSize() + 1})
+	if err == nil {
+		f.pace.observeRead(time.Since(began))
+	}
+	return due, err
+}
+
+// fire advances the rows of one page by a run each. One that owes more waits behind those that are due already.
+func (f *Firing) fire(ctx context.Context, due dueRows) (page, error) {
+	p := page{now: due.Now, nextDue: due.Next}
+	if len(due.Items) == 0 {
+		return p, nil
+	}
+	visits, taken := f.decode(due.Items[:min(len(due.Items), f.pace.pageSize())])
+	p.last, p.more = positionOf(&due.Items[taken-1]), taken < len(due.Items)
+	if p.more {
+		p.following = due.Items[taken].Name
+	}
 	if err := f.readArgs(ctx, visits); err != nil {
 		return p, err
 	}

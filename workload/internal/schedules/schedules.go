@@ -54,7 +54,8 @@ type Schedules struct {
 	// marks of other queues under those of its own tasks.
 	backlog *semaphore.Weighted
 
-	headStart headStart
+	headStart  headStart
+	contention contention
 }
 
 // New returns the schedules of a store. The caller adds a [Firing] and an [Ends] to the upkeep.

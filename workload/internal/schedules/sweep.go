@@ -19,10 +19,11 @@ func (p position) isZero() bool { return p.wakeAt.IsZero() }
 
 // page is what became of one batch of due rows.
 type page struct {
-	last    position
-	more    bool      // rows that are due may follow
-	now     time.Time // when it was read
-	nextDue time.Time // the earliest time after that at which a row wakes
+	last      position
+	more      bool      // rows that are due follow
+	following string    // the name of the first of those
+	now       time.Time // when it was read
+	nextDue   time.Time // the earliest time after that at which a row wakes
 
 	written, refused, unreadable int
 }
@@ -72,9 +73,11 @@ func (s *sweep) noteRecheck(p *page) {
 	s.recheckAt = p.now.Add(recheckInterval)
 }
 
+func (s *sweep) isInPass() bool { return !s.passBegan.IsZero() }
+
 // start returns the position after which to read.
 func (s *sweep) start() position {
-	if s.passBegan.IsZero() {
+	if !s.isInPass() {
 		s.readTo = s.passStart
 	}
 	return s.readTo
@@ -82,7 +85,7 @@ func (s *sweep) start() position {
 
 // note takes in the page that follows start, and returns when to read again.
 func (s *sweep) note(p *page) (next time.Time) {
-	isFirst := s.passBegan.IsZero()
+	isFirst := !s.isInPass()
 	if isFirst {
 		s.passBegan, s.needsAnotherPass, s.retryAt = p.now, false, time.Time{}
 	}

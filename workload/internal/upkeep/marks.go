@@ -75,7 +75,7 @@ func (m *Marks) next(hasMore bool, known, done int) time.Time {
 		m.fruitless++
 	}
 	switch {
-	case hasMore && done > 0:
+	case done > 0 && (hasMore || done < known):
 		return AtOnce
 	case done < known:
 		return Shortly(m.Client.Now()).Add(min(time.Duration(m.fruitless/10)*50*time.Millisecond, time.Second))
