@@ -176,6 +176,9 @@ type Notes struct {
 	Forgiven int `json:"forgiven,omitempty"`
 	Steps    int `json:"steps,omitempty"`
 
+	// RenewedAt is when a lease was last renewed, which may have been in an earlier attempt.
+	RenewedAt time.Time `json:"renewed,omitzero"`
+
 	HasChildren bool        `json:"children,omitempty"` // it has started child tasks
 	Suspension  *Suspension `json:"suspension,omitempty"`
 

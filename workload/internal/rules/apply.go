@@ -69,6 +69,7 @@ func Apply(r *driver.Record, c *Command, now time.Time) error {
 		r.Reason = driver.Held
 	case Renew:
 		extendLease(r, c.Length, now)
+		editNotes(r, func(n *driver.Notes) { n.RenewedAt = now.UTC() })
 	case Report:
 		editNotes(r, func(n *driver.Notes) { n.Progress, n.Message = c.Fraction, c.Message })
 	case Checkpoint:

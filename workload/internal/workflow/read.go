@@ -74,8 +74,13 @@ func ReadTail(ctx context.Context, c *client.Client, task driver.TaskID, log str
 }
 
 // OutputNames returns the names of a task's outputs, sorted.
-func OutputNames(ctx context.Context, c *client.Client, task driver.TaskID) (names []string, err error) {
-	for item, err := range items(ctx, c.Log, task, namesLog, 0) {
+func OutputNames(ctx context.Context, c *client.Client, task driver.TaskID) ([]string, error) {
+	return readNames(ctx, c, task, namesLog)
+}
+
+// readNames returns the items of a log of names, sorted and without repeats.
+func readNames(ctx context.Context, c *client.Client, task driver.TaskID, log string) (names []string, err error) {
+	for item, err := range items(ctx, c.Log, task, log, 0) {
 		if err != nil {
 			return nil, err
 		}

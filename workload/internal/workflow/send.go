@@ -60,6 +60,10 @@ func Send(ctx context.Context, c *client.Client, to client.Reading, s Signal) er
 		Appends: []driver.LogItem{{LogKey: key, At: to.Now, Data: data}},
 		Marks:   []driver.Mark{mark.ForTask(to.ID, false)},
 	}
+	if inbox.Count == 0 { // otherwise an earlier sender has noted the name
+		names := driver.LogKey{Task: to.ID, Log: signalNamesLog, Index: driver.NextIndex}
+		change.Appends = append(change.Appends, driver.LogItem{LogKey: names, At: to.Now, Data: []byte(s.Name)})
+	}
 	for tries := 1; ; tries++ {
 		if applied, err := c.ApplyIn(ctx, s.Tx, &change); applied || err != nil {
 			return err
