@@ -11,6 +11,7 @@ import (
 	"github.com/belfry-go/belfry/workload/driver"
 	"github.com/belfry-go/belfry/workload/internal/queues"
 	"github.com/belfry-go/belfry/workload/internal/rules"
+	"github.com/belfry-go/belfry/workload/internal/schedules"
 	"github.com/belfry-go/belfry/workload/internal/taskid"
 )
 
@@ -63,6 +64,7 @@ type Status struct {
 	Key       string
 	Partition string
 	Parent    TaskID
+	Schedule  string // the stored schedule of which it is a run
 	Priority  int
 	Metadata  map[string]string
 
@@ -97,6 +99,7 @@ type Status struct {
 	Deadline       time.Time
 	StartedAt      time.Time // of the last attempt
 	LeaseExpiresAt time.Time // of the running attempt, unless its owner renews it
+	LeaseRenewedAt time.Time // when that lease was last renewed, or else taken
 	FinishedAt     time.Time
 
 	// NeedsNewerRelease says that only a later release of Belfry can run, change or delete the task.
@@ -129,6 +132,16 @@ func statusOf(r *driver.Record, view *queues.View) Status {
 	}
 	if r.State == Completed {
 		st.Progress = 1
+	}
+	if !r.ExpiresAt.IsZero() {
+		st.LeaseRenewedAt = r.StartedAt
+		if notes.RenewedAt.After(r.StartedAt) {
+			st.LeaseRenewedAt = notes.RenewedAt
+		}
+	}
+	if len(r.Spec.Occurrence) > 0 {
+		run, _ := schedules.RunOf(r.Spec.Occurrence)
+		st.Schedule = run.Name
 	}
 	return st
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"iter"
 	"slices"
 	"time"
 
@@ -92,4 +93,44 @@ func finishOf(e *workflow.Entry, task client.Reading) time.Time {
 		return e.Until
 	}
 	return e.At
+}
+
+// PendingSignal is a signal that a task was sent and has not received.
+type PendingSignal struct {
+	Name   string
+	SentAt time.Time       // on the store's clock
+	Value  json.RawMessage // only [Scheduler.PendingSignalContents] sets it
+}
+
+// PendingSignals yields the signals that a task has not received, by name and then oldest first. Those of a task
+// that has finished wait for a Retry. An error ends the sequence.
+func (s *Scheduler) PendingSignals(ctx context.Context, id TaskID) iter.Seq2[PendingSignal, error] {
+	return s.pendingSignals(ctx, id, OpStatus)
+}
+
+// PendingSignalContents is [Scheduler.PendingSignals] with the values. Options.Admit is asked about [OpContents].
+func (s *Scheduler) PendingSignalContents(ctx context.Context, id TaskID) iter.Seq2[PendingSignal, error] {
+	return s.pendingSignals(ctx, id, OpContents)
+}
+
+func (s *Scheduler) pendingSignals(ctx context.Context, id TaskID, op Op) iter.Seq2[PendingSignal, error] {
+	return func(yield func(PendingSignal, error) bool) {
+		task, err := s.readWorkflow(ctx, Request{Op: op, Task: id}, nil)
+		if errors.Is(err, errIsClosure) {
+			return
+		}
+		if err != nil {
+			yield(PendingSignal{}, err)
+			return
+		}
+		for pending, err := range workflow.PendingSignals(ctx, s.client, task.Record) {
+			signal := PendingSignal{Name: pending.Name, SentAt: pending.SentAt}
+			if op == OpContents {
+				signal.Value = slices.Clone(pending.Value)
+			}
+			if !yield(signal, err) {
+				return
+			}
+		}
+	}
 }
