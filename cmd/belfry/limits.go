@@ -4,36 +4,17 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/belfry-go/belfry/internal/operate"
 	"github.com/belfry-go/belfry/internal/timetext"
 	"github.com/belfry-go/belfry/workload"
 )
 
-// limits is the JSON form of a queue's limits. Its fields are named after the flags that set them.
-type limits struct {
-	Concurrency          int    `json:"concurrency,omitzero"`
-	Rate                 string `json:"rate,omitzero"`
-	Burst                int    `json:"burst,omitzero"`
-	PartitionConcurrency int    `json:"partitionConcurrency,omitzero"`
-	PartitionRate        string `json:"partitionRate,omitzero"`
-	PartitionBurst       int    `json:"partitionBurst,omitzero"`
-	Ordered              bool   `json:"ordered,omitzero"`
-}
-
-func limitsOf(l workload.Limits) limits {
-	return limits{
-		Concurrency: l.Concurrency, Rate: rateText(l.Rate), Burst: l.Rate.Burst,
-		PartitionConcurrency: l.PartitionConcurrency, PartitionRate: rateText(l.PartitionRate), PartitionBurst: l.PartitionRate.Burst,
-		Ordered: l.Ordered,
-	}
-}
-
-func (l limits) String() string {
+// limitsText names each limit that is set, after its flag.
+func limitsText(l operate.Limits) string {
 	number := func(label string, n int) string { return when(n > 0, fmt.Sprintf("%s %d", label, n)) }
 	return list(
 		number("concurrency", l.Concurrency), when(l.Rate != "", "rate "+l.Rate), number("burst", l.Burst),
@@ -116,7 +97,7 @@ func (r *rateFlag) String() string {
 	if r.Starts == 0 {
 		return "0"
 	}
-	return rateText(workload.Rate(*r))
+	return operate.RateText(workload.Rate(*r))
 }
 
 func (r *rateFlag) Set(text string) (err error) {
@@ -125,13 +106,4 @@ func (r *rateFlag) Set(text string) (err error) {
 		return errors.New(`to start nothing, use "belfry queues pause"; for no limit, write 0`)
 	}
 	return err
-}
-
-// rateText returns a rate as its flag is usually given, 100/s rather than 100/1s, or "" for no limit.
-func rateText(r workload.Rate) string {
-	text := timetext.FormatRate(r.Starts, r.Per)
-	if r.Per == time.Second || r.Per == time.Minute || r.Per == time.Hour {
-		return strings.Replace(text, "/1", "/", 1)
-	}
-	return text
 }

@@ -9,28 +9,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/belfry-go/belfry/internal/operate"
 	"github.com/belfry-go/belfry/workload"
 )
-
-// queue is the JSON form of a queue's figures.
-type queue struct {
-	Name              string  `json:"name"`
-	Paused            bool    `json:"paused"`
-	Ready             int     `json:"ready"`
-	Scheduled         int     `json:"scheduled"`
-	Held              int     `json:"held"`
-	Suspended         int     `json:"suspended"`
-	Running           int     `json:"running"`
-	OldestWaitSeconds float64 `json:"oldestWaitSeconds"`
-	Limits            limits  `json:"limits"`
-}
-
-func queueOf(q workload.QueueStats) queue {
-	return queue{
-		Name: q.Name, Paused: q.Paused, Ready: q.Ready, Scheduled: q.Scheduled, Held: q.Held, Suspended: q.Suspended,
-		Running: q.Running, OldestWaitSeconds: q.OldestWait.Seconds(), Limits: limitsOf(q.Limits),
-	}
-}
 
 func (a *app) queuesCommand() *cobra.Command {
 	parent := &cobra.Command{
@@ -119,18 +100,16 @@ func (a *app) printNamedQueues(ctx context.Context, w *workload.Scheduler, names
 }
 
 func (a *app) printQueues(all []workload.QueueStats) error {
-	queues := []queue{}
-	rows := [][]string{{"QUEUE", "STATE", "READY", "RUNNING", "HELD", "SCHEDULED", "SUSPENDED", "OLDEST WAIT", "LIMITS"}}
-	for _, q := range all {
-		queues = append(queues, queueOf(q))
-		row := []string{q.Name, "active"}
-		if q.Paused {
-			row[1] = "paused"
-		}
+	queues := []operate.Queue{}
+	rows := [][]string{{"QUEUE", "STATUS", "READY", "RUNNING", "HELD", "SCHEDULED", "SUSPENDED", "OLDEST WAIT", "LIMITS"}}
+	for i := range all {
+		q := operate.NewQueue(&all[i])
+		queues = append(queues, q)
+		row := []string{q.Name, q.Status}
 		for _, n := range []int{q.Ready, q.Running, q.Held, q.Scheduled, q.Suspended} {
 			row = append(row, strconv.Itoa(n))
 		}
-		rows = append(rows, append(row, when(q.OldestWait > 0, elapsedText(q.OldestWait)), limitsOf(q.Limits).String()))
+		rows = append(rows, append(row, when(q.OldestWait > 0, elapsedText(q.OldestWait)), limitsText(q.Limits)))
 	}
 	return a.result(map[string]any{"queues": queues}, func() {
 		if len(all) == 0 {

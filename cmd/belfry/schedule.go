@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/belfry-go/belfry"
+	"github.com/belfry-go/belfry/internal/operate"
 	"github.com/belfry-go/belfry/workload"
 )
 
@@ -69,13 +70,10 @@ func (s *store) exclusiveSchedule(r belfry.ScheduleReport) schedule {
 }
 
 func (s *store) storedSchedule(r workload.StoredSchedule) schedule {
-	if r.Calendar != "" { // only the fleet has its calendars, so it is no problem that this process cannot plan it
-		r.Problems = slices.DeleteFunc(r.Problems, func(p belfry.Problem) bool { return p.Kind == workload.ProblemUnreadable })
-	}
 	return schedule{
 		Name: r.Name, Type: storedType, Group: r.Group, Trigger: r.Trigger, Calendar: r.Calendar, CatchUp: r.CatchUp, Kind: r.Kind, Queue: r.Queue,
 		Paused: r.Paused, Running: r.Running, Ended: r.Ended, Tasks: r.Tasks, NextDue: r.NextDue, NextStart: r.NextStart,
-		Last: r.Last, LastSuccess: r.LastSuccess, LastFailure: r.LastFailure, Backfill: r.Backfill, Problems: r.Problems,
+		Last: r.Last, LastSuccess: r.LastSuccess, LastFailure: r.LastFailure, Backfill: r.Backfill, Problems: operate.ProblemsOf(&r),
 		control: s.tasks.Schedules(),
 	}
 }
@@ -90,7 +88,7 @@ func (s *schedule) stateText() string {
 	if s.Type == storedType {
 		running = "task unfinished" // which may still be queued
 	}
-	words = append(words, when(s.Running, running), when(s.Paused, "paused"), when(s.Ended, "ended"), when(s.Backfill != nil, "backfilling"))
+	words = append(words, when(s.Last.Outcome.IsFailure(), "failing"), when(s.Running, running), when(s.Paused, "paused"), when(s.Ended, "ended"), when(s.Backfill != nil, "backfilling"))
 	return cmp.Or(list(words...), "waiting")
 }
 
@@ -115,7 +113,7 @@ func (s *store) listSchedules(ctx context.Context, types scheduleTypes, f worklo
 	found := []schedule{}
 	for left := f.Limit; wantStored && left > 0; {
 		pageFilter := f
-		pageFilter.Limit = min(left, pageSize)
+		pageFilter.Limit = min(left, operate.PageSize)
 		if len(found) > 0 {
 			pageFilter.After = found[len(found)-1].Name
 		}
@@ -146,7 +144,7 @@ func (s *store) listSchedules(ctx context.Context, types scheduleTypes, f worklo
 }
 
 func (s *store) scheduleNames(ctx context.Context, types scheduleTypes, prefix string) ([]string, error) {
-	found, err := s.listSchedules(ctx, types, workload.ScheduleFilter{Prefix: prefix, Limit: pageSize})
+	found, err := s.listSchedules(ctx, types, workload.ScheduleFilter{Prefix: prefix, Limit: operate.PageSize})
 	names := make([]string, len(found))
 	for i := range found {
 		names[i] = found[i].Name

@@ -50,7 +50,7 @@ func TestExclusiveSchedules(t *testing.T) {
 
 		f.ok("schedules", "run", name)
 		eventually(t, "the run has failed", func() bool { return state().Fleet.Last.Outcome == belfry.Failed })
-		contains(t, f.ok("schedules", "show", name), "Last failure failed", `a\x1b[2J`)
+		contains(t, f.ok("schedules", "show", name), "State failing", "Last failure failed", `a\x1b[2J`)
 
 		backfill := append([]string{"schedules", "backfill", name}, leapDays...)
 		contains(t, f.fails("nothing was changed", backfill...), "for 3 occurrences from 2012-02-29 00:00:00 UTC")
@@ -58,6 +58,12 @@ func TestExclusiveSchedules(t *testing.T) {
 		f.ok(append(backfill, "--yes")...)
 		eventually(t, "the backfill has ended", func() bool { return state().Backfill == nil })
 		contains(t, f.ok("schedules", "runs", name), "2012-02-29", "2020-02-29", "succeeded 1 web-1 backfill", "failed 1 web-1 manual")
+
+		must(t, host.Close()) // so that nobody works off the next backfill
+		f.ok(append(backfill, "--yes")...)
+		contains(t, f.ok("schedules", "show", name), "backfilling", "0 of 3 done")
+		f.ok("schedules", "cancel-backfill", name)
+		lacks(t, f.ok("schedules", "show", name), "backfilling")
 	})
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/belfry-go/belfry/internal/operate"
 	"github.com/belfry-go/belfry/workload"
 )
 
@@ -29,7 +30,7 @@ func (a *app) retryCommand() *cobra.Command {
 		Example: `  belfry tasks retry 1a2b3c4d5e6f7a8b
   belfry tasks retry --state failed --kind send-mail --since 2h`,
 	}, taskChange{
-		verb: "retry", done: "Retried", states: []workload.State{workload.Failed, workload.Canceled, workload.Expired},
+		verb: "retry", done: "Retried", states: operate.Retryable,
 		passedOver: "whose key another task now holds",
 		one:        (*workload.Scheduler).Retry, all: (*workload.Scheduler).RetryAll,
 	})
@@ -42,7 +43,7 @@ func (a *app) cancelCommand() *cobra.Command {
 		Example: `  belfry tasks cancel 1a2b3c4d5e6f7a8b
   belfry tasks cancel --partition acme --yes`,
 	}, taskChange{
-		verb: "cancel", done: "Canceled or asked to stop", states: []workload.State{workload.Queued, workload.Running},
+		verb: "cancel", done: "Canceled or asked to stop", states: operate.Cancelable,
 		passedOver: "had been asked to stop already",
 		one:        (*workload.Scheduler).Cancel, all: (*workload.Scheduler).CancelAll,
 	})
@@ -54,7 +55,7 @@ func (a *app) deleteCommand() *cobra.Command {
 		Short:   "Delete the finished tasks that match, for good",
 		Example: "  belfry tasks delete --state failed --until 7d",
 	}, taskChange{
-		verb: "delete", done: "Deleted", states: []workload.State{workload.Completed, workload.Failed, workload.Canceled, workload.Expired},
+		verb: "delete", done: "Deleted", states: operate.Deletable,
 		passedOver: "can only be deleted with a parent",
 		all:        (*workload.Scheduler).DeleteAll,
 	})
@@ -179,7 +180,7 @@ func (a *app) changeMatchingTasks(ctx context.Context, w *workload.Scheduler, ch
 		return a.result(bulkResult{}, func() { a.line("There is no matching task to %s.", change.verb) })
 	}
 	if !yes {
-		f.Until, err = endOfMatches(ctx, w, f)
+		f.Until, err = operate.EndOfMatches(ctx, w, f, time.Now())
 		if err != nil {
 			return err
 		}
@@ -216,19 +217,6 @@ func checkNoMoreMatch(ctx context.Context, w *workload.Scheduler, f workload.Fil
 		return fmt.Errorf("nothing was changed, since the matching tasks have grown from %d to %d: run the command again", agreed, matching)
 	}
 	return nil
-}
-
-// endOfMatches returns an Until for f that leaves out the tasks which are submitted while the user thinks.
-func endOfMatches(ctx context.Context, w *workload.Scheduler, f workload.Filter) (time.Time, error) {
-	end := time.Now()
-	newest, err := listTasks(ctx, w, query{Filter: f}, 1)
-	if len(newest) > 0 && !newest[0].CreatedAt.Before(end) { // this host's clock is behind the store's
-		end = newest[0].CreatedAt.Add(time.Microsecond)
-	}
-	if !f.Until.IsZero() && f.Until.Before(end) {
-		end = f.Until
-	}
-	return end, err
 }
 
 const progressEvery = time.Second

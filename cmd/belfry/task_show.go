@@ -8,17 +8,20 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/belfry-go/belfry/internal/operate"
 	"github.com/belfry-go/belfry/workload"
 )
 
 // taskDetails is all that "tasks show" says of a task.
 type taskDetails struct {
 	task
-	Children int    `json:"children,omitzero"`
+	Children int    `json:"childCount,omitzero"`
 	Steps    []step `json:"steps,omitempty"`
+	operate.PendingSignals[time.Time]
 
 	Payload    json.RawMessage `json:"payload,omitempty"`
 	Checkpoint json.RawMessage `json:"checkpoint,omitempty"`
@@ -34,7 +37,7 @@ func (a *app) showTaskCommand() *cobra.Command {
 		Args:              checkArguments,
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}
-	withContents := cmd.Flags().Bool("show-contents", false, "show its payload, checkpoint and result, and the results of its steps")
+	withContents := cmd.Flags().Bool("show-contents", false, "show its payload, checkpoint and result, and the values of its steps and signals")
 	cmd.RunE = a.onTasks(readOnly, func(ctx context.Context, w *workload.Scheduler, args []string) error {
 		details, err := readTask(ctx, w, args[0], *withContents)
 		if err != nil {
@@ -56,6 +59,10 @@ func readTask(ctx context.Context, w *workload.Scheduler, typed string, withCont
 		return d, err
 	}
 	d.Steps, err = readSteps(ctx, w, &d.task, withContents)
+	if err != nil {
+		return nil, err
+	}
+	d.PendingSignals, err = operate.ReadPendingSignals(ctx, w, d.ID, withContents, time.Time.UTC)
 	if err != nil || !withContents {
 		return d, err
 	}
@@ -73,6 +80,7 @@ func (a *app) printTask(d *taskDetails) {
 		{"Partition", d.Partition},
 		{"Priority", when(d.Priority != 0, strconv.Itoa(d.Priority))},
 		{"Parent", string(d.Parent)},
+		{"Schedule", d.Schedule},
 		{"Children", when(d.Children > 0, fmt.Sprintf("%d (belfry tasks --parent %s)", d.Children, d.ID))},
 		{"State", d.stateText()},
 		{"Held by", list(d.HeldBy...)},
@@ -96,6 +104,7 @@ func (a *app) printTask(d *taskDetails) {
 	}
 	a.fields(fields)
 	a.printSteps(d.Steps)
+	a.printPendingSignals(d.PendingSignals)
 	a.printAttemptErrors(d.EarlierErrors, ", before a retry")
 	a.printAttemptErrors(d.Errors, "")
 	a.printContent("Payload", d.Payload)
@@ -103,8 +112,8 @@ func (a *app) printTask(d *taskDetails) {
 	a.printContent("Result", d.Result)
 }
 
-func (a *app) printAttemptErrors(errs []workload.AttemptError, remark string) {
-	for _, e := range errs {
+func (a *app) printAttemptErrors(newestFirst []operate.AttemptError[time.Time], remark string) {
+	for _, e := range slices.Backward(newestFirst) {
 		a.section(fmt.Sprintf("Attempt %d failed at %s%s", e.Attempt, a.timeText(e.At), remark), e.Message)
 	}
 }
@@ -114,4 +123,22 @@ func (a *app) printContent(title string, value json.RawMessage) {
 	if json.Indent(&indented, value, "", "  ") == nil { // which it is not if there is no value
 		a.section(title, indented.String())
 	}
+}
+
+// findTask returns the one task whose ID is, or begins with, what was typed.
+func findTask(ctx context.Context, w *workload.Scheduler, typed string) (workload.Status, error) {
+	id, ok := operate.ParseID(typed)
+	if !ok {
+		return workload.Status{}, fmt.Errorf(`%q is not a task's ID, or its first 8 digits or more: find a key with "belfry tasks list TEXT"`, typed)
+	}
+	found, err := operate.List(ctx, w, workload.Filter{Limit: 1}, id)
+	switch {
+	case err != nil:
+		return workload.Status{}, err
+	case len(found.Tasks) == 0:
+		return workload.Status{}, fmt.Errorf("there is no task %s: it may have passed its retention", id)
+	case found.Next != "":
+		return workload.Status{}, fmt.Errorf("several tasks begin with %s, such as %s: give more digits", id, found.Tasks[0].ID)
+	}
+	return found.Tasks[0], nil
 }

@@ -8,62 +8,14 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/belfry-go/belfry/internal/operate"
 	"github.com/belfry-go/belfry/workload"
 )
 
 // task is the JSON form of a task's status.
-type task struct {
-	ID        workload.TaskID   `json:"id"`
-	Kind      string            `json:"kind"`
-	Queue     string            `json:"queue"`
-	Key       string            `json:"key,omitzero"`
-	Partition string            `json:"partition,omitzero"`
-	Parent    workload.TaskID   `json:"parent,omitzero"`
-	Priority  int               `json:"priority,omitzero"`
-	Metadata  map[string]string `json:"metadata,omitempty"`
+type task struct{ operate.Task[time.Time] }
 
-	State           workload.State `json:"state"`
-	CancelRequested bool           `json:"cancelRequested,omitzero"`
-	Attempt         int            `json:"attempt"`
-	MaxAttempts     int            `json:"maxAttempts"`
-	Owner           string         `json:"owner,omitzero"`
-
-	Reason       workload.Reason `json:"reason,omitzero"`
-	HeldBy       []string        `json:"heldBy,omitempty"`
-	WaitingSince time.Time       `json:"waitingSince,omitzero"`
-	WaitingUntil time.Time       `json:"waitingUntil,omitzero"`
-
-	WaitingForSignals []string `json:"waitingForSignals,omitempty"`
-	WaitingForCalls   []string `json:"waitingForCalls,omitempty"`
-
-	Progress float64 `json:"progress"`
-	Message  string  `json:"message,omitzero"`
-
-	Errors        []workload.AttemptError `json:"errors,omitempty"`
-	EarlierErrors []workload.AttemptError `json:"earlierErrors,omitempty"`
-	Retries       int                     `json:"retries,omitzero"`
-
-	CreatedAt      time.Time `json:"createdAt"`
-	RunAt          time.Time `json:"runAt,omitzero"`
-	Deadline       time.Time `json:"deadline,omitzero"`
-	StartedAt      time.Time `json:"startedAt,omitzero"`
-	LeaseExpiresAt time.Time `json:"leaseExpiresAt,omitzero"`
-	FinishedAt     time.Time `json:"finishedAt,omitzero"`
-
-	NeedsNewerRelease bool `json:"needsNewerRelease,omitzero"`
-}
-
-func taskOf(s workload.Status) task {
-	return task{
-		ID: s.ID, Kind: s.Kind, Queue: s.Queue, Key: s.Key, Partition: s.Partition, Parent: s.Parent, Priority: s.Priority, Metadata: s.Metadata,
-		State: s.State, CancelRequested: s.CancelRequested, Attempt: s.Attempt, MaxAttempts: s.MaxAttempts, Owner: s.Owner,
-		Reason: s.Reason, HeldBy: s.HeldBy, WaitingSince: s.WaitingSince, WaitingUntil: s.WaitingUntil,
-		WaitingForSignals: s.WaitingForSignals, WaitingForCalls: s.WaitingForCalls,
-		Progress: s.Progress, Message: s.Message, Errors: s.Errors, EarlierErrors: s.EarlierErrors, Retries: s.Retries,
-		CreatedAt: s.CreatedAt, RunAt: s.RunAt, Deadline: s.Deadline, StartedAt: s.StartedAt, LeaseExpiresAt: s.LeaseExpiresAt,
-		FinishedAt: s.FinishedAt, NeedsNewerRelease: s.NeedsNewerRelease,
-	}
-}
+func taskOf(s workload.Status) task { return task{operate.NewTask(&s, time.Now(), time.Time.UTC)} }
 
 // stateText gives a task's state, with why it waits.
 func (t *task) stateText() string {
@@ -72,7 +24,7 @@ func (t *task) stateText() string {
 	case workload.Queued:
 		detail = t.Reason.String()
 	case workload.Running:
-		detail = list(when(t.CancelRequested, "asked to stop"), when(t.LeaseExpiresAt.Before(time.Now()), "lease ended"))
+		detail = list(when(t.CancelRequested, "asked to stop"), when(t.OwnerSilent, "owner silent"))
 	}
 	return t.State.String() + when(detail != "", " ("+detail+")")
 }
@@ -120,27 +72,23 @@ beginning, their whole key, their partition, or a name=value of their metadata.`
 		if err != nil {
 			return err
 		}
-		id, ok := parseID(*before)
-		if *before != "" && (!ok || len(id) < idLength) {
+		id, ok := operate.ParseWholeID(*before)
+		if *before != "" && !ok {
 			return fmt.Errorf("--before %q is not a task's whole ID", *before)
 		}
-		filter.Before = workload.TaskID(id)
+		filter.Before, filter.Limit = id, limitOf(*limitFlag)
 
-		limit := limitOf(*limitFlag)
-		var found []workload.Status
+		var found workload.Page
 		if len(args) == 0 {
-			found, err = listTasks(ctx, w, query{Filter: filter}, limit+1) // one more, to learn whether more follow
+			found, err = operate.List(ctx, w, filter, "")
 		} else {
-			found, err = searchTasks(ctx, w, filter, args[0], limit+1)
+			found, _, err = operate.Search(ctx, w, filter, args[0])
 		}
 		if err != nil {
 			return err
 		}
-		page := taskPage{Tasks: []task{}}
-		if len(found) > limit {
-			found, page.Next = found[:limit], found[limit-1].ID
-		}
-		for _, status := range found {
+		page := taskPage{Tasks: []task{}, Next: found.Next}
+		for _, status := range found.Tasks {
 			page.Tasks = append(page.Tasks, taskOf(status))
 		}
 		return a.result(page, func() {
@@ -166,7 +114,7 @@ func (a *app) printTasks(tasks []task) {
 	for _, t := range tasks {
 		lastError := ""
 		if len(t.Errors) > 0 && t.State != workload.Completed {
-			lastError = brief(t.Errors[len(t.Errors)-1].Message)
+			lastError = brief(t.Errors[0].Message)
 		}
 		rows = append(rows, []string{string(t.ID), t.Kind, t.Queue, brief(t.Key), t.stateText(), t.attemptText(), a.timeText(t.CreatedAt), lastError})
 	}

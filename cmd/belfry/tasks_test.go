@@ -2,12 +2,14 @@ package main_test
 
 import (
 	"database/sql"
+	"errors"
 	"fmt"
 	"os"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/belfry-go/belfry"
 	"github.com/belfry-go/belfry/workload"
 )
 
@@ -148,6 +150,44 @@ func TestBulkChanges(t *testing.T) {
 	})
 }
 
+func TestBulkChangeCountsAgainAfterTheAnswer(t *testing.T) {
+	onSQLStores(t, func(t *testing.T, f fleet) {
+		failsLater := f.acquire(f.submit(workload.TaskOptions{}))
+		first := f.submitFailed("no", workload.TaskOptions{})
+		f.submitFailed("no", workload.TaskOptions{})
+		failed := workload.Filter{State: workload.Failed}
+
+		grown := f.start("tasks", "delete", "--state", "failed")
+		grown.await("This will delete 2 tasks.")
+		must(t, f.tasks.Fail(t.Context(), failsLater, belfry.Permanent(errors.New("no"))))
+		fmt.Fprintln(grown.input, "y")
+		grown.await("nothing was changed, since the matching tasks have grown from 2 to 3")
+		equal(t, "the exit code", grown.exitCode(), 1)
+		equal(t, "the number of failed tasks", f.count(failed), 3)
+
+		shrunk := f.start("tasks", "delete", "--state", "failed")
+		shrunk.await("This will delete 3 tasks.")
+		must(t, f.tasks.Retry(t.Context(), workload.TaskID(first)))
+		fmt.Fprintln(shrunk.input, "y")
+		shrunk.await("Passed over 1 task that no longer matched")
+		shrunk.await("Deleted 2 tasks.")
+		equal(t, "the exit code", shrunk.exitCode(), 0)
+		equal(t, "the state of the task that was retried", f.status(first).State, workload.Queued)
+	})
+}
+
+func TestSilentOwner(t *testing.T) {
+	onSQLStores(t, func(t *testing.T, f fleet) {
+		alive, killed := f.submit(workload.TaskOptions{}), f.submit(workload.TaskOptions{})
+		_, err := f.tasks.RenewLease(t.Context(), f.acquire(alive), time.Hour)
+		must(t, err)
+		_, err = f.tasks.RenewLease(t.Context(), f.acquire(killed), time.Millisecond)
+		must(t, err)
+		lacks(t, f.ok("tasks", "show", alive), "silent")
+		contains(t, f.ok("tasks", "show", killed), "running (owner silent)", "Lease ends")
+	})
+}
+
 func TestBulkChangeShowsProgressAndCanBeInterrupted(t *testing.T) {
 	t.Parallel()
 	f := sqliteFleet(t)
@@ -185,7 +225,7 @@ func TestQueues(t *testing.T) {
 			must(t, err)
 			return stats
 		}
-		contains(t, f.ok("queues"), "mail active 2 1 0 0 0")
+		contains(t, f.ok("queues"), "mail working 2 1 0 0 0")
 
 		f.fails("add --new", "queues", "pause", "mail", "mial")
 		equal(t, "the pause after a wrong name", stats("mail").Paused || stats("mial").Paused, false)

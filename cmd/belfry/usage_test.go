@@ -19,6 +19,9 @@ func TestEveryCommandHasAnExample(t *testing.T) {
 		_, examples, _ := strings.Cut(help, "\nExamples:\n")
 		examples, rest, _ := strings.Cut(examples, "\n\n")
 		contains(t, examples, "belfry"+path)
+		for example := range strings.Lines(examples) {
+			checkExample(s, strings.TrimSpace(example))
+		}
 		if commands, ok := strings.CutPrefix(rest, "Available Commands:\n"); ok {
 			commands, _, _ = strings.Cut(commands, "\n\n")
 			for _, match := range listedCommand.FindAllStringSubmatch(commands, -1) {
@@ -29,6 +32,26 @@ func TestEveryCommandHasAnExample(t *testing.T) {
 	visit("")
 	if visited < 30 {
 		t.Errorf("only %d commands were found", visited)
+	}
+}
+
+var shellWord = regexp.MustCompile(`"[^"]*"|'[^']*'|\S+`)
+
+// checkExample runs a line of help with no store, which it must come to need unless it works without one.
+func checkExample(s shell, line string) {
+	s.t.Helper()
+	line, isCommand := strings.CutPrefix(line, "belfry ")
+	if !isCommand || strings.Contains(line, "--db") {
+		return
+	}
+	line, _, _ = strings.Cut(line, " > ")
+	line, _, _ = strings.Cut(line, " | ")
+	var args []string
+	for _, word := range shellWord.FindAllString(line, -1) {
+		args = append(args, strings.Trim(word, `"'`))
+	}
+	if r := s.run("", args...); r.code != 0 {
+		contains(s.t, r.stderr, "no store is named")
 	}
 }
 

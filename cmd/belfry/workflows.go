@@ -11,23 +11,12 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/belfry-go/belfry/internal/operate"
 	"github.com/belfry-go/belfry/workload"
 )
 
 // step is the JSON form of a workflow's step or wait.
-type step struct {
-	Type       workload.StepType `json:"type"`
-	Name       string            `json:"name"`
-	Occurrence int               `json:"occurrence,omitzero"`
-	Attempt    int               `json:"attempt"`
-	StartedAt  time.Time         `json:"startedAt,omitzero"`
-	FinishedAt time.Time         `json:"finishedAt,omitzero"`
-	Until      time.Time         `json:"until,omitzero"`
-	Outcome    string            `json:"outcome"`
-	Error      string            `json:"error,omitzero"`
-	Children   int               `json:"children,omitzero"`
-	Result     json.RawMessage   `json:"result,omitempty"`
-}
+type step struct{ operate.Step[time.Time] }
 
 func readSteps(ctx context.Context, w *workload.Scheduler, t *task, withContents bool) ([]step, error) {
 	read := w.Steps
@@ -36,51 +25,50 @@ func readSteps(ctx context.Context, w *workload.Scheduler, t *task, withContents
 	}
 	recorded, err := read(ctx, t.ID)
 	steps := make([]step, len(recorded))
-	for i, s := range recorded {
-		steps[i] = step{
-			Type: s.Type, Name: s.Name, Occurrence: s.Occurrence, Attempt: s.Attempt, StartedAt: s.StartedAt, FinishedAt: s.FinishedAt,
-			Until: s.Until, Outcome: stepOutcome(&s, t.State), Error: s.Error, Children: s.Children, Result: s.Result,
-		}
+	for i := range recorded {
+		steps[i] = step{operate.NewStep(&recorded[i], t.State, time.Time.UTC)}
 	}
 	return steps, err
 }
 
-func stepOutcome(s *workload.StepStatus, taskState workload.State) string {
-	switch {
-	case s.Retried:
-		return "retried"
-	case s.Failed:
-		return "failed"
-	case s.TimedOut:
-		return "timed out"
-	case !s.FinishedAt.IsZero():
-		return "done"
-	case taskState.Terminal():
-		return "unfinished"
-	}
-	return "waiting"
-}
-
 // label tells the passes of a loop apart.
 func (s *step) label() string {
-	return s.Name + when(s.Occurrence > 0, fmt.Sprintf(" #%d", s.Occurrence+1))
+	return s.Name + when(s.Pass() > 0, fmt.Sprintf(" #%d", s.Pass()))
 }
 
 func (a *app) printSteps(steps []step) {
 	if len(steps) == 0 {
 		return
 	}
-	rows := [][]string{{"STEP", "TYPE", "STARTED", "TOOK", "OUTCOME"}}
+	rows := [][]string{{"STEP", "TYPE", "STARTED", "TOOK", "STATUS"}}
 	for _, s := range steps {
-		outcome := s.Outcome + when(s.Outcome == "waiting" && !s.Until.IsZero(), " until "+a.timeText(s.Until))
+		status := strings.ReplaceAll(s.Status, "_", " ") + when(s.Status == "waiting" && !s.Until.IsZero(), " until "+a.timeText(s.Until))
 		stepType := string(s.Type) + when(s.Children > 0, fmt.Sprintf(" (%d)", s.Children))
-		rows = append(rows, []string{s.label(), stepType, a.timeText(s.StartedAt), spanText(s.StartedAt, s.FinishedAt), outcome})
+		rows = append(rows, []string{s.label(), stepType, a.timeText(s.StartedAt), spanText(s.StartedAt, s.FinishedAt), status})
 	}
 	a.line("")
 	a.table(rows)
 	for _, s := range steps {
 		a.section("Error of "+s.label(), s.Error)
 		a.printContent("Result of "+s.label(), s.Result)
+	}
+}
+
+func (a *app) printPendingSignals(pending operate.PendingSignals[time.Time]) {
+	if len(pending.Signals) == 0 {
+		return
+	}
+	rows := [][]string{{"SIGNAL NOT RECEIVED", "SENT"}}
+	for _, s := range pending.Signals {
+		rows = append(rows, []string{s.Name, a.timeText(s.SentAt)})
+	}
+	a.line("")
+	a.table(rows)
+	if pending.MoreSignals {
+		a.line("These are only the first %d.", len(pending.Signals))
+	}
+	for _, s := range pending.Signals {
+		a.printContent("Value of "+s.Name, s.Value)
 	}
 }
 

@@ -2,7 +2,9 @@ package main_test
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
+	"fmt"
 	"os"
 	"strings"
 	"testing"
@@ -57,6 +59,15 @@ func TestWorkflows(t *testing.T) {
 		shown := f.ok("tasks", "show", id)
 		contains(t, shown, "queued (suspended)", "Waits for signal approval", "Children 1", "charge step", "notify children (1)", "waiting until")
 		lacks(t, shown, "receipt-7")
+		dashboard := loopbackURL.FindString(f.start("dashboard").await("http://"))
+		_, served := visit(t, dashboard+"api/task?id="+id, "", nil)
+		var fromDashboard map[string]any
+		must(t, json.Unmarshal([]byte(served), &fromDashboard))
+		for field, value := range decode[map[string]any](f.shell, "tasks", "show", id) {
+			if field != "childCount" {
+				equal(t, "the dashboard's "+field, fmt.Sprint(fromDashboard[field]), fmt.Sprint(value))
+			}
+		}
 		contains(t, f.ok("tasks", "show", id, "--show-contents"), `Result of charge: "receipt-7"`)
 		contains(t, f.ok("tasks", "--parent", id), "send-mail mail - completed")
 		contains(t, f.ok("tasks", "log", id), "INFO charged "+unrulyEscaped, `{"card":`)
@@ -65,6 +76,8 @@ func TestWorkflows(t *testing.T) {
 		f.fails("VALUE is not JSON", "tasks", "signal", id, "approval", "yes")
 		f.fails(`did you mean "approval"?`, "tasks", "signal", id, "Approval", "1")
 		contains(t, f.run("", "tasks", "signal", id, "refund", "1").stderr, `waits for ["approval"], not for "refund"`)
+		contains(t, f.ok("tasks", "show", id, "--show-contents"), "SIGNAL NOT RECEIVED SENT refund 20", "Value of refund: 1")
+		lacks(t, f.ok("tasks", "show", id, "--json"), `"value"`)
 
 		follower, leaver := f.start("tasks", "log", id, "--follow"), f.start("tasks", "log", id, "-f")
 		follower.await("charged")
