@@ -110,7 +110,7 @@ func (d *dashboard) addAction(e endpoint) {
 			return err
 		}
 		if r.wantsJSON {
-			return d.respond(w, r, http.StatusOK, "", done)
+			return respond(w, r, http.StatusOK, "", done)
 		}
 		setNotice(w, done.Message)
 		redirect(w, next, http.StatusSeeOther)
@@ -141,7 +141,7 @@ func (e *endpoint) target(r *request) (target, next string, err error) {
 
 // act does an action if it is allowed, and logs it either way.
 func (d *dashboard) act(r *request, e *endpoint, a Action) (result, error) {
-	user, err := d.authorize(r, a)
+	user, err := authorize(r, a)
 	log := d.Logger.With("action", string(a.Verb), "target", clip(a.Target, 200), "user", user, "remote", r.RemoteAddr)
 	if err != nil {
 		log.WarnContext(r.Context(), "dashboard.action.refused", "error", err)
@@ -151,7 +151,7 @@ func (d *dashboard) act(r *request, e *endpoint, a Action) (result, error) {
 	if err := r.checkParams(known); err != nil {
 		return result{}, err
 	}
-	d.begin(r)
+	r.begin()
 
 	return d.presses.once(r.params.Get("token"), user+"\x00"+string(a.Verb)+"\x00"+r.params.Encode(), func() (result, error) {
 		// A browser drops its first request at a second click. The action goes on, or nobody would learn how it ended.
@@ -168,12 +168,14 @@ func (d *dashboard) act(r *request, e *endpoint, a Action) (result, error) {
 	})
 }
 
-func (d *dashboard) authorize(r *request, a Action) (user string, err error) {
-	if err := d.origins.Check(r.Request); err != nil {
+var origins http.CrossOriginProtection
+
+func authorize(r *request, a Action) (user string, err error) {
+	if err := origins.Check(r.Request); err != nil {
 		return "", err
 	}
-	if d.Authorize == nil {
+	if r.options.Authorize == nil {
 		return "", errors.New("this dashboard is read-only")
 	}
-	return d.Authorize(r.Request, a)
+	return r.options.Authorize(r.Request, a)
 }

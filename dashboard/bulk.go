@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/belfry-go/belfry/internal/operate"
 	"github.com/belfry-go/belfry/workload"
 )
 
@@ -27,15 +28,15 @@ type bulkAction struct {
 var bulkActions = []*bulkAction{
 	{
 		RetryAll, "Retry", "Retried", "Each goes to the back of its queue, with all its attempts.",
-		workload.OpRetry, []workload.State{workload.Failed, workload.Canceled, workload.Expired}, (*workload.Scheduler).RetryAll,
+		workload.OpRetry, operate.Retryable, (*workload.Scheduler).RetryAll,
 	},
 	{
 		CancelAll, "Cancel", "Canceled", "Those that are queued never start, and those that are running are asked to stop.",
-		workload.OpCancel, []workload.State{workload.Queued, workload.Running}, (*workload.Scheduler).CancelAll,
+		workload.OpCancel, operate.Cancelable, (*workload.Scheduler).CancelAll,
 	},
 	{
 		DeleteAll, "Delete", "Deleted", "Their results and errors are deleted for good. The count includes children, which are deleted only with their parent, so fewer may be deleted.",
-		workload.OpDelete, []workload.State{workload.Completed, workload.Failed, workload.Canceled, workload.Expired}, (*workload.Scheduler).DeleteAll,
+		workload.OpDelete, operate.Deletable, (*workload.Scheduler).DeleteAll,
 	},
 }
 
@@ -66,27 +67,31 @@ func (r *request) bulkFilter(a *bulkAction) (workload.Filter, error) {
 
 func selectsSome(params url.Values) bool { return bulkTarget(params) != "" }
 
-func (d *dashboard) addBulkActions() {
+// bulkChanges counts and carries out the bulk actions.
+type bulkChanges struct{ tasks *workload.Scheduler }
+
+func (b bulkChanges) endpoints() (all []endpoint) {
 	const timeout = 10 * time.Minute // enough for millions of tasks
 	for _, a := range bulkActions {
-		d.addAction(endpoint{verb: a.Verb, params: filterParamsAnd("error", "count"), page: "tasks", timeout: timeout,
-			do: func(ctx context.Context, r *request, _ string) (result, error) { return d.changeAll(ctx, r, a) }})
+		all = append(all, endpoint{verb: a.Verb, params: filterParamsAnd("error", "count"), page: "tasks", timeout: timeout,
+			do: func(ctx context.Context, r *request, _ string) (result, error) { return b.changeAll(ctx, r, a) }})
 	}
+	return all
 }
 
-func (d *dashboard) changeAll(ctx context.Context, r *request, a *bulkAction) (result, error) {
+func (b bulkChanges) changeAll(ctx context.Context, r *request, a *bulkAction) (result, error) {
 	filter, err := r.bulkFilter(a)
 	if err != nil {
 		return result{}, err
 	}
-	if err := d.checkCount(ctx, r, a, filter); err != nil {
+	if err := b.checkCount(ctx, r, a, filter); err != nil {
 		return result{}, err
 	}
 	var n int
 	if r.params.Get("error") != "" {
-		n, err = d.retryGroup(ctx, r, filter)
+		n, err = b.retryGroup(ctx, r, filter)
 	} else {
-		n, err = a.call(d.Tasks, ctx, filter)
+		n, err = a.call(b.tasks, ctx, filter)
 	}
 	message := a.Past + " " + counted(n, "task")
 	if err != nil && n > 0 {
@@ -97,7 +102,7 @@ func (d *dashboard) changeAll(ctx context.Context, r *request, a *bulkAction) (r
 
 // checkCount refuses an action if more tasks match than the request's count, which is what its sender
 // agreed to. Tasks come to match by changing state, so a fixed range of time does not keep them out.
-func (d *dashboard) checkCount(ctx context.Context, r *request, a *bulkAction, filter workload.Filter) error {
+func (b bulkChanges) checkCount(ctx context.Context, r *request, a *bulkAction, filter workload.Filter) error {
 	if !r.params.Has("count") {
 		return nil
 	}
@@ -105,7 +110,7 @@ func (d *dashboard) checkCount(ctx context.Context, r *request, a *bulkAction, f
 	if !ok {
 		return badParam("count", r.typed("count"), "a whole number")
 	}
-	matching, _, err := d.countMatches(ctx, r, a, filter)
+	matching, _, err := b.countMatches(ctx, r, a, filter)
 	if err != nil {
 		return err
 	}
@@ -117,24 +122,24 @@ func (d *dashboard) checkCount(ctx context.Context, r *request, a *bulkAction, f
 }
 
 // countMatches returns how many tasks an action would change and, if they are a group of failures, their error.
-func (d *dashboard) countMatches(ctx context.Context, r *request, a *bulkAction, filter workload.Filter) (n int, groupError string, err error) {
+func (b bulkChanges) countMatches(ctx context.Context, r *request, a *bulkAction, filter workload.Filter) (n int, groupError string, err error) {
 	if !a.applies(&filter) {
 		return 0, "", nil
 	}
 	if r.params.Has("error") {
-		group, err := d.tasksInGroup(ctx, r, filter)
+		group, err := b.tasksInGroup(ctx, r, filter)
 		return group.Count, group.Error, err
 	}
 	if filter.State == 0 {
 		filter.States = a.states
 	}
-	n, err = d.Tasks.Count(ctx, filter)
+	n, err = b.tasks.Count(ctx, filter)
 	return n, "", err
 }
 
 // tasksInGroup returns those of the newest failures that have the request's error, newest first.
-func (d *dashboard) tasksInGroup(ctx context.Context, r *request, filter workload.Filter) (failureGroup, error) {
-	list, err := d.groupFailures(ctx, r, filter)
+func (b bulkChanges) tasksInGroup(ctx context.Context, r *request, filter workload.Filter) (failureGroup, error) {
+	list, err := failuresPage(b).group(ctx, r, filter)
 	for _, g := range list.Groups {
 		if g.ID == r.params.Get("error") {
 			return *g, nil
@@ -144,13 +149,13 @@ func (d *dashboard) tasksInGroup(ctx context.Context, r *request, filter workloa
 }
 
 // retryGroup goes one by one and oldest first, so that an ordered partition keeps its order.
-func (d *dashboard) retryGroup(ctx context.Context, r *request, filter workload.Filter) (retried int, err error) {
-	group, err := d.tasksInGroup(ctx, r, filter)
+func (b bulkChanges) retryGroup(ctx context.Context, r *request, filter workload.Filter) (retried int, err error) {
+	group, err := b.tasksInGroup(ctx, r, filter)
 	if err != nil {
 		return 0, err
 	}
 	for _, id := range slices.Backward(group.Tasks) {
-		err := d.Tasks.Retry(ctx, id)
+		err := b.tasks.Retry(ctx, id)
 		if err == nil {
 			retried++
 		} else if !errors.Is(err, workload.ErrNotRetryable) && !errors.Is(err, workload.ErrNotFound) {
@@ -191,7 +196,7 @@ func (c confirmation) controls() controls {
 	}
 }
 
-func (d *dashboard) confirmBulk(r *request) (any, error) {
+func (b bulkChanges) confirm(r *request) (any, error) {
 	// Unlike other pages, this one must not ignore a part of its address.
 	if err := r.checkParams(filterParamsAnd("action", "error")); err != nil {
 		return nil, err
@@ -208,34 +213,22 @@ func (d *dashboard) confirmBulk(r *request) (any, error) {
 	c := confirmation{
 		Action: a.Verb, Bulk: a, Form: nonEmpty(r.params, filterParamsAnd("error")), Chosen: nonEmpty(r.params, filterParamsAnd()), filter: filter,
 	}
-	c.Count, c.Error, err = d.countMatches(r.Context(), r, a, filter)
+	c.Count, c.Error, err = b.countMatches(r.Context(), r, a, filter)
 	if err != nil {
 		return nil, err
 	}
 	c.Form.Set("count", strconv.Itoa(c.Count))
-	return c, d.pinTimeRange(r, &c, filter)
+	return c, b.pinTimeRange(r, &c, filter)
 }
 
 // pinTimeRange makes a confirmation's form select the same span of time whenever it is sent.
-func (d *dashboard) pinTimeRange(r *request, c *confirmation, filter workload.Filter) error {
+func (b bulkChanges) pinTimeRange(r *request, c *confirmation, filter workload.Filter) error {
 	if !filter.Since.IsZero() {
 		c.Form.Set("since", filter.Since.UTC().Format(time.RFC3339Nano))
 	}
-	until := filter.Until
-	if until.IsZero() || until.After(r.now) {
-		// The store's clock may be ahead of ours, so the newest task that was counted has a say.
-		filter.Limit = 1
-		newest, err := d.Tasks.List(r.Context(), filter)
-		if err != nil {
-			return err
-		}
-		until = r.now
-		if len(newest.Tasks) > 0 && !newest.Tasks[0].CreatedAt.Before(until) {
-			until = newest.Tasks[0].CreatedAt.Add(time.Microsecond)
-		}
-	}
+	until, err := operate.EndOfMatches(r.Context(), b.tasks, filter, r.now)
 	c.Form.Set("until", until.UTC().Format(time.RFC3339Nano))
-	return nil
+	return err
 }
 
 // bulkLink leads to the confirmation of a bulk action.

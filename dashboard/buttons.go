@@ -21,6 +21,7 @@ type controls struct {
 	Name          string // of the target, for screen readers
 	Buttons       []button
 	Token         string
+	NewQueue      bool // lets the action go ahead on a queue that has no tasks
 
 	about workload.Request // describes the target to Admit
 }
@@ -39,7 +40,7 @@ func (p page) Controls(subject hasButtons) controls {
 }
 
 func (p page) allows(c *controls, b button) bool {
-	if _, err := p.d.authorize(p.r, Action{Verb: b.Verb, Target: c.Target, Preview: true}); err != nil {
+	if _, err := authorize(p.r, Action{Verb: b.Verb, Target: c.Target, Preview: true}); err != nil {
 		return false
 	}
 	if b.op == "" {

@@ -5,7 +5,6 @@ import (
 	"iter"
 	"runtime"
 	"strings"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -15,7 +14,7 @@ import (
 // catalog is the schedules that one request can see: the scheduler's own, and the exclusive ones that
 // only other instances host.
 type catalog struct {
-	d        *dashboard
+	pages    *schedulePages
 	r        *request
 	unhosted map[string]*belfry.ScheduleReport
 	fresh    bool // the guard has just been read
@@ -24,16 +23,16 @@ type catalog struct {
 
 const staleFleet = "What other instances have done may be missing or out of date"
 
-func (d *dashboard) newCatalog(r *request) *catalog {
-	c := &catalog{d: d, r: r, fresh: true}
+func newCatalog(pages *schedulePages, r *request) *catalog {
+	c := &catalog{pages: pages, r: r, fresh: true}
 	if r.overview.Guard == "none" || !r.overview.Enabled {
 		return c
 	}
-	c.unhosted, c.fresh, c.guardErr = d.guard.read(r.Context(), d.Scheduler)
+	c.unhosted, c.fresh, c.guardErr = pages.guard.read(r.Context(), pages.scheduler)
 	if c.guardErr != nil {
 		r.warn(staleFleet, c.guardErr)
 	}
-	d.begin(r) // again, since the reading may have ended an outage, and has taken time
+	r.begin() // again, since the reading may have ended an outage, and has taken time
 	return c
 }
 
@@ -41,7 +40,7 @@ func (d *dashboard) newCatalog(r *request) *catalog {
 // long list delays no job that is due.
 func (c *catalog) summaries(yield func(belfry.Summary) bool) {
 	visited := 0
-	for s := range c.d.Scheduler.Summaries() {
+	for s := range c.pages.scheduler.Summaries() {
 		visited++
 		if visited%256 == 0 {
 			runtime.Gosched()
@@ -51,7 +50,7 @@ func (c *catalog) summaries(yield func(belfry.Summary) bool) {
 		}
 	}
 	for name, report := range c.unhosted {
-		if _, addedSince := c.d.Scheduler.Definition(name); addedSince {
+		if _, addedSince := c.pages.scheduler.Definition(name); addedSince {
 			continue
 		}
 		state := &report.State
@@ -93,16 +92,16 @@ func (c *catalog) groupFilter(wanted string) func(group string) bool {
 
 // report returns a schedule, unless it has been removed.
 func (c *catalog) report(name string) (*belfry.ScheduleReport, bool) {
-	if report, ok := c.d.hostedReport(name); ok {
+	if report, ok := hostedReport(c.pages.scheduler, name); ok {
 		return report, true
 	}
 	report, ok := c.unhosted[name]
 	return report, ok
 }
 
-func (d *dashboard) hostedReport(name string) (*belfry.ScheduleReport, bool) {
-	def, defined := d.Scheduler.Definition(name)
-	state, found := d.Scheduler.State(name)
+func hostedReport(s *belfry.Scheduler, name string) (*belfry.ScheduleReport, bool) {
+	def, defined := s.Definition(name)
+	state, found := s.State(name)
 	return &belfry.ScheduleReport{Definition: def, State: state}, defined && found
 }
 
@@ -111,7 +110,7 @@ func (c *catalog) rows(names []string) []schedule {
 	ctx, cancel := context.WithTimeout(c.r.Context(), guardPatience)
 	defer cancel()
 	if !c.fresh && c.guardErr == nil && len(names) > 0 {
-		c.guardErr = c.d.Scheduler.Refresh(ctx, names...)
+		c.guardErr = c.pages.scheduler.Refresh(ctx, names...)
 	}
 
 	reports, histories := make([]*belfry.ScheduleReport, len(names)), make([][]belfry.RunRecord, len(names))
@@ -150,7 +149,7 @@ func (c *catalog) rows(names []string) []schedule {
 func (c *catalog) readExclusive(ctx context.Context, report *belfry.ScheduleReport) (*belfry.ScheduleReport, []belfry.RunRecord, error) {
 	name := report.Definition.Name
 	if !c.fresh && report.Definition.Job == nil {
-		if latest, err := c.d.Scheduler.ReadExclusive(ctx, name); err == nil { // otherwise the next reading of all will tell
+		if latest, err := c.pages.scheduler.ReadExclusive(ctx, name); err == nil { // otherwise the next reading of all will tell
 			report = &latest
 		}
 	}
@@ -158,34 +157,6 @@ func (c *catalog) readExclusive(ctx context.Context, report *belfry.ScheduleRepo
 	if last.Outcome == 0 {
 		return report, nil, nil
 	}
-	history, err := c.d.history.recent(ctx, c.d.Scheduler.Runs, name, last.CompletedAt)
+	history, err := c.pages.history.recent(ctx, c.pages.scheduler.Runs, name, last.CompletedAt)
 	return report, history, err
-}
-
-// upcoming yields the times at which a schedule will be due, and may pass over those that come less
-// than gap after the one before.
-func (d *dashboard) upcoming(report *belfry.ScheduleReport, gap time.Duration) iter.Seq[time.Time] {
-	if report.Definition.Job != nil {
-		return d.Scheduler.Upcoming(report.Definition.Name, gap)
-	}
-	return occurrencesFrom(report.Definition.Trigger, report.State.NextDue, gap)
-}
-
-// occurrencesFrom is upcoming for a schedule of which only the trigger and the next time are known.
-func occurrencesFrom(trigger belfry.Trigger, next time.Time, gap time.Duration) iter.Seq[time.Time] {
-	following := func(after time.Time) time.Time {
-		for due := range belfry.Occurrences(trigger, after) {
-			return due
-		}
-		return time.Time{}
-	}
-	return func(yield func(time.Time) bool) {
-		for due := next; !due.IsZero() && yield(due) && trigger != nil; {
-			earliest := due.Add(gap)
-			due = following(due)
-			if !due.IsZero() && due.Before(earliest) {
-				due = following(earliest.Add(-time.Nanosecond))
-			}
-		}
-	}
 }

@@ -17,6 +17,7 @@ import (
 	"log/slog"
 	"net/http"
 	"path"
+	"slices"
 	"strings"
 	"time"
 
@@ -60,7 +61,8 @@ type Scope struct {
 	Group                  string // of stored schedules
 }
 
-// New returns the dashboard's handler. It does nothing while nobody looks, and needs no closing.
+// New returns the dashboard's handler. Within a minute of the last request it does nothing more, so it
+// needs no closing.
 func New(o Options) http.Handler {
 	o.Title = cmp.Or(o.Title, "Belfry")
 	o.Location = cmp.Or(o.Location, time.UTC)
@@ -69,35 +71,35 @@ func New(o Options) http.Handler {
 
 	d.addPage(newPageLock(), "blank", func(*request) (any, error) { return struct{}{}, nil })
 	home := "blank"
+	var timeline timelinePage
 	if o.Tasks != nil {
-		d.addTaskRoutes()
+		timeline.stored = &storedPages{tasks: o.Tasks, showContents: o.ShowContents}
+		d.addTaskRoutes(timeline.stored)
 		home = "tasks"
 	}
 	if o.Scheduler != nil {
-		d.addScheduleRoutes()
+		timeline.schedules = &schedulePages{scheduler: o.Scheduler, stored: timeline.stored}
+		d.addScheduleRoutes(timeline.schedules)
 		home = "schedules"
 	}
+	if home != "blank" {
+		d.addPage(newPageLock(), "timeline", timeline.load, "q", "group", "limit", "after")
+	}
 	d.routes[""] = d.routes[home]
-	d.routes["livez"] = healthCheck(d.alive)
-	d.routes["readyz"] = healthCheck(d.ready)
+	checks := health{o.Scheduler, o.Tasks}
+	d.routes["livez"] = healthCheck(checks.alive)
+	d.routes["readyz"] = healthCheck(checks.ready)
 	for name, a := range assets {
 		d.routes[name] = route{method: http.MethodGet, serve: a.serve}
 	}
 	return d
 }
 
+// dashboard routes requests. Each group of pages has a type of its own, with what it remembers between requests.
 type dashboard struct {
 	Options
 	routes  map[string]route // by path, without a slash at either end
-	origins http.CrossOriginProtection
-
-	// What is remembered from one request to the next. Each has its own lock.
-	guard         guardView
-	history       historyCache
-	storedHistory historyCache
-	leases        leaseWatch
-	samples       queueSamples
-	presses       recentPresses
+	presses recentPresses
 }
 
 // route is an endpoint. Pages are all one level deep and take names from the query, so one relative
@@ -108,30 +110,33 @@ type route struct {
 	serve    func(http.ResponseWriter, *request) error
 }
 
-func (d *dashboard) addScheduleRoutes() {
+func (d *dashboard) addScheduleRoutes(schedules *schedulePages) {
 	lock := newPageLock()
-	d.addPage(lock, "schedules", d.scheduleList, "q", "group", "show", "limit", "after")
-	d.addPage(lock, "schedule", d.scheduleDetail, "name")
-	d.addPage(newPageLock(), "timeline", d.timeline, "q", "group", "limit", "after") // it also reads the store of tasks
-	d.addScheduleActions()
+	d.addPage(lock, "schedules", schedules.list, "q", "group", "show", "limit", "after")
+	d.addPage(lock, "schedule", schedules.detail, "name")
+	for _, e := range schedules.endpoints() {
+		d.addAction(e)
+	}
 }
 
 // addTaskRoutes gives these pages a lock of their own, so that a store that hangs holds up no other.
-func (d *dashboard) addTaskRoutes() {
+func (d *dashboard) addTaskRoutes(stored *storedPages) {
+	list, one := taskListPage{d.Tasks}, taskPage{d.Tasks, d.ShowContents}
+	failures, bulk, queues := failuresPage{d.Tasks}, bulkChanges{d.Tasks}, &queuePages{tasks: d.Tasks}
+
 	lock := newPageLock()
-	d.addPage(lock, "tasks", d.taskList, filterParamsAnd("q", "limit", "before")...)
-	d.addPage(lock, "task", d.taskDetail, "id", "stepsFrom", "logFrom", "output", "outputFrom")
-	d.addPage(lock, "failures", d.failures, filterParamsAnd()...)
-	d.addPage(lock, "queues", d.queueList, "q", "limit", "after")
-	d.addPage(lock, "queue", d.queueDetail, "name")
-	d.addPage(lock, "stored", d.storedList, "q", "group", "show", "limit", "after")
-	d.addPage(lock, "stored-schedule", d.storedDetail, "name")
-	d.addPage(newPageLock(), "confirm", d.confirmBulk, filterParamsAnd("action", "error")...) // a count may be slow
-	d.routes["contents"] = route{method: http.MethodGet, hasLinks: true, serve: d.serveContents}
-	d.addTaskActions()
-	d.addBulkActions()
-	d.addQueueActions()
-	d.addStoredActions()
+	d.addPage(lock, "tasks", list.load, filterParamsAnd("q", "limit", "before")...)
+	d.addPage(lock, "task", one.load, "id", "stepsFrom", "logFrom", "output", "outputFrom")
+	d.addPage(lock, "failures", failures.load, filterParamsAnd()...)
+	d.addPage(lock, "queues", queues.list, "q", "limit", "after")
+	d.addPage(lock, "queue", queues.detail, "name")
+	d.addPage(lock, "stored", stored.list, "q", "group", "show", "limit", "after")
+	d.addPage(lock, "stored-schedule", stored.detail, "name")
+	d.addPage(newPageLock(), "confirm", bulk.confirm, filterParamsAnd("action", "error")...) // a count may be slow
+	d.routes["contents"] = route{method: http.MethodGet, hasLinks: true, serve: one.serveContents}
+	for _, e := range slices.Concat(one.endpoints(), bulk.endpoints(), queues.endpoints(), stored.endpoints()) {
+		d.addAction(e)
+	}
 }
 
 // requestTimeout keeps a store that hangs from collecting the polls of every open page.
@@ -150,7 +155,7 @@ func (d *dashboard) ServeHTTP(w http.ResponseWriter, plain *http.Request) {
 	ctx, cancel := context.WithTimeout(plain.Context(), requestTimeout)
 	defer cancel()
 	name := strings.Trim(plain.URL.Path, "/")
-	r := &request{Request: plain.WithContext(ctx), params: plain.URL.Query(), wantsJSON: strings.HasPrefix(name, "api/")}
+	r := &request{Request: plain.WithContext(ctx), options: &d.Options, params: plain.URL.Query(), wantsJSON: strings.HasPrefix(name, "api/")}
 
 	rt, found := d.routes[name]
 	better := canonical(plain, name)
@@ -159,12 +164,12 @@ func (d *dashboard) ServeHTTP(w http.ResponseWriter, plain *http.Request) {
 		http.NotFound(w, plain) // plain text, since links would not work from an unknown depth
 	case r.Method != rt.method && (r.Method != http.MethodHead || rt.method != http.MethodGet):
 		header.Set("Allow", rt.method)
-		d.fail(w, r, withStatus(http.StatusMethodNotAllowed, fmt.Errorf("this address takes %s only", rt.method)))
+		fail(w, r, withStatus(http.StatusMethodNotAllowed, fmt.Errorf("this address takes %s only", rt.method)))
 	case rt.hasLinks && better != "":
 		redirect(w, better, http.StatusTemporaryRedirect)
 	default:
 		if err := rt.serve(w, r); err != nil {
-			d.fail(w, r, err)
+			fail(w, r, err)
 		}
 	}
 }

@@ -93,7 +93,8 @@ func TestEitherSchedulerIsOptional(t *testing.T) {
 		tasks := open(t, dashboard.Options{Tasks: startTasks(t, workload.Options{}), Authorize: allow})
 		wantText(t, tasks.get("/"), "No tasks yet")
 		wantText(t, tasks.get("/api/tasks/"), `{"counts":[],"tasks":[]}`)
-		tasks.do(http.StatusNotFound, http.MethodGet, "/timeline", "")
+		tasks.do(http.StatusNotFound, http.MethodGet, "/schedules", "")
+		wantText(t, tasks.get("/timeline"), "Nothing is due")
 		tasks.do(http.StatusNotFound, http.MethodPost, "/pause", "name=a")
 	})
 }

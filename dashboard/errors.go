@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"net/http"
+	"strings"
 
 	"github.com/belfry-go/belfry"
 	"github.com/belfry-go/belfry/workload"
@@ -91,15 +92,20 @@ type errorPage struct {
 
 func (e errorPage) heading() string { return e.Title }
 
-func (d *dashboard) fail(w http.ResponseWriter, r *request, err error) {
+// Text returns the error without the name of the package that it comes from.
+func (e errorPage) Text() string {
+	return strings.TrimPrefix(strings.TrimPrefix(e.Error, "workload: "), "belfry: ")
+}
+
+func fail(w http.ResponseWriter, r *request, err error) {
 	status := statusOf(err)
 	data := errorPage{Title: http.StatusText(status), Error: err.Error(), Uncertain: errors.As(err, new(uncertainError))}
 	data.OffersFilter = errors.As(err, new(listRefusedError))
 	if data.Uncertain {
 		data.Title = "Check before you try again"
 	}
-	d.begin(r)
-	if d.respond(w, r, status, "error", data) != nil {
+	r.begin()
+	if respond(w, r, status, "error", data) != nil {
 		http.Error(w, data.Error, status)
 	}
 }

@@ -30,17 +30,22 @@ type failureGroup struct {
 	First  moment            `json:"first"`
 	Latest moment            `json:"latest"`
 	Tasks  []workload.TaskID `json:"tasks"` // newest first
+
+	State workload.State `json:"-"` // failed or expired
 }
 
 // Examples returns a few of the tasks.
 func (g *failureGroup) Examples() []workload.TaskID { return g.Tasks[:min(len(g.Tasks), 3)] }
 
-func (d *dashboard) failures(r *request) (any, error) {
+// failuresPage serves the failures.
+type failuresPage struct{ tasks *workload.Scheduler }
+
+func (p failuresPage) load(r *request) (any, error) {
 	filter, err := r.taskFilter()
 	if err != nil {
 		return nil, err
 	}
-	return d.groupFailures(r.Context(), r, filter)
+	return p.group(r.Context(), r, filter)
 }
 
 // variableText matches what differs between errors of one cause: quoted text, addresses of mail, and words
@@ -56,14 +61,14 @@ func groupID(kind, message string) string {
 	return hex.EncodeToString(sum[:8])
 }
 
-func (d *dashboard) groupFailures(ctx context.Context, r *request, filter workload.Filter) (failureList, error) {
+func (p failuresPage) group(ctx context.Context, r *request, filter workload.Filter) (failureList, error) {
 	if filter.State == 0 {
 		filter.States = []workload.State{workload.Failed, workload.Expired}
 	} else if filter.State != workload.Failed && filter.State != workload.Expired {
 		return failureList{}, badParam("state", filter.State.String(), "failed or expired")
 	}
 	filter.Limit = mostFailures
-	page, err := d.Tasks.List(ctx, filter)
+	page, err := p.tasks.List(ctx, filter)
 	if err != nil {
 		return failureList{}, err
 	}
@@ -79,7 +84,7 @@ func (d *dashboard) groupFailures(ctx context.Context, r *request, filter worklo
 		id, ended := groupID(s.Kind, message), r.at(s.FinishedAt)
 		g := byID[id]
 		if g == nil {
-			g = &failureGroup{ID: id, Kind: s.Kind, Error: message, First: ended, Latest: ended}
+			g = &failureGroup{ID: id, Kind: s.Kind, State: s.State, Error: message, First: ended, Latest: ended}
 			byID[id], list.Groups = g, append(list.Groups, g)
 		}
 		g.Count++

@@ -18,6 +18,7 @@ var formats = template.FuncMap{
 	"errorSummary": errorSummary,
 	"inline":       func(data json.RawMessage) string { return unescapeHTML.Replace(string(data)) },
 	"join":         strings.Join,
+	"limitWords":   limitWords,
 	"number":       number,
 	"percent":      func(fraction float64) int { return int(fraction*100 + 1e-9) },
 	"readable":     readable,
@@ -51,6 +52,9 @@ func (m moment) Relative() string {
 		return "in " + span(away.Truncate(time.Second))
 	}
 }
+
+// IsRecent reports whether the moment is under a second away.
+func (m moment) IsRecent() bool { return m.away.Abs() < time.Second }
 
 // Past reports whether the moment has come.
 func (m moment) Past() bool { return m.away <= 0 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/belfry-go/belfry"
+	"github.com/belfry-go/belfry/internal/operate"
 	"github.com/belfry-go/belfry/workload"
 )
 
@@ -35,9 +36,9 @@ func TestFormats(t *testing.T) {
 		{errorSummary(strings.Repeat("a", 500) + ": the cause")[190:], "aa: the cause"},
 		{readable([]byte(`"\u003c\u0026 \\u003c"`)), `"<& \\u003c"`},
 		{fold("Socie\u0301té STRAßE\u200b"), "societe strasse"},
-		{rateText(workload.Rate{Starts: 5, Per: 90 * time.Minute}), "5/1h30m"},
-		{rateText(workload.Rate{Starts: 5, Per: 10 * time.Second}), "5/10s"},
-		{rateText(workload.Rate{Starts: 5, Per: 10 * time.Hour}), "5/10h"},
+		{operate.RateText(workload.Rate{Starts: 5, Per: 90 * time.Minute}), "5/1h30m"},
+		{operate.RateText(workload.Rate{Starts: 5, Per: 10 * time.Second}), "5/10s"},
+		{operate.RateText(workload.Rate{Starts: 5, Per: 10 * time.Hour}), "5/10h"},
 		{readable([]byte(`{"a":1}`)), "{\n  \"a\": 1\n}"},
 		{readable([]byte(deep)), deep},
 		{fmt.Sprint(badgeOf(belfry.TimedOut), badgeOf(belfry.ProblemGuardFailing)), "{Timed out bad} {Guard failing warn}"},

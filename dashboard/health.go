@@ -5,6 +5,7 @@ import (
 	"net/http"
 
 	"github.com/belfry-go/belfry"
+	"github.com/belfry-go/belfry/workload"
 )
 
 // healthCheck serves a check. None reads a store: an outage would fail every replica at once.
@@ -19,31 +20,37 @@ func healthCheck(healthy func() error) route {
 	}}
 }
 
-func (d *dashboard) alive() error {
-	if d.Scheduler == nil {
+// health answers the checks. Either scheduler may be nil.
+type health struct {
+	scheduler *belfry.Scheduler
+	tasks     *workload.Scheduler
+}
+
+func (h health) alive() error {
+	if h.scheduler == nil {
 		return nil
 	}
-	return d.Scheduler.Alive()
+	return h.scheduler.Alive()
 }
 
 // ready does not wait for the start of a scheduler that has nothing to run.
-func (d *dashboard) ready() error {
-	if d.Tasks != nil {
-		if err := d.Tasks.Ready(); err != nil {
+func (h health) ready() error {
+	if h.tasks != nil {
+		if err := h.tasks.Ready(); err != nil {
 			return err
 		}
 	}
-	if d.Scheduler == nil {
+	if h.scheduler == nil {
 		return nil
 	}
-	if belfry.Overview(d.Scheduler).Phase == "created" && !d.hostsSchedules() {
+	if belfry.Overview(h.scheduler).Phase == "created" && !hostsSchedules(h.scheduler) {
 		return nil
 	}
-	return d.Scheduler.Ready()
+	return h.scheduler.Ready()
 }
 
-func (d *dashboard) hostsSchedules() bool {
-	for range d.Scheduler.Summaries() {
+func hostsSchedules(s *belfry.Scheduler) bool {
+	for range s.Summaries() {
 		return true
 	}
 	return false

@@ -7,43 +7,25 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/belfry-go/belfry/internal/operate"
 	"github.com/belfry-go/belfry/internal/timetext"
 	"github.com/belfry-go/belfry/workload"
 )
 
-// limits is a queue's limits as they are shown, under the names of the parameters that set them.
-type limits struct {
-	Concurrency          int    `json:"concurrency,omitzero"`
-	Rate                 string `json:"rate,omitzero"` // such as "100/1m"
-	Burst                int    `json:"burst,omitzero"`
-	PartitionConcurrency int    `json:"partitionConcurrency,omitzero"`
-	PartitionRate        string `json:"partitionRate,omitzero"`
-	PartitionBurst       int    `json:"partitionBurst,omitzero"`
-	Ordered              bool   `json:"ordered,omitzero"`
-}
-
 var limitParams = []string{"concurrency", "rate", "burst", "partitionConcurrency", "partitionRate", "partitionBurst", "ordered"}
 
-func newLimits(l workload.Limits) limits {
-	return limits{
-		l.Concurrency, rateText(l.Rate), l.Rate.Burst, l.PartitionConcurrency, rateText(l.PartitionRate), l.PartitionRate.Burst, l.Ordered,
-	}
-}
-
-func rateText(r workload.Rate) string { return timetext.FormatRate(r.Starts, r.Per) }
-
-// Words describes each limit that is set.
-func (l limits) Words() (words []string) {
+// limitWords describes each limit that is set.
+func limitWords(l operate.Limits) (words []string) {
 	add := func(set bool, text string) {
 		if set {
 			words = append(words, text)
 		}
 	}
 	add(l.Concurrency > 0, number(l.Concurrency)+" at once")
-	add(l.Rate != "", strings.Replace(l.Rate, "/", " per ", 1))
+	add(l.Rate != "", "starts at "+l.Rate)
 	add(l.Ordered, "each partition in order")
 	add(l.PartitionConcurrency > 0, number(l.PartitionConcurrency)+" at once in each partition")
-	add(l.PartitionRate != "", strings.Replace(l.PartitionRate, "/", " per ", 1)+" in each partition")
+	add(l.PartitionRate != "", "starts at "+l.PartitionRate+" in each partition")
 	return words
 }
 

@@ -9,8 +9,8 @@ import (
 	"net/url"
 	"slices"
 	"strconv"
-	"time"
 
+	"github.com/belfry-go/belfry/internal/operate"
 	"github.com/belfry-go/belfry/workload"
 )
 
@@ -22,18 +22,7 @@ type queueList struct {
 
 // queue is a row in the list of queues.
 type queue struct {
-	Name       string        `json:"name"`
-	Status     string        `json:"status"`
-	Paused     bool          `json:"paused"`
-	Ready      int           `json:"ready"`
-	Running    int           `json:"running"`
-	Scheduled  int           `json:"scheduled"` // or backing off
-	Held       int           `json:"held"`
-	Suspended  int           `json:"suspended"`
-	OldestWait time.Duration `json:"-"`
-	WaitSecs   float64       `json:"oldestWaitSeconds"`
-	Limits     limits        `json:"limits"`
-
+	operate.Queue
 	*finishedCounts // nil for a viewer who may not count the queue's tasks
 
 	Chart chart `json:"-"`
@@ -43,36 +32,23 @@ type queue struct {
 type finishedCounts struct {
 	Completed int `json:"completed"`
 	Failed    int `json:"failed"` // or expired
+
+	retained int // in any state
 }
 
-// behindAfter is how long a task may have been due before its queue is said to be behind.
-const behindAfter = time.Minute
-
 func newQueue(st *workload.QueueStats, counts []taskCount, counted bool) queue {
-	q := queue{
-		Name: st.Name, Paused: st.Paused, Ready: st.Ready, Running: st.Running, Scheduled: st.Scheduled, Held: st.Held, Suspended: st.Suspended,
-		OldestWait: st.OldestWait, WaitSecs: st.OldestWait.Seconds(), Limits: newLimits(st.Limits),
-	}
+	q := queue{Queue: operate.NewQueue(st)}
 	if counted {
 		q.finishedCounts = &finishedCounts{}
 	}
 	for _, c := range counts {
+		q.retained += c.Tasks
 		switch c.State {
 		case workload.Completed:
 			q.Completed += c.Tasks
 		case workload.Failed, workload.Expired:
 			q.Failed += c.Tasks
 		}
-	}
-	switch {
-	case q.Paused:
-		q.Status = "paused"
-	case q.OldestWait > behindAfter:
-		q.Status = "behind"
-	case q.Ready+q.Running+q.Held > 0:
-		q.Status = "working"
-	default:
-		q.Status = "idle"
 	}
 	return q
 }
@@ -106,7 +82,8 @@ func (q queue) controls() controls {
 	if q.Paused {
 		toggle = button{ResumeQueue, "Resume", "right", workload.OpResume}
 	}
-	return controls{Field: "name", Target: q.Name, Name: q.Name, Buttons: []button{toggle}, about: workload.Request{Queue: q.Name}}
+	// The name is on the page, so it is no slip of a script, and the queue may have emptied since.
+	return controls{Field: "name", Target: q.Name, Name: q.Name, Buttons: []button{toggle}, NewQueue: true, about: workload.Request{Queue: q.Name}}
 }
 
 // LimitControls offers to set the limits.
@@ -116,17 +93,23 @@ func (q queue) LimitControls() hasButtons {
 	return c
 }
 
+// queuePages serves the queues, and the actions on them.
+type queuePages struct {
+	tasks   *workload.Scheduler
+	samples queueSamples
+}
+
 // readQueues returns the queues that the viewer may see.
-func (d *dashboard) readQueues(r *request) ([]queue, error) {
+func (p *queuePages) readQueues(r *request) ([]queue, error) {
 	if r.scope.Queue != "" {
-		q, err := d.readQueue(r, r.scope.Queue)
+		q, err := p.readQueue(r, r.scope.Queue)
 		return []queue{q}, err
 	}
-	stats, err := d.Tasks.Queues(r.Context())
+	stats, err := p.tasks.Queues(r.Context())
 	if err != nil {
 		return nil, err
 	}
-	counts, err := d.Tasks.Counts(r.Context())
+	counts, err := p.tasks.Counts(r.Context())
 	if err != nil && !isRefusal(err) {
 		return nil, err
 	}
@@ -138,30 +121,30 @@ func (d *dashboard) readQueues(r *request) ([]queue, error) {
 	for i := range stats {
 		queues[i] = newQueue(&stats[i], countsOf[stats[i].Name], err == nil)
 		if err == nil {
-			d.samples.add(&queues[i], r.now)
+			p.samples.add(&queues[i], r.now)
 		}
 	}
 	return queues, nil
 }
 
 // readQueue leaves out the finished tasks for a viewer who may see only some of them.
-func (d *dashboard) readQueue(r *request, name string) (queue, error) {
-	stats, err := d.Tasks.Queue(name).Stats(r.Context())
+func (p *queuePages) readQueue(r *request, name string) (queue, error) {
+	stats, err := p.tasks.Queue(name).Stats(r.Context())
 	if err != nil {
 		return queue{}, err
 	}
-	counts, err := d.countByState(r.Context(), workload.Filter{Queue: stats.Name})
+	counts, err := countByState(r.Context(), p.tasks, workload.Filter{Queue: stats.Name})
 	if err != nil && !isRefusal(err) {
 		return queue{}, err
 	}
 	q := newQueue(&stats, counts, err == nil)
 	if err == nil {
-		d.samples.add(&q, r.now)
+		p.samples.add(&q, r.now)
 	}
 	return q, nil
 }
 
-func (d *dashboard) queueList(r *request) (any, error) {
+func (p *queuePages) list(r *request) (any, error) {
 	search, err := r.nameSearch()
 	if err != nil {
 		return nil, err
@@ -170,7 +153,7 @@ func (d *dashboard) queueList(r *request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	queues, err := d.readQueues(r)
+	queues, err := p.readQueues(r)
 	if err != nil {
 		return nil, err
 	}
@@ -189,7 +172,7 @@ func (d *dashboard) queueList(r *request) (any, error) {
 	list := queueList{Page: page, Queues: []queue{}}
 	for _, name := range page.finish(r.heldRow()) {
 		if q, ok := byName[name]; ok {
-			q.Chart = d.chartOf(r, &q)
+			q.Chart = p.chartOf(r, &q)
 			list.Queues = append(list.Queues, q)
 		}
 	}
@@ -197,11 +180,11 @@ func (d *dashboard) queueList(r *request) (any, error) {
 }
 
 // chartOf has no samples for a viewer who may not count the queue's tasks, since all viewers share them.
-func (d *dashboard) chartOf(r *request, q *queue) chart {
+func (p *queuePages) chartOf(r *request, q *queue) chart {
 	if q.finishedCounts == nil {
 		return chart{Now: r.at(r.now)}
 	}
-	return chart{r.at(r.now), d.samples.of(q.Name)}
+	return chart{r.at(r.now), p.samples.of(q.Name)}
 }
 
 // queueDetail is one queue's page.
@@ -219,40 +202,45 @@ func (q queueDetail) Unfinished() int {
 	return q.Ready + q.Running + q.Scheduled + q.Held + q.Suspended
 }
 
+// Unused reports whether the store has nothing of the queue, as when its name is mistyped.
+func (q queueDetail) Unused() bool {
+	return q.Unfinished() == 0 && !q.Paused && q.Limits == operate.Limits{} && q.finishedCounts != nil && q.retained == 0
+}
+
 type partitionLoad struct {
 	Partition string `json:"partition"`
 	Waiting   int    `json:"waiting"`
 	Running   int    `json:"running"`
 }
 
-func (d *dashboard) queueDetail(r *request) (any, error) {
-	q, err := d.readQueue(r, r.params.Get("name"))
+func (p *queuePages) detail(r *request) (any, error) {
+	q, err := p.readQueue(r, r.params.Get("name"))
 	if err != nil {
 		return nil, err
 	}
-	finished, err := d.listIfAllowed(r.Context(), workload.Filter{Queue: q.Name}, 500, workload.Completed, workload.Failed, workload.Expired)
+	finished, err := p.listIfAllowed(r.Context(), workload.Filter{Queue: q.Name}, 500, workload.Completed, workload.Failed, workload.Expired)
 	if err != nil {
 		return nil, err
 	}
 	if q.finishedCounts != nil {
-		d.samples.addOutcomes(q.Name, finished)
+		p.samples.addOutcomes(q.Name, finished)
 	}
-	q.Chart = d.chartOf(r, &q)
+	q.Chart = p.chartOf(r, &q)
 
 	detail := queueDetail{queue: q, Samples: q.Chart.Samples, Partitions: []partitionLoad{}}
-	inScope, ok := narrow(workload.Filter{Queue: q.Name}, r.scope.filter())
+	inScope, ok := operate.Narrow(workload.Filter{Queue: q.Name}, r.scope.filter())
 	if !ok {
 		return detail, nil
 	}
-	unfinished, err := d.listIfAllowed(r.Context(), inScope, 1000, workload.Queued, workload.Running)
+	unfinished, err := p.listIfAllowed(r.Context(), inScope, 1000, workload.Queued, workload.Running)
 	detail.Partitions, detail.Sampled = busiestPartitions(unfinished), len(unfinished)
 	return detail, err
 }
 
 // listIfAllowed returns the newest tasks in the given states, or none if Admit refuses.
-func (d *dashboard) listIfAllowed(ctx context.Context, f workload.Filter, limit int, states ...workload.State) ([]workload.Status, error) {
+func (p *queuePages) listIfAllowed(ctx context.Context, f workload.Filter, limit int, states ...workload.State) ([]workload.Status, error) {
 	f.Limit, f.States = limit, states
-	page, err := d.Tasks.List(ctx, f)
+	page, err := p.tasks.List(ctx, f)
 	if isRefusal(err) {
 		return nil, nil
 	}
@@ -282,7 +270,7 @@ func busiestPartitions(unfinished []workload.Status) []partitionLoad {
 
 // checkQueueExists refuses a queue with no tasks and no settings, unless the request says that it is new.
 // A queue needs no creating, so a mistyped name would be paused while the real queue ran on.
-func (d *dashboard) checkQueueExists(ctx context.Context, r *request, name string) error {
+func (p *queuePages) checkQueueExists(ctx context.Context, r *request, name string) error {
 	isNew, err := strconv.ParseBool(cmp.Or(r.typed("new"), "0"))
 	if err != nil {
 		return badParam("new", r.typed("new"), "1 or 0")
@@ -290,13 +278,13 @@ func (d *dashboard) checkQueueExists(ctx context.Context, r *request, name strin
 	if isNew {
 		return nil
 	}
-	stats, err := d.Tasks.Queue(name).Stats(ctx)
+	stats, err := p.tasks.Queue(name).Stats(ctx)
 	if stats.Paused || stats.Limits != (workload.Limits{}) {
 		return nil
 	}
 	var page workload.Page
 	if err == nil {
-		page, err = d.Tasks.List(ctx, workload.Filter{Queue: name, Limit: 1})
+		page, err = p.tasks.List(ctx, workload.Filter{Queue: name, Limit: 1})
 	}
 	if isRefusal(err) {
 		return nil // Admit may allow the change to someone who may not look
@@ -307,23 +295,24 @@ func (d *dashboard) checkQueueExists(ctx context.Context, r *request, name strin
 	return withStatus(http.StatusNotFound, fmt.Errorf("the queue %q has no tasks, limits or pause: check its name, or add new=1 if it is new", name))
 }
 
-func (d *dashboard) addQueueActions() {
+func (p *queuePages) endpoints() (all []endpoint) {
 	add := func(verb Verb, do actionFunc, params ...string) {
 		checked := func(ctx context.Context, r *request, name string) (result, error) {
-			if err := d.checkQueueExists(ctx, r, name); err != nil {
+			if err := p.checkQueueExists(ctx, r, name); err != nil {
 				return result{}, err
 			}
 			return do(ctx, r, name)
 		}
-		d.addAction(endpoint{verb: verb, field: "name", trim: true, params: append([]string{"new"}, params...), page: "queue", do: checked})
+		all = append(all, endpoint{verb: verb, field: "name", trim: true, params: append([]string{"new"}, params...), page: "queue", do: checked})
 	}
-	add(PauseQueue, callAction(func(ctx context.Context, name string) error { return d.Tasks.Queue(name).Pause(ctx) }, "Paused the queue"))
-	add(ResumeQueue, callAction(func(ctx context.Context, name string) error { return d.Tasks.Queue(name).Resume(ctx) }, "Resumed the queue"))
+	add(PauseQueue, callAction(func(ctx context.Context, name string) error { return p.tasks.Queue(name).Pause(ctx) }, "Paused the queue"))
+	add(ResumeQueue, callAction(func(ctx context.Context, name string) error { return p.tasks.Queue(name).Resume(ctx) }, "Resumed the queue"))
 	add(SetLimits, func(ctx context.Context, r *request, name string) (result, error) {
 		l, err := r.limits()
 		if err != nil {
 			return result{}, err
 		}
-		return result{Message: "Set the limits of the queue " + name}, d.Tasks.Queue(name).SetLimits(ctx, l)
+		return result{Message: "Set the limits of the queue " + name}, p.tasks.Queue(name).SetLimits(ctx, l)
 	}, limitParams...)
+	return all
 }

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"net/url"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -61,7 +63,7 @@ func TestLimitsAsTyped(t *testing.T) {
 		stats, err := w.Queue("q").Stats(t.Context())
 		must(t, err)
 		equal(t, "limits", stats.Limits, want)
-		wantText(t, d.get("/queue?name=q"), `value="100/1m"`, `value="2/1m30s"`, " checked")
+		wantText(t, d.get("/queue?name=q"), `value="100/m"`, `value="2/1m30s"`, " checked")
 	})
 }
 
@@ -145,4 +147,41 @@ func TestTenantSeesTheirOwn(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestButtonsWorkOnAnEmptyQueue(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, _ *belfrytest.Harness) {
+		w := startEcho(t, workload.Options{})
+		d := open(t, dashboard.Options{Tasks: w, Authorize: allow})
+		for _, verb := range []string{"pause-queue", "set-limits"} {
+			page := d.get("/queue?name=for-" + verb)
+			wantText(t, page, "This queue has no tasks, limits or pause")
+			d.post(http.StatusSeeOther, "/"+verb, hiddenFields(page, verb).Encode())
+		}
+		equal(t, "status", getJSON[queue](d, "/api/queue?name=for-pause-queue").Status, "paused")
+		d.post(http.StatusSeeOther, "/resume-queue", hiddenFields(d.get("/queues?q=pause"), "resume-queue").Encode())
+
+		submit(t, w, "used", "ok")
+		wantNoText(t, d.get("/queue?name=used"), "This queue has no tasks")
+	})
+}
+
+var hiddenField = regexp.MustCompile(`<input type="hidden" name="(\w+)" value="([^"]*)">`)
+
+// hiddenFields returns what a browser would send for the first button of a verb, if nothing were typed.
+func hiddenFields(page, verb string) url.Values {
+	before, _, _ := strings.Cut(page, `formaction="`+verb+`"`)
+	fields := url.Values{}
+	for _, match := range hiddenField.FindAllStringSubmatch(before[strings.LastIndex(before, "<form"):], -1) {
+		fields.Add(match[1], match[2])
+	}
+	return fields
+}
+
+func TestQueueThatNobodyServesIsNotWorking(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, _ *belfrytest.Harness) {
+		w := startTasks(t, workload.Options{})
+		submitOne(t, w, "ok", workload.TaskOptions{})
+		equal(t, "status", getJSON[queue](open(t, dashboard.Options{Tasks: w}), "/api/queue?name=default").Status, "waiting")
+	})
 }

@@ -50,12 +50,12 @@ func (d *dashboard) addPage(lock pageLock, name string, load func(*request) (any
 			}
 		}
 		answer, err := lock.with(r.Context(), func() (reply, error) {
-			d.begin(r)
+			r.begin()
 			data, err := load(r)
 			if err != nil {
 				return reply{}, err
 			}
-			return d.render(r, name, data)
+			return render(r, name, data)
 		})
 		if err != nil {
 			return err
@@ -75,22 +75,22 @@ type reply struct {
 }
 
 // render returns data as JSON if that was asked for, and otherwise through the named template.
-func (d *dashboard) render(r *request, name string, data any) (reply, error) {
+func render(r *request, name string, data any) (reply, error) {
 	var body bytes.Buffer
 	if r.wantsJSON {
 		err := json.NewEncoder(&body).Encode(data)
 		return reply{"application/json", body.Bytes()}, err
 	}
 	p := page{
-		Options: d.Options, Name: name, Data: data, Overview: r.overview, Now: r.at(r.now), Warnings: r.warnings,
-		Notice: readNotice(r), Token: rand.Text(), d: d, r: r,
+		Options: *r.options, Name: name, Data: data, Overview: r.overview, Now: r.at(r.now), Warnings: r.warnings,
+		Notice: readNotice(r), Token: rand.Text(), r: r,
 	}
 	err := templates().ExecuteTemplate(&body, name+".html", p)
 	return reply{"text/html; charset=utf-8", body.Bytes()}, err
 }
 
-func (d *dashboard) respond(w http.ResponseWriter, r *request, status int, name string, data any) error {
-	answer, err := d.render(r, name, data)
+func respond(w http.ResponseWriter, r *request, status int, name string, data any) error {
+	answer, err := render(r, name, data)
 	if err == nil {
 		answer.send(w, status)
 	}
@@ -114,7 +114,6 @@ type page struct {
 	Notice   string // what the action that led here did
 	Token    string // goes into each form: see recentPresses
 
-	d *dashboard
 	r *request
 }
 
@@ -127,7 +126,7 @@ func (p page) Heading() string {
 }
 
 // HostsSchedules reports whether it matters to anyone that the scheduler is not running.
-func (p page) HostsSchedules() bool { return p.d.hostsSchedules() }
+func (p page) HostsSchedules() bool { return hostsSchedules(p.Scheduler) }
 
 // MaySeeQueues reports whether the viewer would be let into the page of queues.
 func (p page) MaySeeQueues() bool {
@@ -173,4 +172,17 @@ func nonEmpty(params url.Values, names []string) url.Values {
 
 func address(page string, query url.Values) string {
 	return strings.TrimSuffix(page+"?"+query.Encode(), "?")
+}
+
+// chip shows a filter that is in use and has no field in a form.
+type chip struct{ Param, Value string }
+
+// Chips returns one for each value of the named parameters.
+func (p page) Chips(params ...string) (chips []chip) {
+	for _, param := range params {
+		for _, value := range nonEmpty(p.r.params, []string{param})[param] {
+			chips = append(chips, chip{param, value})
+		}
+	}
+	return chips
 }

@@ -17,6 +17,7 @@ import (
 // request is an HTTP request, with what all parts of its answer share.
 type request struct {
 	*http.Request
+	options   *Options
 	params    url.Values // the query, and for an action its form too
 	wantsJSON bool
 
@@ -27,15 +28,15 @@ type request struct {
 }
 
 // begin fixes the moment that an answer shows, and the viewer's scope.
-func (d *dashboard) begin(r *request) {
+func (r *request) begin() {
 	r.now = time.Now()
-	if d.Scheduler != nil {
-		overview := belfry.Overview(d.Scheduler)
+	if r.options.Scheduler != nil {
+		overview := belfry.Overview(r.options.Scheduler)
 		r.overview, r.now = &overview, overview.Time
 	}
-	r.now = r.now.In(d.Location)
-	if d.Scope != nil {
-		r.scope = d.Scope(r.Request)
+	r.now = r.now.In(r.options.Location)
+	if r.options.Scope != nil {
+		r.scope = r.options.Scope(r.Request)
 	}
 }
 

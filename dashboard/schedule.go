@@ -1,7 +1,6 @@
 package dashboard
 
 import (
-	"context"
 	"fmt"
 	"net/url"
 	"slices"
@@ -186,20 +185,10 @@ func (s scheduleDetail) Definition() belfry.ScheduleDefinition { return s.report
 
 func (s scheduleDetail) heading() string { return s.Name }
 
-func (d *dashboard) scheduleDetail(r *request) (any, error) {
-	report, fleetRuns, err := d.readSchedule(r, r.params.Get("name"))
-	if err != nil {
-		return nil, err
-	}
-	s := d.newScheduleDetail(r, r.newSchedule(report, fleetRuns), fleetRuns)
-	s.Report = report
-	return s, nil
-}
-
-func (d *dashboard) newScheduleDetail(r *request, row schedule, fleetRuns []belfry.RunRecord) scheduleDetail {
+func (r *request) newScheduleDetail(row schedule, fleetRuns []belfry.RunRecord) scheduleDetail {
 	state := &row.report.State
 	s := scheduleDetail{schedule: row, History: r.historyOf(state, fleetRuns), Warnings: r.warnings}
-	s.upcomingRuns = d.upcomingRunsOf(r, &s.schedule)
+	s.upcomingRuns = r.upcomingRunsOf(&s.schedule)
 	s.LastError, s.LastSuccess = s.History.lastError(), s.History.lastSuccess()
 	if f := state.Fleet; f != nil {
 		s.SeenAt, s.Lease = r.at(f.SeenAt), r.at(f.LeaseUntil)
@@ -211,29 +200,4 @@ func (d *dashboard) newScheduleDetail(r *request, row schedule, fleetRuns []belf
 		}
 	}
 	return s
-}
-
-// readSchedule returns a schedule as it is now, and the fleet's runs if it is exclusive. One that this
-// instance hosts can be shown even if the guard fails.
-func (d *dashboard) readSchedule(r *request, name string) (*belfry.ScheduleReport, []belfry.RunRecord, error) {
-	ctx, cancel := context.WithTimeout(r.Context(), guardPatience)
-	defer cancel()
-	guardErr := d.Scheduler.Refresh(ctx, name)
-	report, hosted := d.hostedReport(name)
-	if !hosted {
-		unhosted, err := d.Scheduler.ReadExclusive(ctx, name)
-		if err != nil {
-			return nil, nil, err
-		}
-		report = &unhosted
-	}
-
-	var fleetRuns []belfry.RunRecord
-	if guardErr == nil && report.Definition.Exclusive && r.overview.Enabled {
-		fleetRuns, guardErr = d.Scheduler.Runs(ctx, name, 0)
-	}
-	if guardErr != nil {
-		r.warn(staleFleet, guardErr)
-	}
-	return report, fleetRuns, nil
 }

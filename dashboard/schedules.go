@@ -3,8 +3,6 @@ package dashboard
 import (
 	"context"
 	"net/http"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/belfry-go/belfry"
@@ -13,18 +11,12 @@ import (
 // scheduleList is the front page.
 type scheduleList struct {
 	Scheduler instance       `json:"scheduler"`
-	Counts    scheduleCounts `json:"counts"` // of those that match the search
+	Counts    scheduleCounts `json:"counts"`          // of those that match the search
+	Stored    *storedCounts  `json:"stored,omitzero"` // which have a list of their own
 	Show      string         `json:"-"`
 	Page      *paging        `json:"page"`
 	Schedules []schedule     `json:"schedules"`
 	Warnings  []string       `json:"warnings,omitempty"`
-}
-
-type scheduleCounts struct {
-	All       int `json:"all"`
-	Attention int `json:"attention"`
-	Running   int `json:"running"`
-	Paused    int `json:"paused"`
 }
 
 // instance is the scheduler as a whole.
@@ -33,82 +25,76 @@ type instance struct {
 	Schedules struct{} `json:"schedules,omitzero"` // hides the probe's, which is empty
 }
 
-// The ranks of schedules in the list. To be running is none, or rows would jump about.
-const (
-	rankTroubled = iota
-	rankFailing
-	rankFine
-)
-
-// scheduleQuery is what a request asks of a list of schedules, and gathers the answer.
-type scheduleQuery struct {
-	show   string
-	search nameSearch
-	page   *paging
-	counts scheduleCounts
+// schedulePages serves the schedules of Options.Scheduler, and the actions on them.
+type schedulePages struct {
+	scheduler *belfry.Scheduler
+	stored    *storedPages // nil without Options.Tasks
+	guard     guardView
+	history   historyCache
 }
 
-func (r *request) scheduleQuery() (q *scheduleQuery, err error) {
-	q = &scheduleQuery{show: strings.ToLower(r.typed("show"))}
-	if !slices.Contains([]string{"", "attention", "running", "paused"}, q.show) {
-		return nil, badParam("show", q.show, "attention, running or paused")
-	}
-	q.search, err = r.nameSearch()
-	if err != nil {
-		return nil, err
-	}
-	q.page, err = r.paging()
-	return q, err
-}
-
-// offer counts a schedule that matches the search, and lists it if it is of the sort to show.
-func (q *scheduleQuery) offer(s belfry.Summary, rank int64) {
-	count := func(n *int, sort string, applies bool) {
-		if !applies {
-			return
-		}
-		*n++
-		if q.show == sort {
-			q.page.offer(position{q.search.rank(s.Name, rank), s.Name})
-		}
-	}
-	count(&q.counts.All, "", true)
-	count(&q.counts.Attention, "attention", rank < rankFine)
-	count(&q.counts.Running, "running", s.Running)
-	count(&q.counts.Paused, "paused", s.Paused)
-}
-
-func rankOf(s belfry.Summary) int64 {
-	switch {
-	case s.Troubled:
-		return rankTroubled
-	case s.LastOutcome.IsFailure(), s.LastOutcome == belfry.Canceled && !s.Running:
-		return rankFailing
-	}
-	return rankFine
-}
-
-func (d *dashboard) scheduleList(r *request) (any, error) {
+func (p *schedulePages) list(r *request) (any, error) {
 	query, err := r.scheduleQuery()
 	if err != nil {
 		return nil, err
 	}
-	schedules := d.newCatalog(r)
+	schedules := newCatalog(p, r)
 	for s := range schedules.matching(query.search) {
 		if s.Running && !s.Troubled {
 			report, ok := schedules.report(s.Name)
 			s.Troubled = ok && leaseHasEnded(report.State.Fleet)
 		}
-		query.offer(s, rankOf(s))
+		standing := standingOf(s)
+		query.offer(position{query.search.rank(s.Name, int64(standing.rank)), s.Name}, standing)
 	}
 	rows := schedules.rows(query.page.finish(r.heldRow()))
-	return scheduleList{instance{Probe: r.overview}, query.counts, query.show, query.page, rows, r.warnings}, nil
+	list := scheduleList{Scheduler: instance{Probe: r.overview}, Counts: query.counts, Show: query.show, Page: query.page, Schedules: rows}
+	if p.stored != nil {
+		list.Stored = p.stored.count(r, query.search)
+	}
+	list.Warnings = r.warnings
+	return list, nil
 }
 
-func (d *dashboard) addScheduleActions() {
-	s := d.Scheduler
+func (p *schedulePages) detail(r *request) (any, error) {
+	report, fleetRuns, err := p.readSchedule(r, r.params.Get("name"))
+	if err != nil {
+		return nil, err
+	}
+	s := r.newScheduleDetail(r.newSchedule(report, fleetRuns), fleetRuns)
+	s.Report = report
+	return s, nil
+}
+
+// readSchedule returns a schedule as it is now, and the fleet's runs if it is exclusive. One that this
+// instance hosts can be shown even if the guard fails.
+func (p *schedulePages) readSchedule(r *request, name string) (*belfry.ScheduleReport, []belfry.RunRecord, error) {
+	ctx, cancel := context.WithTimeout(r.Context(), guardPatience)
+	defer cancel()
+	guardErr := p.scheduler.Refresh(ctx, name)
+	report, hosted := hostedReport(p.scheduler, name)
+	if !hosted {
+		unhosted, err := p.scheduler.ReadExclusive(ctx, name)
+		if err != nil {
+			return nil, nil, err
+		}
+		report = &unhosted
+	}
+
+	var fleetRuns []belfry.RunRecord
+	if guardErr == nil && report.Definition.Exclusive && r.overview.Enabled {
+		fleetRuns, guardErr = p.scheduler.Runs(ctx, name, 0)
+	}
+	if guardErr != nil {
+		r.warn(staleFleet, guardErr)
+	}
+	return report, fleetRuns, nil
+}
+
+func (p *schedulePages) endpoints() (all []endpoint) {
+	s := p.scheduler
 	add := func(verb Verb, do actionFunc, params ...string) {
-		d.addAction(endpoint{verb: verb, field: "name", params: params, page: "schedule",
+		all = append(all, endpoint{verb: verb, field: "name", params: params, page: "schedule",
 			do: func(ctx context.Context, r *request, name string) (result, error) {
 				done, err := do(ctx, r, name)
 				if err != nil && !r.overview.Enabled && statusOf(err) == http.StatusInternalServerError {
@@ -122,6 +108,7 @@ func (d *dashboard) addScheduleActions() {
 	add(Resume, callAction(s.Resume, "Resumed"))
 	add(Backfill, backfillWith(s.Backfill), "from", "until")
 	add(CancelBackfill, callAction(s.CancelBackfill, "Canceled the backfill of"))
+	return all
 }
 
 // backfillWith returns the function of an action that reads a range, and passes it to backfill.

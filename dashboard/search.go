@@ -33,21 +33,34 @@ func (s nameSearch) matches(name, group string) bool {
 	if len(s.words) == 0 {
 		return true
 	}
-	name, group = fold(name), fold(group)
-	return !slices.ContainsFunc(s.words, func(word string) bool {
-		return !strings.Contains(name, word) && !strings.Contains(group, word)
-	})
+	return s.matchesFolded(fold(name), fold(group))
+}
+
+func (s nameSearch) matchesFolded(name, group string) bool {
+	for _, word := range s.words {
+		if !strings.Contains(name, word) && !strings.Contains(group, word) {
+			return false
+		}
+	}
+	return true
 }
 
 // rank puts the very name that was searched for before all others, and otherwise returns usual,
 // which must not be negative.
 func (s nameSearch) rank(name string, usual int64) int64 {
+	if s.typed == "" {
+		return usual
+	}
+	return s.rankFolded(name, fold(name), usual)
+}
+
+func (s nameSearch) rankFolded(name, foldedName string, usual int64) int64 {
 	switch {
 	case s.typed == "":
 		return usual
 	case name == s.typed:
 		return -2
-	case fold(strings.TrimSpace(name)) == s.folded:
+	case strings.TrimSpace(foldedName) == s.folded:
 		return -1
 	}
 	return usual

@@ -5,25 +5,100 @@ import (
 	"context"
 	"encoding/json"
 	"net/url"
-	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/belfry-go/belfry"
+	"github.com/belfry-go/belfry/internal/operate"
 	"github.com/belfry-go/belfry/workload"
 )
 
-// mostStored is how many stored schedules a page reads in order to count, sort and search them. With more,
-// it can do only what the store has an index for: list them by name, by a prefix of that, or by group.
-const mostStored = 500
-
 // storedList is the page of stored schedules.
 type storedList struct {
-	Counts    *scheduleCounts `json:"counts,omitzero"` // nil if there are too many to count
-	Show      string          `json:"-"`
-	Page      *paging         `json:"page"`
-	Schedules []schedule      `json:"schedules"`
+	Counts    scheduleCounts `json:"counts"` // of those that match the search
+	Index     *indexState    `json:"index,omitzero"`
+	Show      string         `json:"-"`
+	Page      *paging        `json:"page"`
+	Schedules []schedule     `json:"schedules"`
+	Warnings  []string       `json:"warnings,omitempty"`
+}
+
+// storedPages serves the stored schedules, and the actions on them.
+type storedPages struct {
+	tasks        *workload.Scheduler
+	showContents bool
+	indexes      storedIndexes
+	history      historyCache
+}
+
+// index returns the index of the viewer's group, or of all, once it is up to date or ctx has ended.
+func (p *storedPages) index(ctx context.Context, r *request) (*storedIndex, error) {
+	// Viewers share an index, so each must be allowed what it has read for another.
+	group := cmp.Or(r.scope.Group, r.params.Get("group"))
+	if err := p.tasks.Admit(ctx, workload.Request{Op: workload.OpListSchedules, Group: group}); err != nil {
+		return nil, err
+	}
+	index := p.indexes.of(p.tasks, group)
+	return index, index.watch(ctx)
+}
+
+// storedCounts is what the front page says of the stored schedules that match its search.
+type storedCounts struct {
+	scheduleCounts
+	Index *indexState `json:"index,omitzero"`
+}
+
+// count makes do with what the index last knew, rather than hold up the front page. It returns nil if the viewer
+// may not know.
+func (p *storedPages) count(r *request, search nameSearch) *storedCounts {
+	ctx, cancel := context.WithTimeout(r.Context(), 120*time.Millisecond)
+	defer cancel()
+	index, err := p.index(ctx, r)
+	if index == nil || isRefusal(err) {
+		return nil
+	}
+	if err != nil && ctx.Err() == nil {
+		r.warn("Stored schedules could not be read", err)
+		return nil
+	}
+	counts := &storedCounts{Index: index.state(r)}
+	index.each(search, func(e *indexEntry) { counts.add(e.standing) })
+	return counts
+}
+
+func (p *storedPages) list(r *request) (any, error) {
+	ctx := r.Context()
+	query, err := r.scheduleQuery()
+	if err != nil {
+		return nil, err
+	}
+	index, err := p.index(ctx, r)
+	if err != nil {
+		return nil, err
+	}
+	// Whatever the store can look up is right at once, however far behind the index is.
+	var read []workload.StoredSchedule
+	if query.search.typed != "" {
+		read, err = index.lookUp(ctx, query.search.typed)
+	} else if query.show == "" {
+		read, err = index.readPage(ctx, query.page)
+	}
+	if err != nil {
+		return nil, err
+	}
+
+	list := storedList{Index: index.state(r), Show: query.show, Page: query.page}
+	index.each(query.search, func(e *indexEntry) {
+		query.offer(position{query.search.rankFolded(e.name(), e.foldedName, int64(e.rank)), e.name()}, e.standing)
+	})
+	onPage, err := index.readEach(ctx, query.page.finish(r.heldRow()), read)
+	if err != nil {
+		return nil, err
+	}
+	list.Counts, list.Warnings = query.counts, r.warnings
+	list.Schedules, err = p.rows(ctx, r, onPage)
+	return list, err
 }
 
 // storedFields is what only a stored schedule has.
@@ -37,115 +112,29 @@ type storedFields struct {
 	Unfinished []workload.TaskID `json:"unfinishedTasks,omitempty"`
 }
 
-// findStored returns all the stored schedules that could match a search, or the first of them if there are too
-// many. If there are too many in all, a search can only be for the start of a name, or else a whole
-// group. It also returns the filter that it has used.
-func (d *dashboard) findStored(ctx context.Context, r *request, search nameSearch) (workload.SchedulePage, workload.ScheduleFilter, error) {
-	filter := workload.ScheduleFilter{Group: cmp.Or(r.scope.Group, r.params.Get("group")), Limit: mostStored}
-	found, err := d.Tasks.Schedules().List(ctx, filter)
-	if err != nil || found.Next == "" || search.typed == "" {
-		return found, filter, err
-	}
-	filter.Prefix = search.typed
-	found, err = d.Tasks.Schedules().List(ctx, filter)
-	if err != nil || len(found.Schedules) > 0 || filter.Group != "" {
-		return found, filter, err
-	}
-	filter.Prefix, filter.Group = "", search.typed
-	found, err = d.Tasks.Schedules().List(ctx, filter)
-	return found, filter, err
-}
-
-func (d *dashboard) storedList(r *request) (any, error) {
-	query, err := r.scheduleQuery()
-	if err != nil {
-		return nil, err
-	}
-	found, filter, err := d.findStored(r.Context(), r, query.search)
-	if err != nil {
-		return nil, err
-	}
-
-	list := storedList{Show: query.show, Page: query.page}
-	var onPage []workload.StoredSchedule
-	if found.Next == "" {
-		onPage = pickStored(r, query, found.Schedules)
-		list.Counts = &query.counts
-	} else {
-		onPage, err = d.pageStored(r, query, filter)
-	}
-	if err != nil {
-		return nil, err
-	}
-	list.Schedules, err = d.storedRows(r.Context(), r, onPage)
-	return list, err
-}
-
-// pickStored picks a page from all the schedules that could be on it.
-func pickStored(r *request, query *scheduleQuery, all []workload.StoredSchedule) (onPage []workload.StoredSchedule) {
-	for i := range all {
-		if summary := summarizeStored(&all[i]); query.search.matches(summary.Name, summary.Group) {
-			query.offer(summary, rankOf(summary))
-		}
-	}
-	for _, name := range query.page.finish(r.heldRow()) {
-		if i := slices.IndexFunc(all, func(s workload.StoredSchedule) bool { return s.Name == name }); i >= 0 {
-			onPage = append(onPage, all[i])
-		}
-	}
-	return onPage
-}
-
-// pageStored leaves the paging to the store.
-func (d *dashboard) pageStored(r *request, query *scheduleQuery, filter workload.ScheduleFilter) ([]workload.StoredSchedule, error) {
-	if query.show != "" {
-		return nil, badRequest("show works on at most %d stored schedules: narrow the list to a group or the start of a name", mostStored)
-	}
-	filter.Limit = query.page.size
-	if query.page.after != nil {
-		filter.After = query.page.after.name
-	}
-	found, err := d.Tasks.Schedules().List(r.Context(), filter)
-	if found.Next != "" {
-		query.page.Next = position{rankFine, found.Next}.String()
-	}
-	return found.Schedules, err
-}
-
-func summarizeStored(s *workload.StoredSchedule) belfry.Summary {
-	return belfry.Summary{
-		Name: s.Name, Group: s.Group, Running: s.Running, Paused: s.Paused,
-		Troubled: len(problemsOf(s)) > 0, LastOutcome: s.Last.Outcome, NextStart: s.NextStart,
-	}
-}
-
-// problemsOf leaves out that this process lacks the schedule's calendar. If every process does, the
-// schedule soon shows as overdue.
-func problemsOf(s *workload.StoredSchedule) []belfry.Problem {
-	return slices.DeleteFunc(slices.Clone(s.Problems), func(p belfry.Problem) bool {
-		return p.Kind == workload.ProblemUnreadable && s.Calendar != "" && !s.NextDue.IsZero()
-	})
-}
-
 // triggerText stands for a trigger that this process cannot read.
 type triggerText string
 
 func (triggerText) Next(belfry.History, time.Time) time.Time { return time.Time{} }
 func (t triggerText) String() string                         { return string(t) }
 
+func triggerOf(text string) belfry.Trigger {
+	trigger, err := belfry.ParseTrigger(text)
+	if err != nil {
+		return triggerText(text)
+	}
+	return trigger
+}
+
 // reportOfStored gives a stored schedule the form of the others, so that the same code shows it.
 func reportOfStored(s *workload.StoredSchedule) *belfry.ScheduleReport {
-	trigger, err := belfry.ParseTrigger(s.Trigger)
-	if err != nil {
-		trigger = triggerText(s.Trigger)
-	}
 	return &belfry.ScheduleReport{
 		Definition: belfry.ScheduleDefinition{
-			Name: s.Name, Group: s.Group, Trigger: trigger, Jitter: s.Jitter, MaxLateness: s.MaxLateness, CatchUp: s.CatchUp,
+			Name: s.Name, Group: s.Group, Trigger: triggerOf(s.Trigger), Jitter: s.Jitter, MaxLateness: s.MaxLateness, CatchUp: s.CatchUp,
 		},
 		State: belfry.ScheduleState{
 			Name: s.Name, Paused: s.Paused, Ended: s.Ended, NextDue: s.NextDue, NextStart: s.NextStart, Backfill: s.Backfill,
-			Problems: problemsOf(s), Fleet: &belfry.FleetState{Last: s.Last, LastSuccess: s.LastSuccess, LastFailure: s.LastFailure},
+			Problems: operate.ProblemsOf(s), Fleet: &belfry.FleetState{Last: s.Last, LastSuccess: s.LastSuccess, LastFailure: s.LastFailure},
 		},
 	}
 }
@@ -166,19 +155,19 @@ func (s *schedule) storedRequest(op workload.Op) workload.Request {
 	}
 }
 
-// storedRows adds to each schedule its recent runs, if the viewer may read them.
-func (d *dashboard) storedRows(ctx context.Context, r *request, found []workload.StoredSchedule) ([]schedule, error) {
+// rows adds to each schedule its recent runs, if the viewer may read them.
+func (p *storedPages) rows(ctx context.Context, r *request, found []workload.StoredSchedule) ([]schedule, error) {
 	rows := make([]schedule, len(found))
 	var reads errgroup.Group
 	reads.SetLimit(4)
 	for i := range found {
 		s := &found[i]
 		rows[i] = r.newStored(s, nil)
-		if s.Last.Outcome == 0 || d.Tasks.Admit(ctx, rows[i].storedRequest(workload.OpReadSchedule)) != nil {
+		if s.Last.Outcome == 0 || p.tasks.Admit(ctx, rows[i].storedRequest(workload.OpReadSchedule)) != nil {
 			continue
 		}
 		reads.Go(func() error {
-			history, err := d.storedHistory.recent(ctx, d.Tasks.Schedules().Runs, s.Name, s.Last.CompletedAt)
+			history, err := p.history.recent(ctx, p.tasks.Schedules().Runs, s.Name, s.Last.CompletedAt)
 			rows[i].setRuns(r.historyOf(&rows[i].report.State, history))
 			if isAny(err, workload.ErrNotFound) { // it has just been deleted
 				return nil
@@ -189,8 +178,8 @@ func (d *dashboard) storedRows(ctx context.Context, r *request, found []workload
 	return rows, reads.Wait()
 }
 
-func (d *dashboard) storedDetail(r *request) (any, error) {
-	stored, name := d.Tasks.Schedules(), r.params.Get("name")
+func (p *storedPages) detail(r *request) (any, error) {
+	stored, name := p.tasks.Schedules(), r.params.Get("name")
 	s, err := stored.Get(r.Context(), name)
 	if err != nil {
 		return nil, err
@@ -199,8 +188,8 @@ func (d *dashboard) storedDetail(r *request) (any, error) {
 	if err != nil {
 		r.warn("Its runs could not be read", err)
 	}
-	detail := storedDetail{scheduleDetail: d.newScheduleDetail(r, r.newStored(&s, history), history), Hidden: contentsOff}
-	if d.ShowContents {
+	detail := storedDetail{scheduleDetail: r.newScheduleDetail(r.newStored(&s, history), history), Hidden: contentsOff}
+	if p.showContents {
 		detail.Hidden = ""
 		detail.Args, err = stored.Args(r.Context(), name)
 		if err != nil {
@@ -238,19 +227,15 @@ var storedButtons = map[Verb]button{
 	CancelBackfill: {Verb: CancelBackfillStored, op: workload.OpBackfill},
 }
 
-func (d *dashboard) addStoredActions() {
-	s := d.Tasks.Schedules()
+func (p *storedPages) endpoints() (all []endpoint) {
+	s := p.tasks.Schedules()
 	add := func(verb Verb, do actionFunc, params ...string) {
-		d.addAction(endpoint{verb: verb, field: "name", params: params, page: "stored-schedule", do: do})
+		all = append(all, endpoint{verb: verb, field: "name", params: params, page: "stored-schedule", do: do})
 	}
 	add(RunStored, callAction(s.RunNow, "Asked for a run of"))
 	add(PauseStored, callAction(s.Pause, "Paused"))
 	add(ResumeStored, callAction(s.Resume, "Resumed"))
 	add(BackfillStored, backfillWith(s.Backfill), "from", "until")
 	add(CancelBackfillStored, callAction(s.CancelBackfill, "Canceled the backfill of"))
-	d.addAction(endpoint{verb: DeleteStored, field: "name", page: "stored", do: callAction(s.Delete, "Deleted")})
+	return append(all, endpoint{verb: DeleteStored, field: "name", page: "stored", do: callAction(s.Delete, "Deleted")})
 }
-
-// storedMark ends the name of a stored schedule where it is listed among the others, whose names it may share.
-// No name has a control character.
-const storedMark = "\tstored"

@@ -1,10 +1,7 @@
 package dashboard_test
 
 import (
-	"fmt"
 	"net/http"
-	"net/url"
-	"strings"
 	"testing"
 	"time"
 
@@ -30,6 +27,10 @@ func TestStoredSchedules(t *testing.T) {
 		equal(t, "attention", list("show=attention"), "z failing")
 		equal(t, "runs", len(getJSON[scheduleList](d, "/api/stored").Schedules[0].Recent), 2)
 		equal(t, "timeline", getJSON[scheduleList](d, "/api/timeline").String(), "Société healthy, z failing, z waiting")
+		equal(t, "timeline without a Scheduler", getJSON[scheduleList](open(t, dashboard.Options{Tasks: w}), "/api/timeline").String(), "Société healthy, z failing")
+		wantText(t, d.get("/"), `<a href="stored?show=attention">1 stored schedule needs attention`)
+		wantText(t, d.get("/?q=societe"), `<a href="stored?q=societe">1 stored schedule matches`)
+		wantText(t, d.get("/tasks?state=failed"), `Run of <a href="stored-schedule?name=z">`)
 		wantText(t, d.get("/stored-schedule?name=z"), "attempt 2&lt;/i&gt;", "Its task")
 		const detail = "stored-schedule?name=Soci%C3%A9t%C3%A9"
 		wantNoText(t, d.get("/"+detail)+d.get("/api/"+detail)+d.get("/api/stored"), "secret")
@@ -49,27 +50,5 @@ func TestStoredSchedules(t *testing.T) {
 		d.post(http.StatusSeeOther, "/delete-stored", "name=z")
 		equal(t, "after a deletion", list(""), "Société healthy")
 		d.post(http.StatusNotFound, "/api/pause-stored", "name=z")
-	})
-}
-
-func TestManyStoredSchedulesGoByName(t *testing.T) {
-	inFakeTime(t, func(t *testing.T, h *belfrytest.Harness) {
-		w := startEcho(t, workload.Options{})
-		for i := range 600 {
-			must(t, echo.Schedule(t.Context(), w, fmt.Sprintf("n%03d", i), belfry.Cron("@daily"), "", workload.ScheduleOptions{Group: fmt.Sprint("g", i/2)}))
-		}
-		d := open(t, dashboard.Options{Scheduler: h.Start(belfry.Options{}), Tasks: w})
-		seen := 0
-		for after, more := "", true; more; more = after != "" {
-			list := getJSON[scheduleList](d, "/api/stored?limit=250&after="+url.QueryEscape(after))
-			equal(t, "first on the page", list.Schedules[0].Name, fmt.Sprintf("n%03d", seen))
-			seen, after = seen+len(list.Schedules), list.Page.Next
-		}
-		equal(t, "schedules", seen, 600)
-		for query, want := range map[string]string{"q=n599": "n599", "q=g299": "n598, n599", "group=g0": "n000, n001", "q=nobody": ""} {
-			equal(t, query, strings.ReplaceAll(getJSON[scheduleList](d, "/api/stored?"+query).String(), " waiting", ""), want)
-		}
-		wantText(t, d.get("/stored"), "too many to count", `rel="next"`)
-		wantText(t, d.get("/timeline?limit=1"), "Only the first 500 stored schedules")
 	})
 }

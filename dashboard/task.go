@@ -2,77 +2,21 @@ package dashboard
 
 import (
 	"context"
+	"crypto/sha256"
 	"encoding/json"
 	"fmt"
 	"net/http"
 	"slices"
 	"time"
 
+	"github.com/belfry-go/belfry/internal/operate"
 	"github.com/belfry-go/belfry/workload"
 )
 
 // task is a row in the list of tasks.
-type task struct {
-	ID        workload.TaskID   `json:"id"`
-	Kind      string            `json:"kind"`
-	Queue     string            `json:"queue"`
-	Key       string            `json:"key,omitzero"`
-	Partition string            `json:"partition,omitzero"`
-	Parent    workload.TaskID   `json:"parent,omitzero"`
-	Priority  int               `json:"priority,omitzero"`
-	Metadata  map[string]string `json:"metadata,omitempty"`
+type task struct{ operate.Task[moment] }
 
-	State             workload.State  `json:"state"`
-	Reason            workload.Reason `json:"reason,omitzero"`
-	HeldBy            []string        `json:"heldBy,omitempty"`
-	WaitingForSignals []string        `json:"waitingForSignals,omitempty"`
-	WaitingForCalls   []string        `json:"waitingForCalls,omitempty"`
-	CancelRequested   bool            `json:"cancelRequested,omitzero"`
-	Attempt           int             `json:"attempt"`
-	MaxAttempts       int             `json:"maxAttempts"`
-	Owner             string          `json:"owner,omitzero"`
-	OwnerSilent       bool            `json:"ownerSilent,omitzero"` // it has not renewed the lease when that was due
-	Progress          float64         `json:"progress"`
-	Message           string          `json:"message,omitzero"`
-	Errors            []attemptError  `json:"errors,omitempty"`        // newest first
-	EarlierErrors     []attemptError  `json:"earlierErrors,omitempty"` // from before the last Retry
-	NeedsNewer        bool            `json:"needsNewerRelease,omitzero"`
-
-	CreatedAt      moment `json:"createdAt"`
-	RunAt          moment `json:"runAt,omitzero"`
-	WaitingSince   moment `json:"waitingSince,omitzero"`
-	WaitingUntil   moment `json:"waitingUntil,omitzero"`
-	Deadline       moment `json:"deadline,omitzero"`
-	StartedAt      moment `json:"startedAt,omitzero"`
-	LeaseExpiresAt moment `json:"leaseExpiresAt,omitzero"`
-	FinishedAt     moment `json:"finishedAt,omitzero"`
-}
-
-type attemptError struct {
-	Attempt int    `json:"attempt"`
-	At      moment `json:"at"`
-	Message string `json:"message"`
-	Cause   string `json:"cause,omitzero"`
-}
-
-func (d *dashboard) newTask(r *request, s *workload.Status) task {
-	return task{
-		ID: s.ID, Kind: s.Kind, Queue: s.Queue, Key: s.Key, Partition: s.Partition, Parent: s.Parent, Priority: s.Priority, Metadata: s.Metadata,
-		State: s.State, Reason: s.Reason, HeldBy: s.HeldBy, CancelRequested: s.CancelRequested, Attempt: s.Attempt, MaxAttempts: s.MaxAttempts,
-		Owner: s.Owner, OwnerSilent: d.leases.isSilent(s, r.now), Progress: s.Progress, Message: s.Message,
-		Errors: r.attemptErrors(s.Errors), EarlierErrors: r.attemptErrors(s.EarlierErrors), NeedsNewer: s.NeedsNewerRelease,
-		WaitingForSignals: s.WaitingForSignals, WaitingForCalls: s.WaitingForCalls,
-		CreatedAt: r.at(s.CreatedAt), RunAt: r.at(s.RunAt), WaitingSince: r.at(s.WaitingSince), WaitingUntil: r.at(s.WaitingUntil),
-		Deadline: r.at(s.Deadline), StartedAt: r.at(s.StartedAt), LeaseExpiresAt: r.at(s.LeaseExpiresAt), FinishedAt: r.at(s.FinishedAt),
-	}
-}
-
-func (r *request) attemptErrors(oldestFirst []workload.AttemptError) (newestFirst []attemptError) {
-	for _, e := range slices.Backward(oldestFirst) {
-		newestFirst = append(newestFirst, attemptError{e.Attempt, r.at(e.At), e.Message, e.Cause})
-	}
-	return newestFirst
-}
+func (r *request) newTask(s *workload.Status) task { return task{operate.NewTask(s, r.now, r.at)} }
 
 // shortID returns the half of an ID that differs between one process's tasks.
 func shortID(id workload.TaskID) string { return string(id[:min(len(id), 16)]) + "…" }
@@ -130,7 +74,7 @@ func (t task) controls() controls {
 		Field: "id", Target: string(t.ID), Name: t.Kind + " " + shortID(t.ID),
 		about: workload.Request{Task: t.ID, Kind: t.Kind, Queue: t.Queue, Partition: t.Partition, Metadata: t.Metadata},
 	}
-	if t.NeedsNewer || t.State == workload.Completed {
+	if t.NeedsNewerRelease || t.State == workload.Completed {
 		return c
 	}
 	if t.State.Terminal() {
@@ -159,21 +103,27 @@ func (t taskDetail) heading() string { return t.Kind }
 
 const contentsOff = "this dashboard does not show them"
 
-func (d *dashboard) taskDetail(r *request) (any, error) {
-	status, err := d.Tasks.Status(r.Context(), workload.TaskID(r.typed("id")))
+// taskPage serves one task, and the actions on it.
+type taskPage struct {
+	tasks        *workload.Scheduler
+	showContents bool
+}
+
+func (p taskPage) load(r *request) (any, error) {
+	status, err := p.tasks.Status(r.Context(), workload.TaskID(r.typed("id")))
 	if err != nil {
 		return nil, err
 	}
-	t := taskDetail{task: d.newTask(r, &status), Hidden: contentsOff}
-	if d.ShowContents {
+	t := taskDetail{task: r.newTask(&status), Hidden: contentsOff}
+	if p.showContents {
 		// Admit may refuse the contents to someone who can see the rest.
-		c, err := d.Tasks.Contents(r.Context(), status.ID)
+		c, err := p.tasks.Contents(r.Context(), status.ID)
 		t.Payload, t.Checkpoint, t.Result, t.Hidden = c.Payload, c.Checkpoint, c.Result, ""
 		if err != nil {
 			t.Hidden = err.Error()
 		}
 	}
-	t.workflow, err = d.readWorkflow(r, &status, t.Hidden == "")
+	t.workflow, err = workflowReader{p.tasks, r, &status, t.Hidden == ""}.read()
 	t.Warnings = r.warnings
 	return t, err
 }
@@ -201,11 +151,11 @@ func partsOf(c workload.Contents) map[string]json.RawMessage {
 }
 
 // serveContents gives one part whole, as plain text.
-func (d *dashboard) serveContents(w http.ResponseWriter, r *request) error {
-	if !d.ShowContents {
+func (p taskPage) serveContents(w http.ResponseWriter, r *request) error {
+	if !p.showContents {
 		return withStatus(http.StatusForbidden, fmt.Errorf("the contents of tasks are hidden: %s", contentsOff))
 	}
-	contents, err := d.Tasks.Contents(r.Context(), workload.TaskID(r.typed("id")))
+	contents, err := p.tasks.Contents(r.Context(), workload.TaskID(r.typed("id")))
 	if err != nil {
 		return err
 	}
@@ -217,26 +167,27 @@ func (d *dashboard) serveContents(w http.ResponseWriter, r *request) error {
 	return nil
 }
 
-func (d *dashboard) addTaskActions() {
+func (p taskPage) endpoints() (all []endpoint) {
 	add := func(verb Verb, do actionFunc, params ...string) {
-		d.addAction(endpoint{verb: verb, field: "id", params: params, page: "task", do: do})
+		all = append(all, endpoint{verb: verb, field: "id", params: params, page: "task", do: do})
 	}
-	add(Cancel, d.cancelTask)
-	add(Signal, d.sendSignal, "signal", "value", "key")
+	add(Cancel, p.cancelTask)
+	add(Signal, p.sendSignal, "signal", "value", "key")
 	add(Retry, func(ctx context.Context, _ *request, id string) (result, error) {
-		return result{Message: "Queued task " + id + " again"}, d.Tasks.Retry(ctx, workload.TaskID(id))
+		return result{Message: "Queued task " + id + " again"}, p.tasks.Retry(ctx, workload.TaskID(id))
 	})
 	add(RunTask, func(ctx context.Context, _ *request, id string) (result, error) {
-		return result{Message: "Task " + id + " is due now"}, d.Tasks.Reschedule(ctx, workload.TaskID(id), time.Time{})
+		return result{Message: "Task " + id + " is due now"}, p.tasks.Reschedule(ctx, workload.TaskID(id), time.Time{})
 	})
+	return all
 }
 
 // cancelTask looks at the task afterwards, since Cancel also succeeds on one that has finished.
-func (d *dashboard) cancelTask(ctx context.Context, _ *request, id string) (result, error) {
-	if err := d.Tasks.Cancel(ctx, workload.TaskID(id)); err != nil {
+func (p taskPage) cancelTask(ctx context.Context, _ *request, id string) (result, error) {
+	if err := p.tasks.Cancel(ctx, workload.TaskID(id)); err != nil {
 		return result{}, err
 	}
-	status, err := d.Tasks.Status(ctx, workload.TaskID(id))
+	status, err := p.tasks.Status(ctx, workload.TaskID(id))
 	switch {
 	case err != nil:
 		return result{Message: "Task " + id + " will stop, unless it has finished"}, nil
@@ -246,4 +197,21 @@ func (d *dashboard) cancelTask(ctx context.Context, _ *request, id string) (resu
 		return result{Message: fmt.Sprintf("Task %s has already %v, so it was not canceled", id, status.State)}, nil
 	}
 	return result{Message: "Asked task " + id + " to stop"}, nil
+}
+
+func (p taskPage) sendSignal(ctx context.Context, r *request, id string) (result, error) {
+	name, value := r.typed("signal"), json.RawMessage(r.typed("value"))
+	if name == "" {
+		return result{}, badRequest("the form has no signal")
+	}
+	if !json.Valid(value) {
+		return result{}, badParam("value", string(value), `JSON, such as true, 42, "some text" or {"by": "ada"}`)
+	}
+	options := workload.SignalOptions{Key: r.params.Get("key")}
+	if token := r.params.Get("token"); options.Key == "" && token != "" {
+		// A page has one token, and may send several different signals.
+		options.Key = fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%q %q %s", token, name, value)))
+	}
+	err := workload.NewSignal[json.RawMessage](name).Send(ctx, p.tasks, workload.TaskID(id), value, options)
+	return result{Message: fmt.Sprintf("Sent the signal %s to task %s", name, id)}, err
 }

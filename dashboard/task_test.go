@@ -55,15 +55,22 @@ func TestSilentOwner(t *testing.T) {
 				wantNoText(t, d.get("/tasks"), "silent")
 			}
 
-			// A lease that is taken by hand is not renewed, as if its worker had been killed.
+			// A lease that is taken by hand and then left alone is like that of a worker that was killed. Each page is
+			// the first of its dashboard.
 			orphan := workload.NewKind[int, int]("orphan", workload.TaskOptions{})
+			firstView := func() string { return open(t, dashboard.Options{Tasks: w}).get("/tasks?kind=orphan") }
 			_, err := orphan.Submit(t.Context(), w, 0, workload.TaskOptions{})
 			must(t, err)
-			_, err = orphan.Acquire(t.Context(), w, "killed", lease)
+			taken, err := orphan.Acquire(t.Context(), w, "killed", lease/2)
 			must(t, err)
-			wantText(t, d.get("/tasks"), "on killed, lease ends <time")
-			time.Sleep(lease * 41 / 100)
-			wantText(t, d.get("/tasks"), "Owner silent", "killed is silent. Its lease ends <time")
+			for _, length := range []time.Duration{lease / 2, lease * 2, lease / 2} {
+				time.Sleep(length * 39 / 100)
+				wantText(t, firstView(), "killed</bdi>, lease ends <time")
+				time.Sleep(length * 2 / 100)
+				wantText(t, firstView(), "Owner silent", "killed is silent. Its lease ends <time")
+				_, err = w.RenewLease(t.Context(), taken.Lease, lease*5/2-length)
+				must(t, err)
+			}
 		})
 	}
 }
@@ -154,5 +161,56 @@ func TestWorkflow(t *testing.T) {
 		wantText(t, shown.get("/api/task?"+id), `"state":"completed"`, `"result":"secret signal"`)
 		wantNoText(t, hidden.get("/task?output=rows&"+id)+hidden.get("/api/task?output=rows&"+id), "secret")
 		hidden.post(http.StatusConflict, "/api/signal", id+"&signal=approval&value=1")
+	})
+}
+
+func TestSignalsNotReceived(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, _ *belfrytest.Harness) {
+		w := startTasks(t, workload.Options{})
+		flow := workload.NewKind[int, int]("flow", workload.TaskOptions{})
+		must(t, flow.Handle(w, func(ctx context.Context, task *workload.Task, _ int) (int, error) {
+			if _, _, err := workload.NewSignal[string]("go").Receive(ctx, task, 0); err != nil {
+				return 0, err
+			}
+			return 0, task.Sleep(ctx, "rest", time.Hour)
+		}))
+		started, err := flow.Submit(t.Context(), w, 0, workload.TaskOptions{})
+		must(t, err)
+		send := func(name, value, key string) {
+			must(t, workload.NewSignal[string](name).Send(t.Context(), w, started.ID(), value, workload.SignalOptions{Key: key}))
+			time.Sleep(time.Second)
+		}
+		send("go", "received", "a")
+		send("go", "repeats the key of one that was received", "a")
+		send("go", "secret 1", "b")
+		send("go", "repeats the key of one that waits", "b")
+		send("<og>", "secret 2", "")
+		send("<og>", "secret 3", "")
+
+		type detail struct {
+			PendingSignals     []struct{ Name, Value string }
+			MorePendingSignals bool
+		}
+		page := "task?id=" + string(started.ID())
+		hidden, shown := open(t, dashboard.Options{Tasks: w}), open(t, dashboard.Options{Tasks: w, ShowContents: true})
+		equal(t, "signals", fmt.Sprint(getJSON[detail](shown, "/api/"+page)), "{[{<og> secret 2} {<og> secret 3} {go secret 1}] false}")
+		wantText(t, shown.get("/"+page), "secret 3")
+		wantText(t, hidden.get("/"+page), "Signals not received", "&lt;og&gt;")
+		wantNoText(t, hidden.get("/"+page)+hidden.get("/api/"+page), "secret")
+
+		for range 100 {
+			send("many", "", "")
+		}
+		many := getJSON[detail](hidden, "/api/"+page)
+		equal(t, "how many are listed, and whether more follow", fmt.Sprint(len(many.PendingSignals), many.MorePendingSignals), "100 true")
+	})
+}
+
+func TestExpiredFailuresLinkToTheirTasks(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, _ *belfrytest.Harness) {
+		w := startEcho(t, workload.Options{})
+		submitOne(t, w, "wait", workload.TaskOptions{Deadline: time.Second})
+		time.Sleep(time.Minute)
+		wantText(t, open(t, dashboard.Options{Tasks: w}).get("/failures?kind=echo"), "tasks?kind=echo&amp;state=expired", "Kind <bdi>echo")
 	})
 }

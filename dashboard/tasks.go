@@ -7,15 +7,16 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/belfry-go/belfry/internal/operate"
 	"github.com/belfry-go/belfry/workload"
 )
 
 // taskList is the page of tasks.
 type taskList struct {
-	Counts   []taskCount     `json:"counts"` // of all that the viewer may see, whatever the filter
-	Tasks    []task          `json:"tasks"`
-	Next     workload.TaskID `json:"next,omitzero"`       // the before parameter of the next page
-	Meanings []meaning       `json:"matchedBy,omitempty"` // of the search
+	Counts   []taskCount       `json:"counts"` // of all that the viewer may see, whatever the filter
+	Tasks    []task            `json:"tasks"`
+	Next     workload.TaskID   `json:"next,omitzero"`       // the before parameter of the next page
+	Meanings []operate.Meaning `json:"matchedBy,omitempty"` // of the search
 
 	Filter workload.Filter `json:"-"`
 	params url.Values
@@ -30,15 +31,19 @@ type taskCount struct {
 
 var allStates = []workload.State{workload.Queued, workload.Running, workload.Completed, workload.Failed, workload.Canceled, workload.Expired}
 
-func (d *dashboard) taskList(r *request) (any, error) {
+// taskListPage serves the list of tasks.
+type taskListPage struct{ tasks *workload.Scheduler }
+
+func (p taskListPage) load(r *request) (any, error) {
 	filter, err := r.taskFilter()
 	if err != nil {
 		return nil, err
 	}
-	filter.Before = workload.TaskID(r.typed("before"))
-	if filter.Before != "" && !taskID.MatchString(string(filter.Before)) {
-		return nil, badParam("before", string(filter.Before), "the next of an earlier page")
+	before, ok := operate.ParseWholeID(r.typed("before"))
+	if r.typed("before") != "" && !ok {
+		return nil, badParam("before", r.typed("before"), "the next of an earlier page")
 	}
+	filter.Before = before
 	filter.Limit, err = r.pageSize()
 	if err != nil {
 		return nil, err
@@ -47,9 +52,9 @@ func (d *dashboard) taskList(r *request) (any, error) {
 	list := taskList{Tasks: []task{}, Filter: filter, params: r.params}
 	var page workload.Page
 	if text := r.typed("q"); text != "" {
-		page, list.Meanings, err = d.searchTasks(r.Context(), filter, text)
+		page, list.Meanings, err = operate.Search(r.Context(), p.tasks, filter, text)
 	} else {
-		page, err = d.Tasks.List(r.Context(), filter)
+		page, err = p.tasks.List(r.Context(), filter)
 	}
 	if isRefusal(err) {
 		return nil, listRefusedError{err}
@@ -58,22 +63,22 @@ func (d *dashboard) taskList(r *request) (any, error) {
 		return nil, err
 	}
 	list.Next = page.Next
-	list.Counts, err = d.countTasks(r, filter)
+	list.Counts, err = p.countTasks(r, filter)
 	if err != nil {
 		return nil, err
 	}
-	for _, status := range d.withHeldTask(r, page.Tasks) {
-		list.Tasks = append(list.Tasks, d.newTask(r, &status))
+	for _, status := range p.withHeldTask(r, page.Tasks) {
+		list.Tasks = append(list.Tasks, r.newTask(&status))
 	}
 	return list, nil
 }
 
-func (d *dashboard) withHeldTask(r *request, listed []workload.Status) []workload.Status {
+func (p taskListPage) withHeldTask(r *request, listed []workload.Status) []workload.Status {
 	held := workload.TaskID(r.heldRow())
 	if held == "" || slices.ContainsFunc(listed, func(s workload.Status) bool { return s.ID == held }) {
 		return listed
 	}
-	status, err := d.Tasks.Status(r.Context(), held)
+	status, err := p.tasks.Status(r.Context(), held)
 	if err != nil {
 		return listed // the script marks the row as gone
 	}
@@ -82,13 +87,13 @@ func (d *dashboard) withHeldTask(r *request, listed []workload.Status) []workloa
 
 // countTasks counts all tasks if the viewer may see them all. Otherwise it counts those in their scope or,
 // failing that, in the part that they have asked for and been shown.
-func (d *dashboard) countTasks(r *request, shown workload.Filter) ([]taskCount, error) {
+func (p taskListPage) countTasks(r *request, shown workload.Filter) ([]taskCount, error) {
 	if r.scope.limitsTasks() {
-		return d.countByState(r.Context(), r.scope.filter())
+		return countByState(r.Context(), p.tasks, r.scope.filter())
 	}
-	all, err := d.Tasks.Counts(r.Context())
+	all, err := p.tasks.Counts(r.Context())
 	if isRefusal(err) {
-		return d.countByState(r.Context(), workload.Filter{Kind: shown.Kind, Queue: shown.Queue, Partition: shown.Partition, Metadata: shown.Metadata})
+		return countByState(r.Context(), p.tasks, workload.Filter{Kind: shown.Kind, Queue: shown.Queue, Partition: shown.Partition, Metadata: shown.Metadata})
 	}
 	counts := make([]taskCount, len(all))
 	for i, c := range all {
@@ -97,10 +102,10 @@ func (d *dashboard) countTasks(r *request, shown workload.Filter) ([]taskCount, 
 	return counts, err
 }
 
-func (d *dashboard) countByState(ctx context.Context, f workload.Filter) ([]taskCount, error) {
+func countByState(ctx context.Context, tasks *workload.Scheduler, f workload.Filter) ([]taskCount, error) {
 	counts := []taskCount{}
 	for _, f.State = range allStates {
-		n, err := d.Tasks.Count(ctx, f)
+		n, err := tasks.Count(ctx, f)
 		if err != nil {
 			return nil, err
 		}
@@ -176,17 +181,4 @@ func (l taskList) names(chosen string, nameOf func(taskCount) string) []string {
 	}
 	delete(set, "")
 	return slices.Sorted(maps.Keys(set))
-}
-
-// chip is a filter that has no field in the form.
-type chip struct{ Param, Value string }
-
-// Chips returns those that are in use.
-func (l taskList) Chips() (chips []chip) {
-	for _, param := range []string{"key", "partition", "metadata", "parent"} {
-		for _, value := range nonEmpty(l.params, []string{param})[param] {
-			chips = append(chips, chip{param, value})
-		}
-	}
-	return chips
 }

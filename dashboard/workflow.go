@@ -2,21 +2,23 @@ package dashboard
 
 import (
 	"cmp"
-	"context"
-	"crypto/sha256"
 	"encoding/json"
 	"fmt"
 	"strconv"
 	"strings"
 
+	"github.com/belfry-go/belfry/internal/operate"
 	"github.com/belfry-go/belfry/workload"
 )
 
-// workflow is what a task's page shows of its steps, children, log and output. Any task of a kind may have them.
+// workflow is what a task's page shows of its steps, signals, children, log and output. Any task of a kind
+// may have them.
 type workflow struct {
 	Steps      []step `json:"steps,omitempty"`
 	FirstStep  int    `json:"firstStep,omitzero"` // how many come before those
 	TotalSteps int    `json:"totalSteps,omitzero"`
+
+	operate.PendingSignals[moment]
 
 	Tasks        []task `json:"children,omitempty"` // the newest
 	MoreChildren bool   `json:"moreChildren,omitzero"`
@@ -27,41 +29,7 @@ type workflow struct {
 }
 
 // step is a step or a wait that a workflow has recorded.
-type step struct {
-	Type       workload.StepType `json:"type"`
-	Name       string            `json:"name"`
-	Occurrence int               `json:"occurrence,omitzero"`
-	Attempt    int               `json:"attempt"`
-	Status     string            `json:"status"`
-	StartedAt  moment            `json:"startedAt,omitzero"`
-	FinishedAt moment            `json:"finishedAt,omitzero"`
-	Until      moment            `json:"until,omitzero"`
-	Error      string            `json:"error,omitzero"`
-	Children   int               `json:"children,omitzero"`
-	Result     json.RawMessage   `json:"result,omitzero"`
-}
-
-func (r *request) newStep(s *workload.StepStatus, taskHasEnded bool) step {
-	out := step{
-		Type: s.Type, Name: s.Name, Occurrence: s.Occurrence, Attempt: s.Attempt, Error: s.Error, Children: s.Children, Result: s.Result,
-		StartedAt: r.at(s.StartedAt), FinishedAt: r.at(s.FinishedAt), Until: r.at(s.Until),
-	}
-	switch {
-	case s.Retried:
-		out.Status = "retried"
-	case s.Failed:
-		out.Status = "failed"
-	case s.TimedOut:
-		out.Status = "no_signal"
-	case !s.FinishedAt.IsZero():
-		out.Status = "completed"
-	case taskHasEnded:
-		out.Status = "interrupted"
-	default:
-		out.Status = "waiting"
-	}
-	return out
-}
+type step struct{ operate.Step[moment] }
 
 // Took returns the duration of a step that has finished, or "".
 func (s step) Took() string {
@@ -102,38 +70,50 @@ func (r *request) offsetParam(name string) (int64, error) {
 	return n, nil
 }
 
-// readWorkflow reads the values of steps, the log and output only if withContents is set.
-func (d *dashboard) readWorkflow(r *request, status *workload.Status, withContents bool) (w workflow, err error) {
-	if len(status.ID) > 32 { // a closure
+// workflowReader reads one task's workflow for one request.
+type workflowReader struct {
+	tasks        *workload.Scheduler
+	r            *request
+	status       *workload.Status
+	withContents bool // the values of steps and signals, the log and output
+}
+
+func (wr workflowReader) read() (w workflow, err error) {
+	r, status := wr.r, wr.status
+	if len(status.ID) > operate.IDLength { // a closure
 		return w, nil
 	}
-	if err := d.readSteps(r, &w, status, withContents); err != nil {
+	if err := wr.readSteps(&w); err != nil {
 		return w, err
+	}
+	w.PendingSignals, err = operate.ReadPendingSignals(r.Context(), wr.tasks, status.ID, wr.withContents, r.at)
+	if err != nil {
+		r.warn("Its signals could not be read", err)
 	}
 
 	const mostChildren = 20
 	filter := r.scope.filter()
 	filter.Parent, filter.Limit = status.ID, mostChildren
-	children, err := d.Tasks.List(r.Context(), filter)
+	children, err := wr.tasks.List(r.Context(), filter)
 	if err != nil && !isRefusal(err) {
 		return w, err
 	}
 	w.MoreChildren = children.Next != ""
 	for i := range children.Tasks {
-		w.Tasks = append(w.Tasks, d.newTask(r, &children.Tasks[i]))
+		w.Tasks = append(w.Tasks, r.newTask(&children.Tasks[i]))
 	}
-	if !withContents {
+	if !wr.withContents {
 		return w, nil
 	}
 
-	w.Log, err = readExcerpt(d, r, status.ID, workload.TaskLog(), "logFrom", func(item workload.Item[workload.LogLine]) logLine {
+	w.Log, err = readExcerpt(wr, workload.TaskLog(), "logFrom", func(item workload.Item[workload.LogLine]) logLine {
 		line := &item.Value
 		return logLine{item.Offset, item.Attempt, r.at(line.Time), line.Level.String(), line.Message, line.Attrs}
 	})
 	if err != nil {
 		return w, err
 	}
-	w.Outputs, err = d.Tasks.Outputs(r.Context(), status.ID)
+	w.Outputs, err = wr.tasks.Outputs(r.Context(), status.ID)
 	if err != nil && !isRefusal(err) {
 		r.warn("Its outputs could not be read", err)
 	}
@@ -141,19 +121,20 @@ func (d *dashboard) readWorkflow(r *request, status *workload.Status, withConten
 	if name == "" {
 		return w, nil
 	}
-	w.Output, err = readExcerpt(d, r, status.ID, workload.NewOutput[json.RawMessage](name), "outputFrom",
+	w.Output, err = readExcerpt(wr, workload.NewOutput[json.RawMessage](name), "outputFrom",
 		func(item workload.Item[json.RawMessage]) outputItem { return outputItem(item) })
 	return w, err
 }
 
-func (d *dashboard) readSteps(r *request, w *workflow, status *workload.Status, withContents bool) error {
+func (wr workflowReader) readSteps(w *workflow) error {
+	r, status := wr.r, wr.status
 	from, err := r.offsetParam("stepsFrom")
 	if err != nil {
 		return err
 	}
-	read := d.Tasks.Steps
-	if withContents {
-		read = d.Tasks.StepContents
+	read := wr.tasks.Steps
+	if wr.withContents {
+		read = wr.tasks.StepContents
 	}
 	steps, err := read(r.Context(), status.ID)
 	if err != nil {
@@ -164,7 +145,7 @@ func (d *dashboard) readSteps(r *request, w *workflow, status *workload.Status, 
 		w.FirstStep = max(len(steps)-excerptLength, 0)
 	}
 	for i := w.FirstStep; i < len(steps) && len(w.Steps) < excerptLength; i++ {
-		w.Steps = append(w.Steps, r.newStep(&steps[i], status.State.Terminal()))
+		w.Steps = append(w.Steps, step{operate.NewStep(&steps[i], status.State, r.at)})
 	}
 	return nil
 }
@@ -209,20 +190,19 @@ func (e *excerpt[T]) Earlier() string { return earlier(e.From) }
 
 // readExcerpt reads from the offset in the named parameter, or else the last items. It returns nil if Admit
 // refuses this output.
-func readExcerpt[V, T any](
-	d *dashboard, r *request, id workload.TaskID, output workload.Output[V], param string, convert func(workload.Item[V]) T,
-) (*excerpt[T], error) {
+func readExcerpt[V, T any](wr workflowReader, output workload.Output[V], param string, convert func(workload.Item[V]) T) (*excerpt[T], error) {
+	r, id := wr.r, wr.status.ID
 	from, err := r.offsetParam(param)
 	if err != nil {
 		return nil, err
 	}
 	if from < 0 {
-		length, _ := output.Len(r.Context(), d.Tasks, id) // the reading below meets the same error, and reports it
+		length, _ := output.Len(r.Context(), wr.tasks, id) // the reading below meets the same error, and reports it
 		from = max(length-excerptLength, 0)
 	}
 
 	e := &excerpt[T]{Name: output.Name(), From: from, Next: from, Items: []T{}}
-	for item, err := range output.ReadStored(r.Context(), d.Tasks, id, from) {
+	for item, err := range output.ReadStored(r.Context(), wr.tasks, id, from) {
 		if isRefusal(err) {
 			return nil, nil
 		}
@@ -243,7 +223,7 @@ func readExcerpt[V, T any](
 func (t taskDetail) SignalControls() hasButtons {
 	c := t.controls()
 	c.Buttons = nil
-	if !t.State.Terminal() && !t.NeedsNewer && t.TotalSteps > 0 {
+	if !t.State.Terminal() && !t.NeedsNewerRelease && t.TotalSteps > 0 {
 		c.Buttons = []button{{Verb: Signal, op: workload.OpSignal}}
 		c.about.Name = t.LikelySignal()
 	}
@@ -252,20 +232,3 @@ func (t taskDetail) SignalControls() hasButtons {
 
 // LikelySignal returns the name of a signal that the task waits for, or "".
 func (t taskDetail) LikelySignal() string { return cmp.Or(t.WaitingForSignals...) }
-
-func (d *dashboard) sendSignal(ctx context.Context, r *request, id string) (result, error) {
-	name, value := r.typed("signal"), json.RawMessage(r.typed("value"))
-	if name == "" {
-		return result{}, badRequest("the form has no signal")
-	}
-	if !json.Valid(value) {
-		return result{}, badParam("value", string(value), `JSON, such as true, 42, "some text" or {"by": "ada"}`)
-	}
-	options := workload.SignalOptions{Key: r.params.Get("key")}
-	if token := r.params.Get("token"); options.Key == "" && token != "" {
-		// A page has one token, and may send several different signals.
-		options.Key = fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%q %q %s", token, name, value)))
-	}
-	err := workload.NewSignal[json.RawMessage](name).Send(ctx, d.Tasks, workload.TaskID(id), value, options)
-	return result{Message: fmt.Sprintf("Sent the signal %s to task %s", name, id)}, err
-}

@@ -6,8 +6,10 @@ import (
 	"flag"
 	"fmt"
 	"net/http"
+	"net/http/httptest"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -50,6 +52,9 @@ func TestLargeStores(t *testing.T) {
 			defer root.Close()
 			board := open(dashboard.Options{Scheduler: root, Tasks: newScheduler(t, metered), ShowContents: true})
 			pages := pagesOf(n, failed)
+			if *large {
+				awaitIndex(t, board)
+			}
 			for _, p := range pages {
 				metered.checkReads(t, p.name, func() { p.get(t, board) })
 				if *large {
@@ -64,6 +69,18 @@ func TestLargeStores(t *testing.T) {
 			}
 		})
 	}
+}
+
+// awaitIndex times the page of stored schedules until the dashboard has read them all.
+func awaitIndex(t *testing.T, board http.Handler) {
+	began := time.Now()
+	var times []time.Duration
+	for whole := false; !whole; time.Sleep(time.Second) {
+		w := httptest.NewRecorder()
+		times = append(times, repeat(1, func() { board.ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/stored", nil)) })...)
+		whole = !strings.Contains(w.Body.String(), "Still reading")
+	}
+	t.Logf("read all stored schedules in %v; their page meanwhile: %s", time.Since(began).Round(time.Second), spread(times))
 }
 
 func pagesOf(n size, failed workload.TaskID) []page {
@@ -82,8 +99,11 @@ func pagesOf(n size, failed workload.TaskID) []page {
 		{"confirm", "/confirm?action=cancel-all&state=queued", "Cancel "},
 		{"queues", "/queues", "queue-1"},
 		{"one queue", "/queue?name=queue-0", "customer-"},
-		{"stored", "/stored", "too many to count"},
+		{"stored", "/stored", "digest-"},
 		{"find stored", fmt.Sprintf("/stored?q=digest-%07d", n.schedules-1), "every day"},
+		{"stored words", "/stored?q=DIGEST+3+customer", "every day"},
+		{"stored attention", "/stored?show=attention", "No stored schedules match"},
+		{"front page", "/schedules", "No schedules yet"},
 		{"stored group", "/stored?group=customer-3", "every day"},
 		{"one stored", "/stored-schedule?name=digest-0000001", "every day"},
 		{"timeline", "/timeline", "digest-"},
@@ -171,6 +191,10 @@ type meteredStore struct {
 	tasks, entries, scans, writes atomic.Int64
 }
 
+// The index of stored schedules asks for these numbers. It reads at its own pace, which TestManyStoredSchedules
+// checks, so its reads are not charged to a page.
+const backgroundTasks, backgroundEntries = 201, 501
+
 func (m *meteredStore) checkReads(t *testing.T, page string, get func()) {
 	m.tasks.Store(0)
 	m.entries.Store(0)
@@ -184,13 +208,17 @@ func (m *meteredStore) checkReads(t *testing.T, page string, get func()) {
 
 func (m *meteredStore) List(ctx context.Context, f driver.Filter) ([]driver.Record, error) {
 	records, err := m.Store.List(ctx, f)
-	m.tasks.Add(int64(len(records)))
+	if f.Limit != backgroundTasks {
+		m.tasks.Add(int64(len(records)))
+	}
 	return records, err
 }
 
 func (m *meteredStore) ListEntries(ctx context.Context, f driver.EntryFilter) ([]driver.Entry, error) {
 	entries, err := m.Store.ListEntries(ctx, f)
-	m.entries.Add(int64(len(entries)))
+	if f.Limit != backgroundEntries {
+		m.entries.Add(int64(len(entries)))
+	}
 	return entries, err
 }
 
