@@ -17,6 +17,7 @@ var recordCases = []storeCase{
 	{"EveryFieldIsKept", "Insert and Write store each field as it is, and times to the microsecond.", checkFields},
 	{"NotesKeepUnknownMembers", "Notes keep what a later release has added, so that a deploy loses nothing.", checkUnknownNotes},
 	{"PartsAreReadOnRequest", "Get returns only the parts asked for, and always the size of the result.", checkParts},
+	{"BriefReadsHaveTheResult", "With BriefIfCompleted, Get returns the result of a completed record, and the whole of any other.", checkBriefReads},
 	{"NilPartsAreLeftAlone", "A write replaces a payload, checkpoint or result unless that is nil.", checkPartWrites},
 	{"InsertReturnsTheHolder", "A record whose key is held, also within the call, is left out for the holder's ID.", checkKeyHolder},
 	{"KeysAreAnyBytes", "Keys are compared byte for byte, within a kind.", checkKeyBytes},
@@ -130,6 +131,31 @@ func checkParts(c *storeCheck) {
 		want.Payload, want.Checkpoint, want.Result, want.ResultSize = payload, checkpoint, result, size
 		for parts := range driver.WithSmallResult << 1 {
 			c.same(fmt.Sprintf("parts %04b of size %d", parts, size), c.getAll(idsOf(want), parts)[0], want.With(parts))
+		}
+	}
+}
+
+func checkBriefReads(c *storeCheck) {
+	complete := func(size int) driver.Record {
+		result := jsonOfSize(size)
+		r := c.addThen(func(r *driver.Record) {
+			r.State, r.Reason, r.FinishedAt, r.Result = driver.Completed, 0, c.ago(1), result
+		})
+		r.Result, r.ResultSize = result, size
+		return r
+	}
+	waiting := c.add()
+	want := []driver.Record{complete(10), {}, c.getAll(idsOf(waiting), 0)[0], complete(driver.SmallBytes + 1)}
+	ids := []driver.TaskID{want[0].ID, c.records(1)[0].ID, waiting.ID, want[3].ID}
+	brief := func(r driver.Record) driver.Record {
+		if r.State != driver.Completed {
+			return r
+		}
+		return driver.Record{ID: r.ID, State: r.State, Result: r.Result, ResultSize: r.ResultSize}
+	}
+	for _, parts := range []driver.Parts{0, driver.WithSmallResult, driver.WithResult} {
+		for i, got := range c.getAll(ids, parts|driver.BriefIfCompleted) {
+			c.same(fmt.Sprintf("record %d with parts %04b", i, parts), brief(got), brief(want[i].With(parts)))
 		}
 	}
 }

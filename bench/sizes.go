@@ -26,6 +26,7 @@ func sizeRows() []row {
 	}
 	return slices.Concat(
 		tenfold("steps", "A step, in a workflow of %s", 10_000, inWorkflow(func(w workflows, n int) { expect("the sum", w.steps(n), sumBelow(n)) })),
+		tenfold("sleeps", "A sleep and its replay, in a workflow of %s", 2000, timeSleeps),
 		tenfold("children", "A child, of a parent with %s", 10_000, inWorkflow(func(w workflows, n int) { expect("the sum", w.children(n), sumBelow(n)) })),
 		tenfold("output", "Write and read an item, of %s", 200_000, inWorkflow(func(w workflows, n int) { expectItems(w.write(n)(), n) })),
 		tenfold("signals", "A round trip of a signal, of %s", 500, inWorkflow(func(w workflows, n int) { expect("the number", w.rally(n), n) })),
@@ -61,6 +62,22 @@ func inWorkflow(run func(w workflows, n int)) sizedCall {
 		run(w, 2) // to warm up
 		return perItem(n, func() { run(w, n) })
 	}
+}
+
+func timeSleeps(d database, n int) time.Duration {
+	w := openBelfryWorkflows(d)
+	defer w.close()
+	sleeper := workload.NewKind[int, int]("sleeper", workload.TaskOptions{})
+	check(sleeper.Handle(w.Scheduler, func(ctx context.Context, t *workload.Task, n int) (int, error) {
+		for range n {
+			if err := t.Sleep(ctx, "nap", time.Millisecond); err != nil {
+				return 0, err
+			}
+		}
+		return n, nil
+	}))
+	must(submitTo(w, sleeper, 2).Await(background)) // to warm up
+	return perItem(n, func() { expect("the sleeps", must(submitTo(w, sleeper, n).Await(background)), n) })
 }
 
 // detailed gives each task a key, metadata and a partition of its own.

@@ -124,7 +124,9 @@ func (a *application) writeEntries(writes []inChange[driver.EntryWrite], checks 
 
 const insertMarks = `WITH added AS (
 		INSERT INTO {schema}.belfry_task_marks (id, data)
-		SELECT {schema}.belfry_next_number(), data FROM unnest($1::int4[], $2::bytea[]) given (change, data) WHERE ` + notRefused + `
+		SELECT {schema}.belfry_next_number(), data FROM (
+			SELECT data FROM unnest($1::int4[], $2::bytea[]) WITH ORDINALITY given (change, data, i) WHERE ` + notRefused + `
+			GROUP BY data ORDER BY min(i)) firsts
 		RETURNING id)
 	INSERT INTO {schema}.belfry_task_changes (first_mark) SELECT min(id) FROM added HAVING count(*) > 0`
 

@@ -152,8 +152,10 @@ func (s *taskStore) expand(query string) string {
 
 // committed does what follows a commit that has written so many things.
 func (s *taskStore) committed(n driver.Notice, writes int) {
-	s.listeners.Notify(n)
-	s.announcer.add(&n)
+	if !n.IsEmpty() { // as that of a workflow's step is
+		s.listeners.Notify(n)
+		s.announcer.add(&n)
+	}
 	s.totals.noteWrites(writes)
 }
 

@@ -7,10 +7,11 @@ import (
 )
 
 const (
-	selectVersion  = `SELECT version` + byID
-	selectWritable = `SELECT 1 FROM "{prefix}tasks" WHERE ` + writeCondition
-	selectLeased   = `SELECT 1` + byID + ` AND state = 2 AND token = ? AND coalesce(expires_at > ?, 1)`
-	deleteTask     = `DELETE` + byID
+	selectVersion    = `SELECT version` + byID
+	selectWritable   = `SELECT 1 FROM "{prefix}tasks" WHERE ` + writeCondition
+	selectLeased     = `SELECT 1` + byID + ` AND state = 2 AND token = ? AND coalesce(expires_at > ?, 1)`
+	selectAnyBetween = `SELECT 1 FROM "{prefix}tasks" WHERE id BETWEEN ? AND ? LIMIT 1`
+	deleteTask       = `DELETE` + byID
 )
 
 // errRefused ends a change whose conditions do not hold, before it has written anything.
@@ -84,15 +85,36 @@ func (e *editor) checkInserts(c *driver.Change) error {
 	if takesKeyTwice(c) {
 		return errRefused
 	}
+	if err := e.expectNewIDs(c.Inserts); err != nil {
+		return err
+	}
 	for i := range c.Inserts {
 		r := &c.Inserts[i]
-		if err := e.expect(0, selectVersion, idParam(r.ID)); err != nil {
-			return err
-		}
 		if r.KeyHold == driver.KeyFree {
 			continue
 		}
 		if err := e.expectFreeKey(r); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// expectNewIDs looks at the whole range first. The IDs of a call's children are consecutive, so that is empty.
+func (e *editor) expectNewIDs(records []driver.Record) error {
+	if len(records) == 0 {
+		return nil
+	}
+	lowest, highest := records[0].ID, records[0].ID
+	for i := range records {
+		lowest, highest = min(lowest, records[i].ID), max(highest, records[i].ID)
+	}
+	err := e.expect(0, selectAnyBetween, idParam(lowest), idParam(highest))
+	if !errors.Is(err, errRefused) {
+		return err
+	}
+	for i := range records {
+		if err := e.expect(0, selectVersion, idParam(records[i].ID)); err != nil {
 			return err
 		}
 	}

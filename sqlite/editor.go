@@ -15,8 +15,9 @@ type editor struct {
 	codec  sqlstore.Codec
 	counts countChanges
 
-	lastNumber   int64   // of the sequence, or 0 if the call has taken none
-	withMetadata []int64 // the rows of the new tasks that have some
+	lastNumber   int64           // of the sequence, or 0 if the call has taken none
+	marked       map[string]bool // the marks that the call has added
+	withMetadata []int64         // the rows of the new tasks that have some
 }
 
 func newEditor(tx *txn) *editor { return &editor{tx: tx, now: now(), counts: countChanges{}} }

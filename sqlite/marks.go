@@ -25,6 +25,13 @@ func (e *editor) changeMarks(c *driver.Change) error {
 // and a process that was slow to delete an old mark would delete a new one.
 func (e *editor) addMarks(marks []driver.Mark) error {
 	for _, mark := range marks {
+		if e.marked[string(mark.Data)] {
+			continue // children that end together all leave the same
+		}
+		if e.marked == nil {
+			e.marked = map[string]bool{}
+		}
+		e.marked[string(mark.Data)] = true
 		id, err := e.nextNumber()
 		if err != nil {
 			return err

@@ -35,19 +35,24 @@ var (
 
 // partColumns returns what follows recordColumns in a select list, to read the given parts.
 func partColumns(parts driver.Parts) string {
-	payload, checkpoint, result := "NULL", "NULL", "NULL"
+	payload, checkpoint := "NULL", "NULL"
 	if parts&driver.WithPayload != 0 {
 		payload = anyPayload
 	}
 	if parts&driver.WithCheckpoint != 0 {
 		checkpoint = "checkpoint"
 	}
-	if parts&driver.WithResult != 0 {
-		result = "result"
-	} else if parts&driver.WithSmallResult != 0 {
-		result = "iif(length(result) <= " + smallBytes + ", result, NULL)"
+	return ", " + payload + ", " + checkpoint + ", " + resultColumn(parts) + ", length(result)"
+}
+
+func resultColumn(parts driver.Parts) string {
+	switch {
+	case parts&driver.WithResult != 0:
+		return "result"
+	case parts&driver.WithSmallResult != 0:
+		return "iif(length(result) <= " + smallBytes + ", result, NULL)"
 	}
-	return ", " + payload + ", " + checkpoint + ", " + result + ", length(result)"
+	return "NULL"
 }
 
 // recordReader collects records from any number of queries.
@@ -211,7 +216,7 @@ func idParam(id driver.TaskID) any {
 }
 
 // listParam makes a parameter for json_each, since SQLite has no arrays.
-func listParam[T string | int64](list []T) string {
+func listParam[T ~string | int64](list []T) string {
 	if len(list) == 0 {
 		return "[]"
 	}

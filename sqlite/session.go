@@ -82,8 +82,16 @@ func (s session) Apply(ctx context.Context, changes []driver.Change) ([]bool, er
 func (s session) Get(ctx context.Context, ids []driver.TaskID, parts driver.Parts) ([]driver.Record, time.Time, error) {
 	query := `SELECT ` + recordColumns + partColumns(parts) + byID
 	records, err := fetch(ctx, s.db, s.read, func(tx *txn) ([]driver.Record, error) {
+		completed, err := readCompleted(tx, ids, parts)
+		if err != nil {
+			return nil, err
+		}
 		found := recordReader{records: make([]driver.Record, 0, len(ids))}
-		for _, id := range ids {
+		for i, id := range ids {
+			if completed != nil && completed[i].state != 0 {
+				found.records = append(found.records, completed[i].record(id))
+				continue
+			}
 			if err := found.readOne(tx, query, idParam(id)); err != nil {
 				return nil, err
 			}

@@ -25,6 +25,7 @@ import (
 	"github.com/belfry-go/belfry/workload/internal/upkeep"
 	"github.com/belfry-go/belfry/workload/internal/waits"
 	"github.com/belfry-go/belfry/workload/internal/worker"
+	"github.com/belfry-go/belfry/workload/internal/workflow"
 )
 
 // engine is the parts of a scheduler. Each owns its state and its lock, and none knows the scheduler.
@@ -47,6 +48,7 @@ type engine struct {
 	worker    *worker.Worker
 	waits     *waits.Waits
 	fanOuts   *fanOuts
+	pasts     workflow.Pasts
 
 	mode
 }
@@ -109,6 +111,7 @@ func (e *engine) build(o *Options) (err error) {
 		},
 	})
 	e.client.Subscribe(e.waits.Notice)
+	e.client.Watch(e.waits)
 	return nil
 }
 

@@ -69,7 +69,7 @@ func (r *AsyncResult[R]) Await(ctx context.Context) (R, error) {
 func (h *storedResult) await(ctx context.Context, s *Scheduler) (result []byte, err error) {
 	var last *driver.Record
 	var readErr error
-	err = s.waits.Follow(ctx, h.id, func(r *driver.Record) (more bool) {
+	err = s.waits.FollowToResult(ctx, h.id, func(r *driver.Record) (more bool) {
 		last = r
 		if r.Kind != h.kind || r.State != Completed {
 			return r.Kind == h.kind && !r.State.Terminal()

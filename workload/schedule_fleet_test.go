@@ -103,6 +103,24 @@ func TestProcessesThatLoseABatchStandBack(t *testing.T) {
 	})
 }
 
+func TestAScheduleOvertakesABacklogOfOthers(t *testing.T) {
+	onSharedStore(t, func(t *testing.T, store workload.Store) {
+		const count = 2500
+		s := unstarted(t, Options{Store: &distantStore{Store: store, latency: 400 * time.Millisecond}})
+		operator, due := unstarted(t, Options{Store: store}), time.Now().Add(time.Second)
+		for i := range count {
+			ok(t, double.Schedule(bg, operator, fmt.Sprint(i), belfry.Once(due), 0, ScheduleOptions{}))
+		}
+		ok(t, say.Schedule(bg, operator, "later", belfry.Once(due.Add(500*time.Millisecond)), "x", ScheduleOptions{}))
+		ok(t, s.Start(bg))
+		pass(3 * time.Second)
+		equal(t, "tasks of the later one", must(s.Count(bg, workload.Filter{Kind: say.Name()})), 1)
+		equal(t, "some of the backlog is left", must(s.Count(bg, workload.Filter{Kind: "double"})) < count, true)
+		pass(30 * time.Second)
+		equal(t, "tasks in the end", must(s.Count(bg, workload.Filter{})), count+1)
+	})
+}
+
 func TestUnreadableSchedulesHoldUpNoOther(t *testing.T) {
 	onSharedStore(t, func(t *testing.T, store workload.Store) {
 		const count = 2000

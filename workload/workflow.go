@@ -120,7 +120,7 @@ func (t *Task) workflow(what, name string) (*workflow.Run, error) {
 }
 
 // run returns the run of a task that is no closure, which it makes if need be.
-func (t *Task) run() *workflow.Run { return workflow.Of(t.leased(), t.s.client, t.s.waits) }
+func (t *Task) run() *workflow.Run { return workflow.Of(t.leased(), t.s.client, t.s.waits, &t.s.pasts) }
 
 // callChain calls the middleware and the handler. If that was a workflow, it has the last word on the
 // attempt's outcome, also after a panic.

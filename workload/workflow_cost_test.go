@@ -2,6 +2,7 @@ package workload_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"sync/atomic"
@@ -85,6 +86,63 @@ func TestEachOfTenThousandStepsIsOneAppendAndIsReadOnce(t *testing.T) {
 			fmt.Sprint(store.changes.Load(), store.writes.Load(), store.appends.Load(), store.logQueries.Load()), "10001 1 10001 0")
 		f.wantResult(t, "")
 		equal(t, "the queries and items of the replay", fmt.Sprint(store.logQueries.Load(), store.logItems.Load()), "11 10001")
+	})
+}
+
+func TestManyShortWaitsDoNotReadTheJournalOverAndOver(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const waits = 300
+		store := &meteredStore{Store: workload.NewMemoryStore(nil)}
+		s := started(t, Options{Store: store})
+		f := startFlow(t, s, TaskOptions{}, receiveAll(make([]time.Duration, waits)...))
+		for i := range waits {
+			time.Sleep(2 * time.Second)
+			if i >= 100 {
+				ok(t, approve(s, f.ID(), "a repeat of a key that was received long ago", fmt.Sprint(i-100)))
+			}
+			ok(t, approve(s, f.ID(), "a", fmt.Sprint(i)))
+		}
+		f.wantResult(t, strings.Repeat("a", waits))
+		equal(t, "fewer than ten items are read for each wait", store.logItems.Load() < 10*waits, true)
+	})
+}
+
+func TestKeptJournalGivesWayToARestoredStore(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := workload.NewMemoryStore(nil)
+		s := started(t, Options{Store: store})
+		runs := 0
+		f := startFlow(t, s, TaskOptions{}, func(ctx context.Context, task *Task) (string, error) {
+			for range 60 {
+				must(workload.Step(ctx, task, "count", func(context.Context) (int, error) { runs++; return runs, nil }))
+			}
+			return "", errors.Join(task.Sleep(ctx, "first", time.Second), task.Sleep(ctx, "second", 10*time.Second))
+		})
+		time.Sleep(5 * time.Second)
+		wantSuspended(t, s, f.ID())
+		var restore driver.Change
+		for index := range int64(10) {
+			restore.Removes = append(restore.Removes, driver.LogKey{Task: f.ID(), Log: driver.StepLog, Index: 55 + index})
+		}
+		must(store.Apply(bg, []driver.Change{restore}))
+		f.wantResult(t, "")
+		equal(t, "runs of the step, of which the store has lost five", runs, 65)
+	})
+}
+
+func TestAwaitOfATaskThatRunsHereReadsItOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := &meteredStore{Store: workload.NewMemoryStore(nil)}
+		s := started(t, Options{Store: store, PollInterval: time.Hour})
+		ok(t, double.Handle(s, func(ctx context.Context, task *Task, n int) (int, error) {
+			time.Sleep(time.Second)
+			return doubled(ctx, task, n)
+		}))
+		result := must(double.Submit(bg, s, 21, TaskOptions{}))
+		synctest.Wait()
+		store.recordsRead.Store(0)
+		equal(t, "the result", must(result.Await(bg)), 42)
+		equal(t, "reads", store.recordsRead.Load(), 1)
 	})
 }
 

@@ -4,6 +4,7 @@ package batch
 import (
 	"context"
 	"fmt"
+	"runtime"
 	"sync"
 	"time"
 
@@ -23,7 +24,12 @@ type Batcher[In, Out any] struct {
 	Weight    func(In) int
 	MaxWeight int
 
+	// Patience is how long a batch has the store to itself before another lane sends the next. A near store
+	// answers sooner, and there the fixed cost of two small batches is more than the wait that they save.
+	Patience time.Duration
+
 	mu      sync.Mutex
+	sent    *batch[In, Out] // the latest, while it is in flight
 	open    *batch[In, Out] // the one that calls may still join
 	batches *Queue[*batch[In, Out]]
 }
@@ -35,6 +41,7 @@ type batch[In, Out any] struct {
 	ctx     context.Context // ends when the last of them gives up
 	cancel  context.CancelFunc
 
+	sentAt  time.Time
 	done    chan struct{}
 	results []Out
 	err     error
@@ -90,10 +97,12 @@ func (b *Batcher[In, Out]) join(item In) (*batch[In, Out], int) {
 func (b *Batcher[In, Out]) send(one []*batch[In, Out]) {
 	bt := one[0]
 	one[0] = nil // the queue's array may outlive the batch
+	b.awaitTurn()
 	b.mu.Lock()
 	if b.open == bt {
 		b.open = nil
 	}
+	b.sent, bt.sentAt = bt, time.Now()
 	b.mu.Unlock()
 
 	bt.results, bt.err = Call(bt.ctx, b.Timeout, b.Flush, bt.items)
@@ -102,6 +111,28 @@ func (b *Batcher[In, Out]) send(one []*batch[In, Out]) {
 	}
 	close(bt.done)
 	bt.cancel()
+	b.mu.Lock()
+	if b.sent == bt {
+		b.sent = nil
+	}
+	b.mu.Unlock()
+}
+
+// awaitTurn waits until the batch in flight has its answer, or has had its Patience.
+func (b *Batcher[In, Out]) awaitTurn() {
+	b.mu.Lock()
+	sent := b.sent
+	b.mu.Unlock()
+	if sent == nil || time.Since(sent.sentAt) >= b.Patience {
+		return
+	}
+	timer := time.NewTimer(b.Patience - time.Since(sent.sentAt))
+	defer timer.Stop()
+	select {
+	case <-sent.done:
+		runtime.Gosched() // its callers may be about to join this one
+	case <-timer.C:
+	}
 }
 
 // Call makes one call to a store that cannot be trusted to return. It comes back by timeout, in

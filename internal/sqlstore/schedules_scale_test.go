@@ -138,7 +138,9 @@ func TestManyStoredSchedules(t *testing.T) {
 			ok(s.Start(ctx))
 			workers = append(workers, s)
 		}
+		stopProbes := probeOtherQueues(t, workers[0])
 		time.Sleep(500 * time.Millisecond)
+		stopProbes()
 		t.Logf("three idle workers: %v, and %d KB of heap", counted, (heapInUse()-heap)>>10)
 		equal(t, "entries read when idle", counted.rowsRead.Load(), 0)
 
@@ -147,7 +149,7 @@ func TestManyStoredSchedules(t *testing.T) {
 		if d.driver == "pgx" { // whose readers otherwise look only where the store itself has written
 			must(d.Exec(`INSERT INTO belfry_task_changes (unknown) VALUES (true)`))
 		}
-		stopProbes := probeOtherQueues(t, workers[0])
+		stopProbes = probeOtherQueues(t, workers[0])
 		began = time.Now()
 		mostMarks := 0 // which those of other queues would wait behind
 		for runs.Load() < int64(burst) || counted.applied.Load() < 2*int64(burst) {
@@ -185,7 +187,8 @@ func probeOtherQueues(t *testing.T, s *workload.Scheduler) (stop func()) {
 				time.Sleep(20 * time.Millisecond)
 			}
 			slices.Sort(times)
-			t.Logf("meanwhile, %d tasks in the %s queue: median %v, longest %v", len(times), o.Queue, times[len(times)/2], times[len(times)-1])
+			t.Logf("meanwhile, %d tasks in the %s queue: median %v, p99 %v, longest %v",
+				len(times), o.Queue, times[len(times)/2], times[len(times)*99/100], times[len(times)-1])
 		})
 	}
 	return func() {

@@ -26,7 +26,7 @@ type Change struct {
 	// of its entry fail.
 	Checks []EntryCheck
 
-	Marks     []Mark  // to add
+	Marks     []Mark  // to add; of the equal ones that a call adds, a store may keep only the first
 	DoneMarks []int64 // the IDs of marks to delete, if they are still there
 }
 

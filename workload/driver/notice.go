@@ -17,6 +17,12 @@ type Notice struct {
 	Missed      bool `json:"missed,omitempty"` // anything may have happened
 }
 
+// IsEmpty reports whether the notice tells nothing.
+func (n *Notice) IsEmpty() bool {
+	return len(n.Ready)+len(n.Freed)+len(n.Changed)+len(n.Canceled)+len(n.EntryWakeAt) == 0 &&
+		n.WakeAt.IsZero() && !n.Marked && !n.ManyChanged && !n.Missed
+}
+
 // InsertNotice returns the notice of an insert.
 func InsertNotice(records []Record, marks []Mark) Notice {
 	n := noticeBuilder{Notice: Notice{Marked: len(marks) > 0}}

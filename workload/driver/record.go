@@ -96,6 +96,10 @@ const (
 	WithCheckpoint
 	WithResult
 	WithSmallResult // the result, if it has at most SmallBytes
+
+	// BriefIfCompleted allows a store to give only the ID, State, Result and ResultSize of a record that is
+	// Completed. That is all that a parent needs of each of its thousands of children.
+	BriefIfCompleted
 )
 
 // SmallBytes is the size up to which a thousand values can be read in one call, also on a slow link.

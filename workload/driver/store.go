@@ -77,7 +77,7 @@ type Store interface {
 type Session interface {
 	// Insert adds the records and the marks, all or none, and returns an ID for each record. The
 	// records have never been claimed. If one would hold a key that is held, also by an earlier record
-	// of the call, it is left out and the ID is the holder's.
+	// of the call, it is left out and the ID is the holder's. Of equal marks, it may keep only the first.
 	//
 	// In a caller's transaction, a holder that has never been claimed cannot be claimed from then
 	// until the transaction ends.

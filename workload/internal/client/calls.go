@@ -83,10 +83,9 @@ func (c *Client) Claim(ctx context.Context, claim driver.Claim) (driver.Claimed,
 	if claim.Lease > 0 {
 		c.observeClock(sent, claimed.Records[0].ExpiresAt.Add(-claim.Lease))
 	}
-	// A store does not announce claims, so only those who watch a task in this process hear of one.
-	notice := driver.Notice{Changed: make([]driver.TaskID, len(claimed.Records))}
+	c.watcher.Claimed(claimed.Records)
+	var notice driver.Notice // of the leases' ends, since a store does not announce claims
 	for i := range claimed.Records {
-		notice.Changed[i] = claimed.Records[i].ID
 		notice.WakeAt = driver.Earliest(notice.WakeAt, claimed.Records[i].WakeAt)
 	}
 	c.Announce(notice)

@@ -66,6 +66,7 @@ type Client struct {
 	skew     clocks.Skew
 	syncedAt atomic.Int64 // when the skew was last checked, in Unix nanoseconds
 
+	watcher       Watcher
 	subscribers   []func(driver.Notice)
 	listen        sync.Once
 	stopListening func()
@@ -98,6 +99,7 @@ func (c *Client) initLane(l *lane, label func(context.Context) context.Context) 
 
 func initBatcher[In, Out any](b *batch.Batcher[In, Out], flush func(context.Context, []In) ([]Out, error), size func(In) int) {
 	b.Flush, b.Size, b.Lanes = flush, BatchSize, 2
+	b.Patience = 2 * time.Millisecond
 	b.Weight, b.MaxWeight = size, BatchBytes
 	b.Timeout = time.Hour // each call to the store has a deadline of its own, by its size
 }

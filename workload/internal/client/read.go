@@ -31,7 +31,7 @@ func (c *Client) Get(ctx context.Context, id driver.TaskID) (Reading, error) {
 func (c *Client) GetAll(ctx context.Context, ids []driver.TaskID, parts driver.Parts) ([]Reading, error) {
 	distinct, places := deduplicate(ids)
 	bytes := 0
-	if parts&^driver.WithSmallResult != 0 {
+	if parts&^(driver.WithSmallResult|driver.BriefIfCompleted) != 0 {
 		bytes = BatchBytes
 	}
 	records, now, err := callTimed(ctx, c, bytes, func(ctx context.Context, ids []driver.TaskID) ([]driver.Record, time.Time, error) {

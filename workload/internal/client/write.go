@@ -148,7 +148,13 @@ func (c *Client) applyDisjoint(ctx context.Context, changes []driver.Change) ([]
 	for i := range changes {
 		bytes += sizeOfChange(&changes[i])
 	}
+	done := c.watcher.Applying(changes)
 	applied, err := call(ctx, c, bytes, c.store.Apply, changes)
+	if done != nil && err != nil {
+		done(nil)
+	} else if done != nil {
+		done(applied)
+	}
 	switch {
 	case errors.Is(err, driver.ErrKeyBusy):
 		applied, err = make([]bool, len(changes)), nil

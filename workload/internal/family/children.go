@@ -12,6 +12,15 @@ import (
 	"github.com/belfry-go/belfry/workload/internal/taskid"
 )
 
+// IDs returns those of a call's children.
+func IDs(call driver.Children) []driver.TaskID {
+	ids := make([]driver.TaskID, call.Count)
+	for i := range ids {
+		ids[i] = taskid.Offset(call.First, i)
+	}
+	return ids
+}
+
 // childrenOf selects the children of one of a task's calls or, if call is nil, of all.
 func childrenOf(parent driver.TaskID, call *driver.Children) driver.Filter {
 	filter := driver.Filter{Parent: parent}

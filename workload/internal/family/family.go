@@ -144,35 +144,61 @@ func (m Marks) findSignals(ctx context.Context, suspended []*subject) error {
 	return err
 }
 
+// fewChildren is the size of a call up to which reading all its children is cheaper than a search among them.
+const fewChildren = 16
+
 // findFinishedCalls wakes the tasks for which all the children of a call have finished, and notes the calls whose
-// other children a failure should cancel. The last child mostly finishes last, so one read of those settles most.
+// other children a failure should cancel. One read settles most: of all the children of a small call, and of the
+// last child of a large one, which mostly finishes last.
 func (m Marks) findFinishedCalls(ctx context.Context, suspended []*subject) error {
-	var calls []driver.Children
-	var lastIDs []driver.TaskID
-	var waiters []*subject
+	var ids []driver.TaskID
 	for _, s := range suspended {
 		for _, call := range suspensionOf(s).Calls {
-			calls, waiters = append(calls, call), append(waiters, s)
-			lastIDs = append(lastIDs, taskid.Offset(call.First, call.Count-1))
+			if call.Count <= fewChildren {
+				ids = append(ids, IDs(call)...)
+			} else {
+				ids = append(ids, taskid.Offset(call.First, call.Count-1))
+			}
 		}
 	}
-	if len(calls) == 0 {
-		return nil
+	var children []client.Reading
+	for part := range slices.Chunk(ids, client.BatchSize) {
+		read, err := m.Client.GetAll(ctx, part, driver.BriefIfCompleted)
+		if err != nil {
+			return err
+		}
+		children = append(children, read...)
 	}
-	last, err := m.Client.GetAll(ctx, lastIDs, 0)
-	for i := 0; err == nil && i < len(calls); i++ {
-		var finished bool
-		finished, err = m.isFinished(ctx, waiters[i], calls[i], last[i].State)
-		waiters[i].wakes = waiters[i].wakes || finished
+	for _, s := range suspended {
+		for _, call := range suspensionOf(s).Calls {
+			if call.Count <= fewChildren {
+				s.noteSmallCall(call, children[:call.Count])
+				children = children[call.Count:]
+				continue
+			}
+			if err := m.searchLargeCall(ctx, s, call, children[0]); err != nil {
+				return err
+			}
+			children = children[1:]
+		}
 	}
-	return err
+	return nil
 }
 
-func (m Marks) isFinished(ctx context.Context, parent *subject, call driver.Children, last driver.State) (bool, error) {
-	lastIsOver := last.Terminal() || last == 0
-	if call.Count == 1 {
-		return lastIsOver, nil
+// IsUnfinished reports whether a child exists, and has yet to end.
+func IsUnfinished(child client.Reading) bool { return child.State != 0 && !child.State.Terminal() }
+
+func (s *subject) noteSmallCall(call driver.Children, children []client.Reading) {
+	hasFailed := func(child client.Reading) bool { return child.State.Terminal() && child.State != driver.Completed }
+	switch {
+	case !slices.ContainsFunc(children, IsUnfinished):
+		s.wakes = true
+	case call.FailFast && s.childMayHaveFailed && slices.ContainsFunc(children, hasFailed):
+		s.failed = append(s.failed, call)
 	}
+}
+
+func (m Marks) searchLargeCall(ctx context.Context, parent *subject, call driver.Children, last client.Reading) error {
 	anyIn := func(phases []driver.Phase) (bool, error) {
 		filter := childrenOf(parent.id, &call)
 		filter.Phases, filter.Limit = phases, 1
@@ -182,15 +208,16 @@ func (m Marks) isFinished(ctx context.Context, parent *subject, call driver.Chil
 	if call.FailFast && parent.childMayHaveFailed {
 		failed, err := anyIn(rules.PhasesOf(driver.Failed, driver.Canceled, driver.Expired))
 		if err != nil {
-			return false, err
+			return err
 		}
 		if failed {
 			parent.failed = append(parent.failed, call)
 		}
 	}
-	if !lastIsOver {
-		return false, nil
+	if IsUnfinished(last) {
+		return nil
 	}
 	unfinished, err := anyIn(rules.PhasesOf(driver.Queued, driver.Running))
-	return !unfinished, err
+	parent.wakes = parent.wakes || !unfinished
+	return err
 }

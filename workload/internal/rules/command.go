@@ -82,6 +82,9 @@ type Command struct {
 	// Steps is how many items the task's [StepLog] has, if that is known.
 	Steps int
 
+	// ChildrenHaveCompleted says that the end of the task leaves no child to cancel.
+	ChildrenHaveCompleted bool
+
 	// Appends are added to the task's logs in the same write.
 	Appends []driver.LogItem
 }

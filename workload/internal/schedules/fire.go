@@ -7,6 +7,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/jonboulle/clockwork"
+
+	"github.com/belfry-go/belfry/internal/clocks"
 	"github.com/belfry-go/belfry/internal/plan"
 	"github.com/belfry-go/belfry/internal/runlog"
 	"github.com/belfry-go/belfry/workload/driver"
@@ -18,8 +21,9 @@ import (
 // Firing is the chore that makes the tasks of the schedules that are due.
 type Firing struct {
 	*Schedules
-	sweep sweep
-	pace  pace
+	sweep   sweep
+	pace    pace
+	traffic traffic
 
 	// leftDue is a row of a backlog that this process has seen and not yet fired, or empty. If the next page
 	// lacks it, another process is working through the backlog.
@@ -30,7 +34,10 @@ type Firing struct {
 }
 
 // NeededAt implements upkeep.Chore.
-func (*Firing) NeededAt(n *driver.Notice) time.Time { return n.EntryWakeAt[rowSpace] }
+func (f *Firing) NeededAt(n *driver.Notice) time.Time {
+	f.traffic.observe(n)
+	return n.EntryWakeAt[rowSpace]
+}
 
 // Do implements upkeep.Chore.
 func (f *Firing) Do(ctx context.Context) (next time.Time, err error) {
@@ -61,12 +68,13 @@ func (f *Firing) fireOldest(ctx context.Context) (next time.Time, err error) {
 	if err != nil {
 		return next, err
 	}
-	if f.anotherIsAhead(due.Items) {
+	if f.anotherIsAhead(due) {
 		f.leftDue = due.Items[0].Name
-		f.pace.observePage(0, true)
+		f.pace.noteBacklog()
 		return f.contention.standBack(due.Now), nil
 	}
 	p, err := f.fire(ctx, due)
+	took := time.Since(began)
 	if err == nil && p.more {
 		err = f.letLaterRowsOvertake(ctx, &p)
 	}
@@ -78,16 +86,18 @@ func (f *Firing) fireOldest(ctx context.Context) (next time.Time, err error) {
 	if !f.sweep.isInPass() {
 		f.leftDue = "" // the next page begins elsewhere
 	}
-	if !f.InMemory {
-		f.pace.observePage(p.written, p.more)
-		f.pace.rest(ctx, time.Since(began))
+	if f.InMemory {
+		return next, nil
+	}
+	if rest := f.pace.note(&p, took); rest > 0 && f.traffic.isShared() {
+		_ = clocks.Sleep(ctx, clockwork.NewRealClock(), rest) // the upkeep sees that ctx has ended
 	}
 	return next, nil
 }
 
-func (f *Firing) anotherIsAhead(rows []driver.Entry) bool {
-	return f.leftDue != "" && len(rows) > f.pace.pageSize() &&
-		!slices.ContainsFunc(rows, func(e driver.Entry) bool { return e.Name == f.leftDue })
+func (f *Firing) anotherIsAhead(due dueRows) bool {
+	return f.leftDue != "" && due.following != "" &&
+		!slices.ContainsFunc(due.Items, func(e driver.Entry) bool { return e.Name == f.leftDue })
 }
 
 // letLaterRowsOvertake follows a page of a backlog. Now and then it fires the rows that have only just fallen
@@ -129,16 +139,20 @@ func (f *Firing) firePage(ctx context.Context, after position) (page, error) {
 	return f.fire(ctx, due)
 }
 
-// dueRows is a page of rows, and the one that follows if that is due too.
-type dueRows = driver.Due[driver.Entry]
+// dueRows is a page of rows, and the name of the one that follows, if that is due too.
+type dueRows struct {
+	driver.Due[driver.Entry]
+	following string
+}
 
 func (f *Firing) readPage(ctx context.Context, after position) (dueRows, error) {
-	began := time.Now()
-	due, err := f.Client.DueEntries(ctx, driver.DueEntries{Space: rowSpace, AfterWakeAt: after.wakeAt, AfterName: after.name, Limit: f.pace.pageSize() + 1})
-	if err == nil {
-		f.pace.observeRead(time.Since(began))
+	size := f.pace.pageSize()
+	due, err := f.Client.DueEntries(ctx, driver.DueEntries{Space: rowSpace, AfterWakeAt: after.wakeAt, AfterName: after.name, Limit: size + 1})
+	rows := dueRows{Due: due}
+	if len(due.Items) > size {
+		rows.Items, rows.following = due.Items[:size], due.Items[size].Name
 	}
-	return due, err
+	return rows, err
 }
 
 // fire advances the rows of one page by a run each. One that owes more waits behind those that are due already.
@@ -147,11 +161,11 @@ func (f *Firing) fire(ctx context.Context, due dueRows) (page, error) {
 	if len(due.Items) == 0 {
 		return p, nil
 	}
-	visits, taken := f.decode(due.Items[:min(len(due.Items), f.pace.pageSize())])
-	p.last, p.more = positionOf(&due.Items[taken-1]), taken < len(due.Items)
-	if p.more {
-		p.following = due.Items[taken].Name
+	visits, taken := f.decode(due.Items)
+	if taken < len(due.Items) {
+		due.following = due.Items[taken].Name
 	}
+	p.last, p.following, p.more = positionOf(&due.Items[taken-1]), due.following, due.following != ""
 	if err := f.readArgs(ctx, visits); err != nil {
 		return p, err
 	}

@@ -1,24 +1,17 @@
 package schedules
 
-import (
-	"context"
-	"time"
-
-	"github.com/jonboulle/clockwork"
-
-	"github.com/belfry-go/belfry/internal/clocks"
-)
+import "time"
 
 // pace keeps a long backlog of due schedules from taking the whole store. A burst is fired at full speed.
-// What is left after that goes in small pages, so that no other write waits long behind one, and with a rest
-// after each, in which its tasks are run and recorded and the other queues have their turn.
+// What is left after that goes in small pages, so that no other write waits long behind one, and, while other
+// queues are in use, with a rest after each in which they have their turn.
 //
 // It works in real time, as a database does. Its zero value is ready.
 type pace struct {
-	roundTrip time.Duration // the quickest read so far: the part of a call that keeps nobody else waiting
-
-	backlogSince time.Time // zero if there is none
-	fired        int       // rows of the backlog, by this process
+	backlogSince time.Time     // zero if there is none
+	fired        int           // rows of the backlog, by this process
+	pages        int           // since the burst
+	quickest     time.Duration // of those
 }
 
 const (
@@ -27,44 +20,58 @@ const (
 	burstLength = time.Second
 
 	smallestPage = 20
+	workPerRow   = 50 * time.Microsecond // roughly
 	longestRest  = 250 * time.Millisecond
 
 	// restFactor allows for each run's claim, completion and history, which together cost twice its firing.
-	restFactor = 3
+	restFactor = 2
 )
-
-func (p *pace) observeRead(took time.Duration) {
-	if p.roundTrip == 0 || took < p.roundTrip {
-		p.roundTrip = took
-	}
-}
-
-// observePage takes in how many rows were fired, and whether more are due.
-func (p *pace) observePage(fired int, more bool) {
-	p.fired += fired
-	if !more {
-		p.backlogSince, p.fired = time.Time{}, 0
-	} else if p.backlogSince.IsZero() {
-		p.backlogSince = time.Now()
-	}
-}
 
 func (p *pace) isSlowed() bool {
 	return p.fired >= burstRows || !p.backlogSince.IsZero() && time.Since(p.backlogSince) >= burstLength
 }
 
-// pageSize is larger for a distant store, where small pages would spend most of their time on the way.
-func (p *pace) pageSize() int {
-	const workPerRow = 25 * time.Microsecond // roughly
-	if !p.isSlowed() {
-		return writeSize
-	}
-	return min(smallestPage+int(p.roundTrip/workPerRow), writeSize)
+// latency estimates the part of a page's time that is spent on the way to a distant store or its standby, and
+// keeps nobody else waiting.
+func (p *pace) latency() time.Duration {
+	const onNearStore = 2 * time.Millisecond
+	return max(p.quickest-onNearStore, 0)
 }
 
-// rest follows a page whose read and write took so long. It returns early if ctx ends.
-func (p *pace) rest(ctx context.Context, took time.Duration) {
-	if work := took - 2*p.roundTrip; work > 0 && p.isSlowed() {
-		_ = clocks.Sleep(ctx, clockwork.NewRealClock(), min(restFactor*work, longestRest))
+// pageSize is larger for a distant store, where small pages would achieve little. Some are small even there,
+// to find out how distant it is.
+func (p *pace) pageSize() int {
+	const probes = 8
+	switch {
+	case !p.isSlowed():
+		return writeSize
+	case p.pages < probes || p.pages%probes == 0:
+		return smallestPage
 	}
+	return min(smallestPage+int(p.latency()/workPerRow), writeSize)
+}
+
+// noteBacklog says that more rows are due than a page holds.
+func (p *pace) noteBacklog() {
+	if p.backlogSince.IsZero() {
+		p.backlogSince = time.Now()
+	}
+}
+
+// note takes in a page that took so long to read and fire, and returns the rest that other queues need after it.
+func (p *pace) note(fired *page, took time.Duration) (rest time.Duration) {
+	if !fired.more {
+		*p = pace{}
+		return 0
+	}
+	p.noteBacklog()
+	if p.isSlowed() && fired.written > 0 {
+		if p.pages == 0 || took < p.quickest {
+			p.quickest = took
+		}
+		p.pages++
+		rest = min(restFactor*(took-p.latency()), longestRest)
+	}
+	p.fired += fired.written
+	return rest
 }

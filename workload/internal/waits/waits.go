@@ -57,6 +57,12 @@ type wait struct {
 	id      driver.TaskID
 	changed alarm.Signal
 
+	// Of a wait for only the result: see result.go.
+	onlyResult   bool
+	hasStarted   atomic.Bool                   // in this process
+	isCompleting bool                          // this process is writing the completion; guarded by the lock
+	completed    atomic.Pointer[driver.Record] // as this process has written it
+
 	// Of a wait by a handler.
 	handler   *attempt.Attempt
 	handlerID driver.TaskID
@@ -126,9 +132,15 @@ func (ws *Waits) SignalAll() {
 
 func (ws *Waits) signalLocked(id driver.TaskID) {
 	for w := range ws.byTask[id] {
-		ws.parked.remove(w)
-		w.changed.Send()
+		if !w.isCompleting {
+			ws.wakeLocked(w)
+		}
 	}
+}
+
+func (ws *Waits) wakeLocked(w *wait) {
+	ws.parked.remove(w)
+	w.changed.Send()
 }
 
 func (ws *Waits) newWait(ctx context.Context) *wait {
@@ -163,7 +175,10 @@ var errNotStarted = errors.New("the task is still queued: no started scheduler h
 // Follow shows each reading of a task to more, until that returns false. It reads again when told of a
 // change, when the task is due, and at each poll, and it waits out a failing store.
 func (ws *Waits) Follow(ctx context.Context, id driver.TaskID, more func(*driver.Record) bool) error {
-	w := ws.newWait(ctx)
+	return ws.follow(ctx, ws.newWait(ctx), id, more)
+}
+
+func (ws *Waits) follow(ctx context.Context, w *wait, id driver.TaskID, more func(*driver.Record) bool) error {
 	w.id = id
 	if taskid.IsStored(id) {
 		ws.config.Client.Listen()
@@ -173,7 +188,10 @@ func (ws *Waits) Follow(ctx context.Context, id driver.TaskID, more func(*driver
 	var failure, waiting error // why the wait has gone on
 	for polls := 0; ; polls++ {
 		phase := ws.config.Host.Life.Phase()
-		r, err := ws.config.Read(ctx, id)
+		r, err := ws.read(ctx, w)
+		if w.hasStarted.Load() {
+			waiting = nil
+		}
 		switch {
 		case err != nil && ctx.Err() != nil && cmp.Or(failure, waiting) != nil:
 			return lifecycle.Because(err, cmp.Or(failure, waiting))

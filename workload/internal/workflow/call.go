@@ -62,17 +62,17 @@ func (r *Run) begin(ctx context.Context, typ Type, name string) (*call, error) {
 	r.usesSteps = true
 	c.occurrence = r.counts[c.callName]
 	r.counts[c.callName]++
-	c.earlier = r.journal.earlier[c.callID]
+	c.earlier = r.journal.earlier.calls[c.callID]
 	if c.earlier != nil && c.earlier.Retried && c.earlier.First == "" {
 		c.earlier = nil // it begins afresh, having left no children to retry
 	}
-	if c.earlier == nil || c.earlier.Index == r.journal.lastCall {
+	if c.earlier == nil || c.earlier.Index == r.journal.earlier.lastCall {
 		r.journal.isPassed = true
 	}
 	if err := c.checkLocked(); err != nil {
 		return nil, err
 	}
-	if c.earlier.isFinal() && typ != TypeSleep {
+	if c.earlier.isFinal() && (typ != TypeSleep || c.earlier.Until.Before(r.lease.Record().StartedAt)) {
 		return c, nil
 	}
 

@@ -15,7 +15,6 @@ import (
 	"github.com/belfry-go/belfry/workload/internal/family"
 	"github.com/belfry-go/belfry/workload/internal/queues"
 	"github.com/belfry-go/belfry/workload/internal/rules"
-	"github.com/belfry-go/belfry/workload/internal/taskid"
 )
 
 // Children is a call that starts child tasks.
@@ -75,11 +74,11 @@ func (c *call) awaitChildren(ctx context.Context, call Children) (*Entry, error)
 		return nil, c.retryChildren(group)
 	}
 
-	children, err := c.readChildren(group, driver.WithSmallResult)
+	children, err := c.readChildren(group, driver.WithSmallResult|driver.BriefIfCompleted)
 	if err != nil {
 		return nil, c.fail(err)
 	}
-	if slices.ContainsFunc(children, isUnfinished) {
+	if slices.ContainsFunc(children, family.IsUnfinished) {
 		return nil, c.suspend(nil, wakers{children: group}) // package family cancels the rest after a failure
 	}
 	e := c.entryFor(group)
@@ -101,10 +100,8 @@ func (c *call) cancelChildren(group driver.Children) error {
 	return c.lease.KeepTrying(func(ctx context.Context) error { return family.Cancel(ctx, c.client, parent, &group) })
 }
 
-func isUnfinished(child client.Reading) bool { return child.State != 0 && !child.State.Terminal() }
-
 func hasFailed(child client.Reading) bool {
-	return !isUnfinished(child) && child.State != driver.Completed
+	return !family.IsUnfinished(child) && child.State != driver.Completed
 }
 
 func (c *call) entryFor(group driver.Children) *Entry {
@@ -217,7 +214,7 @@ func (c *call) retryChildren(group driver.Children) error {
 		return c.fail(err)
 	}
 	soon := wakers{until: c.now().Add(time.Second)}
-	if slices.ContainsFunc(children, func(child client.Reading) bool { return isUnfinished(child) && child.CancelRequested() }) {
+	if slices.ContainsFunc(children, func(child client.Reading) bool { return family.IsUnfinished(child) && child.CancelRequested() }) {
 		return c.suspend(nil, soon) // it can be retried only when it has stopped
 	}
 	children = slices.DeleteFunc(children, func(child client.Reading) bool { return child.State == 0 || !hasFailed(child) })
@@ -244,11 +241,7 @@ func (c *call) retryChildren(group driver.Children) error {
 }
 
 func (r *Run) readChildren(group driver.Children, parts driver.Parts) (children []client.Reading, err error) {
-	ids := make([]driver.TaskID, group.Count)
-	for i := range ids {
-		ids[i] = taskid.Offset(group.First, i)
-	}
-	return r.readTasks(ids, parts)
+	return r.readTasks(family.IDs(group), parts)
 }
 
 func (r *Run) readTasks(ids []driver.TaskID, parts driver.Parts) (tasks []client.Reading, err error) {

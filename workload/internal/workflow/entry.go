@@ -128,8 +128,12 @@ func damaged(item driver.LogItem) error {
 //
 // Retry changes no log. It only counts up the task's retries, and each entry says what those were when it
 // was written. So a failure was the last thing recorded before a Retry if what follows it has a higher count.
-func ReadEntries(ctx context.Context, c *client.Client, task *driver.Record) (entries []*Entry, err error) {
-	for item, err := range items(ctx, c.Log, task.ID, rules.StepLog, 0) {
+func ReadEntries(ctx context.Context, c *client.Client, task *driver.Record) ([]*Entry, error) {
+	return readEntriesFrom(ctx, c, task, 0)
+}
+
+func readEntriesFrom(ctx context.Context, c *client.Client, task *driver.Record, index int64) (entries []*Entry, err error) {
+	for item, err := range items(ctx, c.Log, task.ID, rules.StepLog, index) {
 		if err != nil {
 			return nil, err
 		}

@@ -10,54 +10,60 @@ import (
 
 // journal is what a run knows of its task's step log. The run's lock guards it.
 type journal struct {
-	earlier map[callID]*Entry // the latest that earlier attempts recorded of each call
-	writes  map[string]int64  // the most that any entry has for each output
+	summary // of all the entries, but for receivedKeys, which has only those of this attempt
+	earlier *past
 
-	writesMayBeHigh bool  // as any entry says
-	lastCall        int64 // the index of the last of earlier
-	isPassed        bool  // the handler has reached that, or a call that is new
+	isPassed bool // the handler has reached the last call of earlier, or one that is new
+	stored   int  // entries that are known to be in the store
+
+	inboxes map[string][]signal // read ahead, by name
+}
+
+func newJournal(earlier *past) *journal {
+	j := &journal{summary: earlier.summary, earlier: earlier, stored: earlier.entries}
+	j.writes, j.unsettledCalls, j.receivedKeys = maps.Clone(j.writes), maps.Clone(j.unsettledCalls), nil
+	return j
+}
+
+func (j *journal) hasReceived(key signalKey) bool {
+	return j.receivedKeys[key] || j.earlier.receivedKeys[key]
+}
+
+// summary is what some entries add up to.
+type summary struct {
+	next  int64 // index
+	bytes int
+
+	writes          map[string]int64 // the most that any entry has for each output
+	writesMayBeHigh bool             // as any entry says
 	endsInShutOut   bool
 
-	next   int64 // index
-	stored int   // entries that are known to be in the store
-	bytes  int
+	unsettledCalls map[callID]bool // with children that are not known to have completed
 
-	inboxes      map[string][]signal // read ahead, by name
 	receivedKeys map[signalKey]bool
 	receivedAt   time.Time // of the latest signal
 }
 
 type signalKey struct{ name, key string }
 
-func newJournal(entries []*Entry) *journal {
-	j := &journal{stored: len(entries)}
-	if len(entries) > 0 {
-		j.earlier = make(map[callID]*Entry, len(entries))
-	}
-	for _, e := range entries {
-		j.earlier[e.id()] = e
-		j.add(e)
-		if e.Type != typeNote {
-			j.lastCall = e.Index
-		}
-	}
-	return j
-}
-
 // add takes in an entry that is stored, or about to be.
-func (j *journal) add(e *Entry) {
-	j.next = max(j.next, e.Index+1)
-	j.bytes += len(e.Value)
-	j.writesMayBeHigh, j.endsInShutOut = j.writesMayBeHigh || e.WritesMayBeHigh, e.ShutOut
+func (s *summary) add(e *Entry) {
+	s.next = max(s.next, e.Index+1)
+	s.bytes += len(e.Value)
+	s.writesMayBeHigh, s.endsInShutOut = s.writesMayBeHigh || e.WritesMayBeHigh, e.ShutOut
 	for name, writes := range e.Writes {
-		put(&j.writes, name, max(j.writes[name], writes))
+		put(&s.writes, name, max(s.writes[name], writes))
 	}
-	if e.Type != TypeSignal || e.Open || e.TimedOut || e.Failed {
-		return
-	}
-	j.receivedAt = e.At
-	if len(e.Key) > 0 {
-		put(&j.receivedKeys, signalKey{e.Name, string(e.Key)}, true)
+	switch {
+	case e.First != "" && (e.Open || e.Failed):
+		put(&s.unsettledCalls, e.id(), true)
+	case e.First != "":
+		delete(s.unsettledCalls, e.id())
+	case e.Type == TypeSignal && !e.Open && !e.TimedOut && !e.Failed:
+		s.receivedAt = e.At
+		if len(e.Key) > 0 {
+			put(&s.receivedKeys, signalKey{e.Name, string(e.Key)}, true)
+		}
 	}
 }
 

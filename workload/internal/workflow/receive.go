@@ -84,6 +84,7 @@ func (c *call) consume(ctx context.Context, e *Entry, s *signal, decode Decoder)
 const (
 	conversationGap = time.Second
 	lingerReads     = 50
+	minLinger       = 20 * time.Millisecond // some of those calls are commits, however quick a read is
 	maxLinger       = 100 * time.Millisecond
 )
 
@@ -100,11 +101,11 @@ func (c *call) nextSignal(mayLinger bool) (*signal, error) {
 	defer stopWatching()
 	began := c.now()
 	next, err := c.firstInInbox()
-	linger := min(lingerReads*c.now().Sub(began), maxLinger)
-	if next != nil || err != nil || linger <= 0 || c.client.IsInMemory() {
+	readTook := c.now().Sub(began)
+	if next != nil || err != nil || readTook <= 0 || c.client.IsInMemory() {
 		return next, err
 	}
-	timer := time.NewTimer(linger)
+	timer := time.NewTimer(min(max(lingerReads*readTook, minLinger), maxLinger))
 	defer timer.Stop()
 	for next == nil && err == nil {
 		select {
@@ -146,7 +147,7 @@ func (c *call) firstReadAhead() (next *signal, repeats []driver.LogKey) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for inbox := c.journal.inboxes[c.name]; len(inbox) > 0; inbox = inbox[1:] {
-		if !c.journal.receivedKeys[signalKey{c.name, string(inbox[0].key)}] {
+		if !c.journal.hasReceived(signalKey{c.name, string(inbox[0].key)}) {
 			return &inbox[0], repeats
 		}
 		repeats = append(repeats, inbox[0].LogKey)

@@ -1,7 +1,7 @@
 // Package workflow lets a handler record steps, wait without a slot, start children and write output.
 //
 // All of that is kept in the task's logs. The step log is a journal of entries (entry.go). When the handler
-// is called again, each of its calls first looks there for what it came to before (call.go):
+// is called again, each of its calls first looks there for what it came to before (call.go, past.go):
 //
 //	step.go       runs a function once, and records its result
 //	wait.go       sleeps, and suspends the task for any kind of wait
@@ -33,6 +33,7 @@ type Run struct {
 	lease    *worker.Leased
 	client   *client.Client
 	waits    *waits.Waits
+	pasts    *Pasts
 	stepsCtx context.Context // of the steps, which a suspension does not end
 	writer   writer
 	reading  chan struct{} // held while the journal or the end of an output is first read
@@ -62,12 +63,12 @@ type Run struct {
 }
 
 // Of returns the run of an attempt, which it makes if there is none yet.
-func Of(l *worker.Leased, c *client.Client, ws *waits.Waits) *Run {
+func Of(l *worker.Leased, c *client.Client, ws *waits.Waits, pasts *Pasts) *Run {
 	if r := Existing(l); r != nil {
 		return r
 	}
 	r := &Run{
-		lease: l, client: c, waits: ws, stepsCtx: l.Lasting(), reading: make(chan struct{}, 1),
+		lease: l, client: c, waits: ws, pasts: pasts, stepsCtx: l.Lasting(), reading: make(chan struct{}, 1),
 		counts: map[callName]int{}, busy: map[callName]bool{},
 	}
 	r.changed.L = &r.mu
@@ -96,15 +97,16 @@ func (r *Run) isFirst() bool { return r.lease.Token == 1 }
 // load reads the journal, if that has not been done.
 func (r *Run) load() error {
 	return r.readOnce(func() bool { return r.journal != nil }, func(ctx context.Context) (err error) {
-		var entries []*Entry
+		earlier := new(past)
 		if !r.isFirst() {
-			if entries, err = ReadEntries(ctx, r.client, r.lease.Record()); err != nil {
+			earlier, err = readPast(ctx, r.client, r.lease.Record(), r.pasts.take(r.lease.ID()))
+			if err != nil {
 				return err
 			}
 		}
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		r.journal = newJournal(entries)
+		r.journal = newJournal(earlier)
 		r.holdsBack = r.journal.endsInShutOut
 		return nil
 	})
@@ -195,6 +197,7 @@ func (r *Run) Finish(returned error) error {
 	verdict := r.verdictLocked(returned)
 	if r.suspended && r.failure == nil {
 		verdict = &attempt.Suspended{For: r.awaited.Suspension, Until: r.awaited.until}
+		r.pasts.keep(r.lease.ID(), r.journal.earlier) // no call is under way, and no more can begin
 	}
 	r.mu.Unlock()
 
@@ -216,6 +219,7 @@ func (r *Run) Amend(outcome rules.Command) rules.Command {
 		outcome.Appends = r.entriesOfSuspensionLocked()
 	}
 	r.closed = true
+	outcome.ChildrenHaveCompleted = len(r.journal.unsettledCalls) == 0
 	outcome.Steps = r.journal.stored + len(outcome.Appends)
 	return outcome
 }

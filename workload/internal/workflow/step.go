@@ -5,8 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"reflect"
-	"runtime"
 
 	"github.com/belfry-go/belfry/internal/safe"
 	"github.com/belfry-go/belfry/workload/driver"
@@ -119,37 +117,6 @@ func (c *call) newStepContext(given context.Context) (context.Context, func()) {
 		stopFollowing()
 		stopTimer()
 		cancel(nil)
-	}
-}
-
-// runStep is on the stack of every step, for isInStep to find.
-//
-//go:noinline
-func runStep(ctx context.Context, step Step) error { return step.Run(ctx) }
-
-var runStepEntry = reflect.ValueOf(runStep).Pointer()
-
-// isInStep reports whether the caller is inside one of the run's steps. The context says so, unless the step's
-// function has used the handler's context in place of its own. That is an easy slip, and writes that were
-// counted by mistake would make a replay skip others, so the stack is asked too.
-func (r *Run) isInStep(ctx context.Context) bool {
-	if ctx.Value(stepKey{r}) != nil {
-		return true
-	}
-	if !r.hasRunningStep() {
-		return false
-	}
-	var stack [64]uintptr
-	for skip := 0; ; skip += len(stack) {
-		n := runtime.Callers(skip, stack[:])
-		for _, pc := range stack[:n] {
-			if runtime.FuncForPC(pc-1).Entry() == runStepEntry {
-				return true
-			}
-		}
-		if n < len(stack) {
-			return false
-		}
 	}
 }
 

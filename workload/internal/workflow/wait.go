@@ -1,7 +1,6 @@
 package workflow
 
 import (
-	"bytes"
 	"context"
 	"maps"
 	"runtime"
@@ -41,7 +40,7 @@ func (r *Run) Sleep(ctx context.Context, name string, d time.Duration) error {
 		return err
 	}
 	defer c.end()
-	if c.earlier != nil && (c.earlier.Failed || r.isPast(c.earlier.Until)) {
+	if c.earlier != nil && (!c.isBusy || c.earlier.Failed || r.isPast(c.earlier.Until)) {
 		return c.earlier.err()
 	}
 	if err := c.checkContext(ctx); err != nil {
@@ -141,14 +140,6 @@ func (r *Run) awaitQuietLocked() {
 		_ = clocks.Sleep(r.stepsCtx, clockwork.NewRealClock(), quietPeriod) // the loop sees that it has ended
 		r.mu.Lock()
 	}
-}
-
-// goroutineID returns the number in the first line of a stack trace. Nothing else tells a goroutine that has
-// ignored its own ErrSuspended from one that has never seen it.
-func goroutineID() string {
-	var trace [32]byte
-	id, _, _ := bytes.Cut(trace[:runtime.Stack(trace[:], false)], []byte(" ["))
-	return string(id)
 }
 
 // entriesOfSuspensionLocked returns the entries to store with the attempt's outcome.
