@@ -30,6 +30,7 @@ func sizeRows() []row {
 		tenfold("children", "A child, of a parent with %s", 10_000, inWorkflow(func(w workflows, n int) { expect("the sum", w.children(n), sumBelow(n)) })),
 		tenfold("output", "Write and read an item, of %s", 200_000, inWorkflow(func(w workflows, n int) { expectItems(w.write(n)(), n) })),
 		tenfold("signals", "A round trip of a signal, of %s", 500, inWorkflow(func(w workflows, n int) { expect("the number", w.rally(n), n) })),
+		tenfold("inbox", "Send a signal and later receive it, of %s", 2000, timeInbox),
 		tenfold("submit-each", "`SubmitEach`, for each of %s", 10_000, timeSubmitEach),
 		tenfold("count", "`Count` by metadata, for each of %s", 10_000, amongTasks(timeCount)),
 		tenfold("bulk", "`CancelAll`, `RetryAll`, `CancelAll` and `DeleteAll`, for each of %s", 10_000, amongTasks(timeBulkCalls)),
@@ -78,6 +79,28 @@ func timeSleeps(d database, n int) time.Duration {
 	}))
 	must(submitTo(w, sleeper, 2).Await(background)) // to warm up
 	return perItem(n, func() { expect("the sleeps", must(submitTo(w, sleeper, n).Await(background)), n) })
+}
+
+// timeInbox sends all the signals before their workflow has a handler.
+func timeInbox(d database, n int) time.Duration {
+	w := openBelfryWorkflows(d)
+	defer w.close()
+	collector, number := workload.NewKind[int, int]("collector", workload.TaskOptions{}), workload.NewSignal[int]("number")
+	task := submitTo(w, collector, n)
+	return perItem(n, func() {
+		callEach(n, 8, func(i int) { check(number.Send(background, w.Scheduler, task.ID(), i, workload.SignalOptions{})) })
+		check(collector.Handle(w.Scheduler, func(ctx context.Context, t *workload.Task, n int) (sum int, _ error) {
+			for range n {
+				value, _, err := number.Receive(ctx, t, 0)
+				if err != nil {
+					return 0, err
+				}
+				sum += value
+			}
+			return sum, nil
+		}))
+		expect("the sum", must(task.Await(background)), sumBelow(n))
+	})
 }
 
 // detailed gives each task a key, metadata and a partition of its own.

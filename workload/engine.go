@@ -49,6 +49,7 @@ type engine struct {
 	waits     *waits.Waits
 	fanOuts   *fanOuts
 	pasts     workflow.Pasts
+	credits   workflow.Credits
 
 	mode
 }

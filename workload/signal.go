@@ -50,7 +50,7 @@ func (sig Signal[T]) Send(ctx context.Context, s *Scheduler, to TaskID, value T,
 	if task.Spec.AtMostOnce {
 		return invalid(fmt.Errorf("workload: task %q runs at most once, and cannot receive signals: make it AtLeastOnce", task.Kind))
 	}
-	return workflow.Send(ctx, s.client, task, workflow.Signal{Name: sig.name, Key: o.Key, Value: data, Tx: o.Tx})
+	return workflow.Send(ctx, s.client, &s.credits, task, workflow.Signal{Name: sig.name, Key: o.Key, Value: data, Tx: o.Tx})
 }
 
 // Receive returns the task's next signal of this name, or false if the timeout comes first. That counts from

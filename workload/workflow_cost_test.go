@@ -107,6 +107,18 @@ func TestManyShortWaitsDoNotReadTheJournalOverAndOver(t *testing.T) {
 	})
 }
 
+func TestALongInboxIsSeldomCounted(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := &meteredStore{Store: workload.NewMemoryStore(nil)}
+		s := unstarted(t, Options{Store: store})
+		id := must(double.Submit(bg, s, 1, TaskOptions{})).ID()
+		for range 2000 {
+			ok(t, approve(s, id, "a", ""))
+		}
+		equal(t, "at most one send in ten counts the inbox", store.logQueries.Load() <= 200, true)
+	})
+}
+
 func TestKeptJournalGivesWayToARestoredStore(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		store := workload.NewMemoryStore(nil)

@@ -36,7 +36,7 @@ type Signal struct {
 // not write to the task's record, so senders wait neither for each other nor for the task.
 //
 // A repeated key is dropped by the receiver, the only one who sees the signals in one order.
-func Send(ctx context.Context, c *client.Client, to client.Reading, s Signal) error {
+func Send(ctx context.Context, c *client.Client, credits *Credits, to client.Reading, s Signal) error {
 	read := func(ctx context.Context, q driver.LogQuery) (driver.LogPage, error) { return c.LogIn(ctx, s.Tx, q) }
 	if to.Format > driver.Format {
 		return rules.ErrNewerRelease
@@ -46,23 +46,25 @@ func Send(ctx context.Context, c *client.Client, to client.Reading, s Signal) er
 			"%w: task %q is %v, and cannot receive signal %q (a Key lets a signal be sent again safely)", rules.ErrFinished, to.Kind, to.State, s.Name))
 	}
 	key := driver.LogKey{Task: to.ID, Log: rules.SignalLog(s.Name), Index: driver.NextIndex}
-	inbox, err := read(ctx, driver.LogQuery{Task: to.ID, Log: key.Log, Count: true})
-	if err != nil {
-		return err
-	}
-	if inbox.Count >= MaxWaitingSignals {
-		return refuseUnlessRepeated(ctx, c, read, to.ID, s, fmt.Errorf(
-			"%w: task %q has %d signals %q that it has not received: send more when it has caught up", codec.ErrTooLarge, to.Kind, inbox.Count, s.Name))
-	}
-
 	data := append(append(hex.AppendEncode(nil, []byte(s.Key)), '\n'), s.Value...)
 	change := driver.Change{
 		Appends: []driver.LogItem{{LogKey: key, At: to.Now, Data: data}},
 		Marks:   []driver.Mark{mark.ForTask(to.ID, false)},
 	}
-	if inbox.Count == 0 { // otherwise an earlier sender has noted the name
-		names := driver.LogKey{Task: to.ID, Log: signalNamesLog, Index: driver.NextIndex}
-		change.Appends = append(change.Appends, driver.LogItem{LogKey: names, At: to.Now, Data: []byte(s.Name)})
+	if !credits.spend(key, to.Now) {
+		inbox, err := read(ctx, driver.LogQuery{Task: to.ID, Log: key.Log, Count: true})
+		switch {
+		case err != nil:
+			return err
+		case inbox.Count >= MaxWaitingSignals:
+			return refuseUnlessRepeated(ctx, c, read, to.ID, s, fmt.Errorf(
+				"%w: task %q has %d signals %q that it has not received: send more when it has caught up", codec.ErrTooLarge, to.Kind, inbox.Count, s.Name))
+		case inbox.Count == 0: // otherwise an earlier sender has noted the name
+			names := driver.LogKey{Task: to.ID, Log: signalNamesLog, Index: driver.NextIndex}
+			change.Appends = append(change.Appends, driver.LogItem{LogKey: names, At: to.Now, Data: []byte(s.Name)})
+		case s.Tx == nil: // what a transaction counts may be rolled back
+			credits.grant(key, inbox.Count, to.Now)
+		}
 	}
 	for tries := 1; ; tries++ {
 		if applied, err := c.ApplyIn(ctx, s.Tx, &change); applied || err != nil {
