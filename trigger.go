@@ -31,7 +31,7 @@ type History struct {
 }
 
 // since is Since or, for a history that has not begun, now.
-func (h History) since(now time.Time) time.Time {
+func (h *History) since(now time.Time) time.Time {
 	if h.Since.IsZero() && h.DueAt.IsZero() {
 		return now
 	}
@@ -39,7 +39,7 @@ func (h History) since(now time.Time) time.Time {
 }
 
 // owedAfter returns the time after which occurrences have yet to run.
-func (h History) owedAfter(now time.Time) time.Time { return timeorder.Later(h.since(now), h.DueAt) }
+func (h *History) owedAfter(now time.Time) time.Time { return timeorder.Later(h.since(now), h.DueAt) }
 
 // builtin is a trigger of this package.
 type builtin interface {

@@ -3,8 +3,6 @@ package cronexpr
 import (
 	"time"
 
-	"github.com/robfig/cron/v3"
-
 	"github.com/belfry-go/belfry/internal/wallclock"
 )
 
@@ -24,6 +22,7 @@ type dayRules struct {
 
 	// Derived from the above, for speed.
 	everyDay       bool
+	weekly         bool // the weekday alone decides
 	never          bool
 	usesLength     bool      // some day depends on the month's length
 	byFirstWeekday [7]uint32 // the days that do not, by the weekday of the 1st
@@ -31,20 +30,21 @@ type dayRules struct {
 
 // addPlainItems completes rules that hold only the L, W and # items, with the bit sets that
 // robfig/cron made of the others.
-func (r *dayRules) addPlainItems(s *cron.SpecSchedule) {
-	r.months, r.dates, r.weekdays = set(s.Month&^star), set(s.Dom&^star), uint8(s.Dow&^star)
-	if s.Dom&star != 0 {
+func (r *dayRules) addPlainItems(dates, months, weekdays set) {
+	r.months, r.dates, r.weekdays = months&^star, dates&^star, uint8(weekdays&^star)
+	if dates&star != 0 {
 		r.dates, r.fromEnd, r.nearestWorkdays, r.lastWorkday = 0, 0, 0, false
 	}
-	if s.Dow&star != 0 {
+	if weekdays&star != 0 {
 		r.weekdays, r.lastWeekdays, r.nthWeekdays = 0, 0, [5]uint8{}
 	}
-	if s.Dom&s.Dow&star != 0 {
+	if dates&weekdays&star != 0 {
 		r.dates = fields[dayOfMonth].all()
 	}
 
 	r.everyDay = r.daily() && r.months == fields[month].all()
 	r.usesLength = r.fromEnd != 0 || r.nearestWorkdays != 0 || r.lastWorkday || r.lastWeekdays != 0
+	r.weekly = r.months == fields[month].all() && r.dates == 0 && !r.usesLength && r.nthWeekdays == [5]uint8{}
 	for first := range r.byFirstWeekday {
 		days := r.dates
 		for week, nth := range r.nthWeekdays {
@@ -114,34 +114,49 @@ func nearestWorkday(date, first, length int) int {
 // daysUntilMatch returns how many days lie between a day, counted from 1970, and the first that
 // matches from then on. Some day must match.
 func (r *dayRules) daysUntilMatch(day int64) int64 {
-	utc := time.Unix(day*wallclock.Day, 0).UTC()
-	year, calendarMonth, date := utc.Date()
+	if r.weekly {
+		return int64(weekFrom(r.weekdays, weekdayOf(day)).First())
+	}
+	year, calendarMonth, date := time.Unix(day*wallclock.Day, 0).UTC().Date()
 	m := int(calendarMonth)
-	first := (int(utc.Weekday()) + 36 - date) % 7 // the weekday of the 1st; five weeks are added to keep it positive
-	for passed := -date; ; date = 1 {
-		length := monthLength(year, m)
+	starts := monthStarts(year)
+	newYear := day - int64(starts[m]+date-1)
+	for ; ; date = 1 {
 		if r.months.Has(m) {
-			if found := r.days(first, length).From(date); found != wallclock.None {
-				return int64(passed + found)
+			first := newYear + int64(starts[m])
+			if found := r.days(weekdayOf(first), starts[m+1]-starts[m]).From(date); found != wallclock.None {
+				return first + int64(found-1) - day
 			}
 		}
-		passed += length
-		first += length - 28
-		if first >= 7 {
-			first -= 7
-		}
-		m++
-		if m > 12 {
-			year, m = year+1, 1
+		m = r.months.From(m + 1)
+		if m == wallclock.None {
+			newYear += int64(starts[13])
+			year++
+			m, starts = r.months.First(), monthStarts(year)
 		}
 	}
 }
 
-var monthLengths = [...]uint8{1: 31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31}
+// weekdayOf takes a day counted from 1970, which began on a Thursday.
+func weekdayOf(day int64) int {
+	const weeks = 1 << 20 // enough to make any day from the year 0 on positive
+	return int(uint64(day+7*weeks+int64(time.Thursday)) % 7)
+}
+
+var (
+	commonYear = [...]int{1: 0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334, 365}
+	leapYear   = [...]int{1: 0, 31, 60, 91, 121, 152, 182, 213, 244, 274, 305, 335, 366}
+)
+
+// monthStarts returns how many days of a year come before each month, and at index 13 the year's length.
+func monthStarts(year int) *[14]int {
+	if year%4 == 0 && (year%100 != 0 || year%400 == 0) {
+		return &leapYear
+	}
+	return &commonYear
+}
 
 func monthLength(year, m int) int {
-	if m == 2 && year%4 == 0 && (year%100 != 0 || year%400 == 0) {
-		return 29
-	}
-	return int(monthLengths[m])
+	starts := monthStarts(year)
+	return starts[m+1] - starts[m]
 }

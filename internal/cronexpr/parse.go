@@ -6,14 +6,10 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"hash/maphash"
 	"regexp"
 	"strings"
-	"sync/atomic"
 	"time"
 	"unicode"
-
-	"github.com/robfig/cron/v3"
 
 	"github.com/belfry-go/belfry/internal/triggertext"
 	"github.com/belfry-go/belfry/internal/wallclock"
@@ -48,41 +44,15 @@ func Parse(text string, loc *time.Location) (*Expr, error) {
 	if err := zone.Check(); err != nil {
 		return nil, err
 	}
-	known, err := parseCached(text)
+	e, err := parseText(text)
 	if err != nil {
 		return nil, adviser{zonePrefix(&zone)}.explain(text, err)
 	}
-	e := *known
 	e.zone, e.text = zone, zonePrefix(&zone)+e.text
 	if err := triggertext.CheckLength(e.text); err != nil { // or it would not parse back
 		return nil, fmt.Errorf("with its time zone, %w", err)
 	}
-	return &e, nil
-}
-
-// recent holds expressions without their zones, by the hash of their text. Programs that add
-// schedules by the thousand mostly repeat a few expressions.
-var (
-	recent     [512]atomic.Pointer[parsedText]
-	recentSeed = maphash.MakeSeed()
-)
-
-type parsedText struct {
-	text string
-	expr *Expr
-}
-
-func parseCached(text string) (*Expr, error) {
-	slot := &recent[maphash.String(recentSeed, text)%uint64(len(recent))]
-	if p := slot.Load(); p != nil && p.text == text {
-		return p.expr, nil
-	}
-	text = strings.Clone(text) // it may be a slice of a whole file
-	e, err := parseText(text)
-	if err == nil {
-		slot.Store(&parsedText{text, e})
-	}
-	return e, err
+	return e, nil
 }
 
 // parseText reads trimmed text that has no zone prefix.
@@ -151,13 +121,6 @@ func parseMacro(words []string) (*Expr, error) {
 	return e, nil
 }
 
-// standard turns values, ranges and steps into bit sets. It only sees text that field.read wrote,
-// because it lets mistakes such as "*-5" and "*/90" through, and panics on others.
-var standard = cron.NewParser(cron.Second | cron.Minute | cron.Hour | cron.Dom | cron.Month | cron.Dow)
-
-// star is the bit by which robfig/cron marks a field as unrestricted.
-const star = 1 << 63
-
 // parseFields reads five, six or seven fields, and leaves the zone unset.
 func parseFields(words []string) (*Expr, error) {
 	if len(words) < 5 || len(words) > 7 {
@@ -171,22 +134,15 @@ func parseFields(words []string) (*Expr, error) {
 	}
 
 	e := &Expr{text: strings.ToUpper(strings.Join(words, " "))}
-	var (
-		spec  = make([]byte, 0, 64)
-		plain [len(fields)]bool // whether the field has any item for robfig/cron
-	)
+	var sets [len(fields)]set
+	buffer := make([]byte, 0, 64)
 	for i, text := range texts {
-		before := len(spec)
-		var err error
-		spec, err = fields[i].read(spec, text, &e.dayRules)
+		spec, err := fields[i].read(buffer, text, &e.dayRules)
+		if err == nil {
+			sets[i], err = fields[i].values(spec)
+		}
 		if err != nil {
 			return nil, err
-		}
-		plain[i] = len(spec) > before
-		if plain[i] {
-			spec[len(spec)-1] = ' ' // was the last item's comma
-		} else {
-			spec = append(spec, "1 "...) // a stand-in, dropped below
 		}
 	}
 	if len(words) == 7 {
@@ -194,20 +150,9 @@ func parseFields(words []string) (*Expr, error) {
 			return nil, err
 		}
 	}
-	parsed, err := standard.Parse(string(spec))
-	if err != nil {
-		return nil, err
-	}
-	sets := parsed.(*cron.SpecSchedule)
-	if !plain[dayOfMonth] {
-		sets.Dom = 0
-	}
-	if !plain[dayOfWeek] {
-		sets.Dow = 0
-	}
 
-	e.times = wallclock.Times{Hours: set(sets.Hour &^ star), Minutes: set(sets.Minute &^ star), Seconds: set(sets.Second &^ star)}
-	e.addPlainItems(sets)
+	e.times = wallclock.Times{Hours: sets[hour] &^ star, Minutes: sets[minute] &^ star, Seconds: sets[second] &^ star}
+	e.addPlainItems(sets[dayOfMonth], sets[month], sets[dayOfWeek])
 	namesHours := texts[hour][0] != '*' && e.times.Hours != fields[hour].all()
 	e.policy = wallclock.Policy{
 		RunSkipped:  namesHours,

@@ -15,9 +15,9 @@ import (
 // unrestricted yet lacks days, beside another that lacks days. It is written as if unmarked.
 func SpecText(s *cron.SpecSchedule) string {
 	z := wallclock.ZoneOf(cmp.Or(s.Location, time.UTC))
-	var sets [len(fields)]set
-	for i, bits := range [...]uint64{s.Second, s.Minute, s.Hour, s.Dom, s.Month, s.Dow} {
-		sets[i] = set(bits) & fields[i].all()
+	sets := setsOf(s)
+	for i := range sets {
+		sets[i] &= fields[i].all()
 	}
 	if (s.Dom|s.Dow)&star == 0 { // a day matches either field, but here * would yield to the other
 		switch dates, weekdays := fields[dayOfMonth].all(), fields[dayOfWeek].all(); {

@@ -8,6 +8,8 @@ import (
 	"github.com/robfig/cron/v3"
 )
 
+var standard = cron.NewParser(cron.Second | cron.Minute | cron.Hour | cron.Dom | cron.Month | cron.Dow)
+
 func TestSpecText(t *testing.T) {
 	for text, want := range map[string]string{
 		"0 5 4 * * *":                           "CRON_TZ=Local 0 5 4 * * *",

@@ -103,3 +103,23 @@ func TestRespellKnowsEveryZone(t *testing.T) {
 		}
 	}
 }
+
+// The times span more stretches than the cache holds, so zones and times displace each other in it.
+func TestPeriodAgreesWithPackageTime(t *testing.T) {
+	var zones []Zone
+	for _, name := range []string{"America/New_York", "Australia/Lord_Howe", "Africa/Casablanca", "Pacific/Apia"} {
+		loc, err := Load(name)
+		if err != nil {
+			t.Fatal(err)
+		}
+		zones = append(zones, ZoneOf(loc))
+	}
+	r := rand.New(rand.NewPCG(1, 2))
+	for range 50_000 {
+		z, instant := &zones[r.IntN(len(zones))], r.Int64N(150*365*Day)-50*365*Day
+		offset, end := z.Period(instant)
+		if end <= instant || z.Wall(instant) != instant+offset || end != Never && z.Wall(end-1) != end-1+offset {
+			t.Fatalf("%s at %v: got offset %d until %v", z.Name, z.Time(instant), offset, z.Time(end))
+		}
+	}
+}

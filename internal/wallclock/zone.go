@@ -2,6 +2,8 @@ package wallclock
 
 import (
 	"fmt"
+	"hash/maphash"
+	"sync/atomic"
 	"time"
 )
 
@@ -11,6 +13,8 @@ type Zone struct {
 	Name     string
 	Fixed    bool  // the offset never changes
 	Offset   int64 // of a fixed zone, in seconds east of Greenwich
+
+	hash uint64 // of the location's address
 }
 
 // ZoneOf names a location so that the name means the same on every host. The name of time.Local
@@ -20,6 +24,7 @@ func ZoneOf(loc *time.Location) Zone {
 	_, offset := t.Zone()
 	start, end := t.ZoneBounds()
 	z := Zone{Location: loc, Name: loc.String(), Fixed: start.IsZero() && end.IsZero(), Offset: int64(offset)}
+	z.hash = maphash.Comparable(seed, loc)
 	switch {
 	case loc == time.Local && loc != time.UTC:
 		z.Name = "Local"
@@ -74,8 +79,38 @@ func (z *Zone) Time(instant int64) time.Time {
 	return time.Unix(instant, 0).In(z.Location)
 }
 
+// period is a zone's offset at the start of a stretch of time, and when that offset ends.
+type period struct {
+	location    *time.Location
+	stretch     int64
+	offset, end int64
+}
+
+// recentPeriods spares most calls of Period two searches of the zone's table, which are a third of
+// the time that it takes to find a cron expression's next occurrence.
+var (
+	recentPeriods [1024]atomic.Pointer[period]
+	seed          = maphash.MakeSeed()
+)
+
 // Period returns the zone's offset at an instant, and a later instant up to which it holds.
 func (z *Zone) Period(instant int64) (offset, end int64) {
+	const stretchBits = 20 // about twelve days
+	stretch := instant >> stretchBits
+	slot := &recentPeriods[(z.hash+uint64(stretch))%uint64(len(recentPeriods))]
+	p := slot.Load()
+	if p == nil || p.location != z.Location || p.stretch != stretch {
+		p = &period{location: z.Location, stretch: stretch}
+		p.offset, p.end = z.lookUpPeriod(stretch << stretchBits)
+		slot.Store(p)
+	}
+	if instant < p.end {
+		return p.offset, p.end
+	}
+	return z.lookUpPeriod(instant)
+}
+
+func (z *Zone) lookUpPeriod(instant int64) (offset, end int64) {
 	at := z.Time(instant)
 	_, seconds := at.Zone()
 	_, until := at.ZoneBounds()
