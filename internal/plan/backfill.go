@@ -86,7 +86,7 @@ func (r *Rules) historyBefore(c *Cursor, from time.Time) History {
 		// An interval's grid is extended back from where the schedule has it.
 		onGrid := c.DueAt
 		if onGrid.IsZero() && !c.Began.IsZero() {
-			own, _ := r.history(c)
+			own := r.history(c)
 			onGrid = r.Trigger.first(own)
 		}
 		if onGrid.IsZero() { // it has none yet

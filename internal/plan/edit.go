@@ -18,7 +18,8 @@ func (r *Rules) Resume(c *Cursor, now time.Time) bool {
 		return true
 	}
 	if !r.Trigger.Custom {
-		next, _ := r.forAnyGoroutine().next(c, now, false, nil)
+		var next Occurrence
+		_ = r.forAnyGoroutine().next(&next, c, now, false, nil)
 		if next.StartAt.After(now) {
 			return true // it goes on as if there had been no pause
 		}
@@ -41,7 +42,7 @@ func (r *Rules) Forget(c *Cursor, now time.Time, lastIsCurrent bool) {
 func (r *Rules) skipTo(c *Cursor, now time.Time) {
 	if r.Trigger.WaitsFirst && c.DueAt.IsZero() && !c.Began.IsZero() {
 		// Until its first run, the grid hangs on Since.
-		h, _ := r.history(c)
+		h := r.history(c)
 		now = h.Since.Add(max(now.Sub(h.Since), 0) / r.Trigger.Period * r.Trigger.Period)
 	}
 	c.Since, c.Carried = now, nil
@@ -56,7 +57,7 @@ func (r *Rules) SkipAbsence(c *Cursor, oldTrigger string, removedAt, addedAt tim
 	old := *r.forAnyGoroutine()
 	old.Trigger, _ = old.find(oldTrigger)
 	if !old.Trigger.Custom {
-		h, _ := old.history(c)
+		h := old.history(c)
 		if due := old.Trigger.next(h, addedAt); due.After(addedAt) || !due.After(removedAt) {
 			return // no occurrence fell in that time
 		}
@@ -87,7 +88,7 @@ func (r *Rules) Edit(c *Cursor, oldTrigger string, at time.Time) {
 
 // keepBacklog moves to the backlog what a trigger owes up to the given time.
 func (r *Rules) keepBacklog(c *Cursor, trigger string, through time.Time) {
-	h, _ := r.history(c)
+	h := r.history(c)
 	span := Span{Trigger: trigger, History: h, Through: through}
 	t, _ := r.find(trigger)
 	if t.Custom || t.Calendars > 0 || !span.first(&t).IsZero() { // the user's code is left for Tidy to ask
@@ -98,7 +99,7 @@ func (r *Rules) keepBacklog(c *Cursor, trigger string, through time.Time) {
 // owedByBoth returns the latest occurrence up to the given time that the old trigger owes and the
 // new one has too, or nil.
 func (r *Rules) owedByBoth(c *Cursor, old *Trigger, at time.Time) *Occurrence {
-	h, _ := r.history(c)
+	h := r.history(c)
 	var earlierOnes Passed
 	if c.hasCarried() {
 		earlierOnes = c.Carried.including()

@@ -6,10 +6,11 @@ import (
 	"github.com/belfry-go/belfry/internal/timeorder"
 )
 
-// next returns the regular occurrence that is owed, or the first to come. If a run is in flight, it
+// next sets o to the regular occurrence that is owed, or the first to come. If a run is in flight, it
 // is taken to end now.
-func (r *Rules) next(c *Cursor, now time.Time, running bool, memo *Memo) (o Occurrence, err error) {
-	h, earliest := r.history(c)
+func (r *Rules) next(o *Occurrence, c *Cursor, now time.Time, running bool, memo *Memo) (err error) {
+	h := c.History
+	earliest := r.delayFirstRun(&h, c)
 	if running && !c.LastManual {
 		h.CompletedAt = now
 	}
@@ -17,90 +18,98 @@ func (r *Rules) next(c *Cursor, now time.Time, running bool, memo *Memo) (o Occu
 		*memo = Memo{history: c.History}
 	}
 	if r.CatchUp {
-		o, err = r.oldest(c, h, earliest, now)
+		err = r.oldest(o, c, &h, earliest, now)
 	} else {
-		o, err = r.latest(c, h, earliest, now, memo)
+		err = r.latest(o, c, &h, earliest, now, memo)
 	}
 	if r.Trigger.Custom && err == nil {
 		memo.asked, memo.due, memo.startAt = true, o.DueAt, o.StartAt
 	}
-	return o, err
+	return err
 }
 
-// history returns what the trigger is told, and when the initial delay ends if that still matters.
-func (r *Rules) history(c *Cursor) (h History, earliest time.Time) {
-	h = c.History
+// history returns what the trigger is told.
+func (r *Rules) history(c *Cursor) History {
+	h := c.History
+	r.delayFirstRun(&h, c)
+	return h
+}
+
+// delayFirstRun applies the initial delay to h, and returns when it ends, if it still matters.
+func (r *Rules) delayFirstRun(h *History, c *Cursor) (earliest time.Time) {
 	if h.DueAt.IsZero() && r.InitialDelay > 0 {
 		earliest = c.Began.Add(r.InitialDelay)
 		h.Since = timeorder.Later(h.Since, earliest)
 	}
-	return h, earliest
+	return earliest
 }
 
 // latest is the default rule: of the occurrences that have passed, only the last is owed.
-func (r *Rules) latest(c *Cursor, h History, earliest, now time.Time, memo *Memo) (Occurrence, error) {
+func (r *Rules) latest(o *Occurrence, c *Cursor, h *History, earliest, now time.Time, memo *Memo) (err error) {
 	var due time.Time
-	var err error
 	if r.Trigger.Custom {
-		due, err = r.Trigger.askCustom(h, now, memo)
+		due, err = r.Trigger.askCustom(*h, now, memo)
 	} else {
-		due = r.Trigger.next(h, now)
+		due = r.Trigger.next(*h, now)
 	}
 	hasPassed := !due.IsZero() && !due.After(now)
 	if !hasPassed && c.hasCarried() {
-		return r.carried(c), err
+		r.carried(o, c)
+		return err
 	}
 	if due.IsZero() {
-		return Occurrence{}, err
+		return err
 	}
 
 	// A run that stands in for earlier ones is late already. If it waited out its jitter, one that
 	// gets its turn at the wrong moments would never start.
-	o := r.occurrence(&r.Trigger, &h, due, earliest)
+	r.setTimes(o, &r.Trigger, h, due, earliest)
 	if hasPassed && o.StartAt.After(now) && r.firstOwed(c, memo).Before(due) {
 		o.StartAt = now
 	}
-	return o, nil
+	return nil
 }
 
 // oldest is the rule of CatchUp: every occurrence is owed, in order.
-func (r *Rules) oldest(c *Cursor, h History, earliest, now time.Time) (Occurrence, error) {
+func (r *Rules) oldest(o *Occurrence, c *Cursor, h *History, earliest, now time.Time) error {
 	if c.hasCarried() {
-		return r.carried(c), nil
+		r.carried(o, c)
+		return nil
 	}
 	for i := range c.Backlog {
 		span := &c.Backlog[i]
 		t, _ := r.find(span.Trigger)
 		if due := span.first(&t); !due.IsZero() {
-			o := r.withinLateness(&t, &span.History, r.occurrence(&t, &span.History, due, earliest), span.Through, now)
+			r.setTimes(o, &t, &span.History, due, earliest)
+			r.boundByLateness(o, &t, &span.History, span.Through, now)
 			o.span = i + 1
-			return o, nil
+			return nil
 		}
 	}
-	due := r.Trigger.first(h)
+	due := r.Trigger.first(*h)
 	if due.IsZero() {
-		return Occurrence{}, nil
+		return nil
 	}
 	if !due.After(h.DueAt) {
-		return Occurrence{}, ErrPast
+		return ErrPast
 	}
-	return r.withinLateness(&r.Trigger, &h, r.occurrence(&r.Trigger, &h, due, earliest), now, now), nil
+	r.setTimes(o, &r.Trigger, h, due, earliest)
+	r.boundByLateness(o, &r.Trigger, h, now, now)
+	return nil
 }
 
-// withinLateness bounds how far back a catch-up goes. If o is too late, it returns the last
+// boundByLateness bounds how far back a catch-up goes. If o is too late, it becomes the last
 // occurrence up to through that is too, so that they are all missed in one step.
-func (r *Rules) withinLateness(t *Trigger, h *History, o Occurrence, through, now time.Time) Occurrence {
-	if !r.TooLate(&o, now) {
-		return o
+func (r *Rules) boundByLateness(o *Occurrence, t *Trigger, h *History, through, now time.Time) {
+	if !r.TooLate(o, now) {
+		return
 	}
 	limit := timeorder.Earlier(through, now.Add(-r.MaxLateness-1))
 	due := t.next(*h, limit)
-	if !due.After(o.DueAt) || due.After(limit) {
-		return o
+	if due.After(o.DueAt) && !due.After(limit) {
+		o.Passed = Passed{First: o.DueAt, Count: t.count(h.Since, o.DueAt, due, MaxPassed)}
+		r.setTimes(o, t, h, due, time.Time{})
 	}
-	last := r.occurrence(t, h, due, time.Time{})
-	last.Passed = Passed{First: o.DueAt, Count: t.count(h.Since, o.DueAt, due, MaxPassed)}
-	return last
 }
 
 // first returns the span's next occurrence, or the zero time if it has none left.
@@ -117,13 +126,12 @@ func (c *Cursor) hasCarried() bool {
 	return c.Carried != nil && c.Carried.DueAt.After(c.DueAt) && !c.Carried.DueAt.Before(c.Began)
 }
 
-func (r *Rules) carried(c *Cursor) Occurrence {
-	o := r.occurrence(&r.Trigger, &c.History, c.Carried.DueAt, time.Time{})
+func (r *Rules) carried(o *Occurrence, c *Cursor) {
+	r.setTimes(o, &r.Trigger, &c.History, c.Carried.DueAt, time.Time{})
 	o.Passed = c.Carried.Passed
 	if o.Passed.Count > 0 {
 		o.StartAt = timeorder.Earlier(o.StartAt, c.Since) // it is late already, as in latest
 	}
-	return o
 }
 
 // firstOwed returns the earliest due time that has had no run.
@@ -138,8 +146,7 @@ func (r *Rules) firstSinceEdit(c *Cursor, memo *Memo) time.Time {
 	if r.Trigger.Custom {
 		return memo.first
 	}
-	h, _ := r.history(c)
-	return r.Trigger.first(h)
+	return r.Trigger.first(r.history(c))
 }
 
 // countPassed fills in the occurrences that a late run stands in for.

@@ -33,11 +33,14 @@ func (r *Rules) Outlook(c *Cursor, now time.Time, running bool, memo *Memo) Outl
 	}
 
 	r = r.forAnyGoroutine()
-	next, _ := r.next(c, now, false, nil)
+	var next Occurrence
+	_ = r.next(&next, c, now, false, nil)
 	outlook := Outlook{DueAt: next.DueAt, StartAt: next.StartAt, OwedSince: next.StartAt, Ended: next.IsZero()}
 	if !r.CatchUp && !next.IsZero() && !next.DueAt.After(now) {
 		if first := r.firstOwed(c, nil); first.Before(next.DueAt) {
-			outlook.OwedSince = r.occurrence(&r.Trigger, &c.History, first, time.Time{}).StartAt
+			var owed Occurrence
+			r.setTimes(&owed, &r.Trigger, &c.History, first, time.Time{})
+			outlook.OwedSince = owed.StartAt
 		}
 	}
 	return outlook

@@ -10,6 +10,10 @@
 //  4. [Cursor.Finish] notes its end.
 //
 // Pauses, requests, edits and backfills change the cursor in between.
+//
+// PlanInto and the functions under it fill in what they could return. That keeps a schedule's
+// goroutine within a stack of 4 KB. The collector would shrink a larger one after every run, and
+// growing it again made a run cost a quarter more CPU.
 package plan
 
 import (
@@ -103,47 +107,57 @@ const (
 // Plan decides the next step. Only a custom trigger needs a memo, or can cause an error. A custom
 // trigger or a calendar is the user's code, and may panic here.
 func (r *Rules) Plan(in *Input, memo *Memo) (step Step, err error) {
-	var next Occurrence
+	err = r.PlanInto(&step, in, memo)
+	return step, err
+}
+
+// PlanInto is Plan for a caller whose stack is to stay small. The step must be zero.
+func (r *Rules) PlanInto(step *Step, in *Input, memo *Memo) (err error) {
+	next := &step.Run
 	if !in.Paused {
-		next, err = r.next(&in.Cursor, in.Now, !in.HeldUntil.IsZero(), memo)
+		err = r.next(next, &in.Cursor, in.Now, !in.HeldUntil.IsZero(), memo)
 	}
 	if !in.HeldUntil.IsZero() {
-		step.Wake = r.nextLook(in, &next)
-		return r.giveHeadStart(in, step), err
+		step.Wake = r.nextLook(in, next)
+		r.onlyWait(step, in)
+		return err
 	}
 	if in.Unfinished != nil {
-		return Step{Run: *in.Unfinished, Ready: true, Again: true}, err
+		step.Run, step.Ready, step.Again = *in.Unfinished, true, true
+		return err
 	}
 
 	// Manual and regular runs take turns, so that neither kind starves the other.
 	regularIsReady := next.readyAt(in.Now)
-	if !regularIsReady || !in.LastManual {
-		if manual := r.nextManual(&in.Cursor, in.Now); !manual.IsZero() {
-			return Step{Run: manual, Ready: true}, err
-		}
+	switch {
+	case (!regularIsReady || !in.LastManual) && r.preferManual(next, &in.Cursor, in.Now):
+		step.Ready = true
+	case regularIsReady:
+		r.countPassed(&in.Cursor, next, memo)
+		step.Ready = true
+	case next.IsZero() || r.Trigger.Custom || in.ReadBeforeClaim:
+		step.Wake = next.StartAt
+		r.onlyWait(step, in)
+	case r.CatchUp:
+		step.Wake = next.StartAt
+	default:
+		step.Wake, step.Expires = next.StartAt, r.Trigger.following(in.Since, next.DueAt)
 	}
-	if regularIsReady {
-		r.countPassed(&in.Cursor, &next, memo)
-		return Step{Run: next, Ready: true}, err
-	}
-
-	step.Wake = next.StartAt
-	if next.IsZero() || r.Trigger.Custom || in.ReadBeforeClaim {
-		return r.giveHeadStart(in, step), err
-	}
-	step.Run = next
-	if !r.CatchUp {
-		step.Expires = r.Trigger.following(in.Since, next.DueAt)
-	}
-	return step, err
+	return err
 }
 
-// nextManual returns the pending request, or else the backfill's next occurrence.
-func (r *Rules) nextManual(c *Cursor, now time.Time) Occurrence {
+// preferManual replaces o with the pending request, or else the backfill's next occurrence, and reports
+// whether there is either.
+func (r *Rules) preferManual(o *Occurrence, c *Cursor, now time.Time) bool {
 	if !c.RequestedAt.IsZero() {
-		return Occurrence{DueAt: c.RequestedAt, StartAt: c.RequestedAt, Previous: c.DueAt, Manual: true}
+		*o = Occurrence{DueAt: c.RequestedAt, StartAt: c.RequestedAt, Previous: c.DueAt, Manual: true}
+		return true
 	}
-	return r.nextOfBackfill(c.Backfill, now)
+	manual := r.nextOfBackfill(c.Backfill, now)
+	if !manual.IsZero() {
+		*o = manual
+	}
+	return !manual.IsZero()
 }
 
 // nextLook returns when an instance that waits for another's run should read the record again: at
@@ -159,11 +173,12 @@ func (r *Rules) nextLook(in *Input, next *Occurrence) time.Time {
 	return timeorder.Earlier(in.HeldUntil, timeorder.Later(coming, in.Now.Add(leastWatch)))
 }
 
-func (r *Rules) giveHeadStart(in *Input, step Step) Step {
+// onlyWait leaves a step without a run, and has it wake later if another instance is to have a head start.
+func (r *Rules) onlyWait(step *Step, in *Input) {
+	step.Run = Occurrence{}
 	if in.ReadBeforeClaim && step.Wake.After(in.Now) {
 		step.Wake = step.Wake.Add(min(headStart, step.Wake.Sub(in.Now)/10, cmp.Or(r.MaxLateness/2, headStart)))
 	}
-	return step
 }
 
 // Take marks a planned occurrence as started, so that it is never owed again. The cursor must be
@@ -196,17 +211,18 @@ func (r *Rules) TooLate(o *Occurrence, now time.Time) bool {
 // DueBy reports whether another occurrence would be due at the given time, if the run in flight
 // went on until then.
 func (r *Rules) DueBy(c Cursor, at time.Time) (bool, error) {
-	next, err := r.next(&c, at, true, new(Memo))
+	var next Occurrence
+	err := r.next(&next, &c, at, true, new(Memo))
 	return !next.IsZero() && !next.DueAt.After(at), err
 }
 
-// occurrence puts off a due time by the initial delay, which ends at earliest, and by the jitter.
-func (r *Rules) occurrence(t *Trigger, h *History, due, earliest time.Time) Occurrence {
-	o := Occurrence{DueAt: due, StartAt: timeorder.Later(due, earliest), Previous: h.DueAt}
+// setTimes gives o its due time, and a start that is put off by the initial delay, which ends at
+// earliest, and by the jitter.
+func (r *Rules) setTimes(o *Occurrence, t *Trigger, h *History, due, earliest time.Time) {
+	o.DueAt, o.StartAt, o.Previous = due, timeorder.Later(due, earliest), h.DueAt
 	if r.Jitter > 0 {
 		o.StartAt = o.StartAt.Add(jitter(r.Name, due, r.Jitter, t.following(h.Since, due)))
 	}
-	return o
 }
 
 // jitter returns an offset below limit that depends only on the name and the due time. It leaves a
