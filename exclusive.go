@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime"
 	"time"
 
 	"github.com/belfry-go/belfry/internal/claim"
@@ -29,6 +28,8 @@ func newGuardStore(l *loop, def *definition) *guardStore {
 
 func (g *guardStore) open(instant)                    { g.shared.Open(g.inherited) }
 func (g *guardStore) nextRenewal() time.Time          { return g.shared.NextRenewal() }
+func (g *guardStore) prefetch() byte                  { return 0 }
+func (g *guardStore) prepare()                        { g.shared.Prepare() }
 func (g *guardStore) sharedSchedule() *claim.Schedule { return g.shared }
 
 func (g *guardStore) redefine(def *definition, edited bool, _ instant) {
@@ -123,9 +124,7 @@ func (g *guardStore) noteProgress(r *run) (stored bool) {
 func (g *guardStore) giveBack() { g.endClaim(g.shared.GiveBack) }
 
 func (g *guardStore) release(r *run) {
-	// Runs that were granted in the same batch start first. Among 1,000 with short jobs, that takes
-	// about a quarter off the work that is done before the last one starts.
-	runtime.Gosched()
+	g.shared.GiveWay()
 	g.shared.Archive(g.l.s.life.Halted())
 	end := claim.Ending{Outcome: runlog.Outcome(r.outcome), Err: r.err, Attempt: r.info.Attempt, CutShort: r.cutShort}
 	g.endClaim(func(ctx context.Context) error { return g.shared.Release(ctx, end, g.since(r.ended)) })

@@ -22,8 +22,8 @@ func (l *loop) chooseRun() (r *run, wake time.Time) {
 	}
 
 	at := store.read(l.s.now())
-	step, tidied := l.applyRules(def, &at)
-	if tidied {
+	var step plan.Step
+	if tidied := l.applyRules(&step, def, &at); tidied {
 		store.tidy(at.Version, at.Cursor)
 		l.alarm.Ring() // to plan again at once
 		return nil, time.Time{}
@@ -39,24 +39,28 @@ func (l *loop) chooseRun() (r *run, wake time.Time) {
 	if step.Wake.Sub(at.Now) >= longSleep {
 		return nil, wake.Add(-warmUp)
 	}
+	store.prepare()
 	return l.newRun(def, store, &step, &at, wake), wake
 }
 
-// applyRules plans a step, unless the cursor needed tidying first. A trigger of the user's that
-// fails is parked: it is not asked again, and only requests run.
-func (l *loop) applyRules(def *definition, at *position) (step plan.Step, tidied bool) {
-	if !def.rules.RunsUserCode() {
-		step, tidied, _ = tidyOrPlan(&def.rules, at, nil) // only a user's trigger can fail
-		return step, tidied
+// applyRules plans a step, unless the cursor needed tidying first.
+func (l *loop) applyRules(step *plan.Step, def *definition, at *position) (tidied bool) {
+	if def.rules.RunsUserCode() {
+		return l.applyUsersRules(step, def, at)
 	}
+	tidied, _ = tidyOrPlan(step, &def.rules, at, nil) // only a user's trigger can fail
+	return tidied
+}
 
+// applyUsersRules parks a trigger that fails: it is not asked again, and only requests run.
+func (l *loop) applyUsersRules(step *plan.Step, def *definition, at *position) (tidied bool) {
 	l.mu.Lock()
 	shared, parked := l.memo, l.parked != nil
 	l.mu.Unlock()
 	memo := *shared // snapshots may be reading it
 	if !parked {
 		safe.Do(func() (err error) {
-			step, tidied, err = tidyOrPlan(&def.rules, at, &memo)
+			tidied, err = tidyOrPlan(step, &def.rules, at, &memo)
 			return err
 		}, func(err error) {
 			parked = err != nil
@@ -64,18 +68,17 @@ func (l *loop) applyRules(def *definition, at *position) (step plan.Step, tidied
 		})
 	}
 	if parked {
-		step, _ = def.rules.Parked().Plan(&at.Input, new(plan.Memo))
-		return step, false
+		*step, _ = def.rules.Parked().Plan(&at.Input, new(plan.Memo))
+		return false
 	}
-	return step, tidied
+	return tidied
 }
 
-func tidyOrPlan(rules *plan.Rules, at *position, memo *plan.Memo) (step plan.Step, tidied bool, err error) {
+func tidyOrPlan(step *plan.Step, rules *plan.Rules, at *position, memo *plan.Memo) (tidied bool, err error) {
 	if at.Unfinished == nil && at.HeldUntil.IsZero() && rules.Tidy(&at.Cursor) {
-		return step, true, nil
+		return true, nil
 	}
-	step, err = rules.Plan(&at.Input, memo)
-	return step, false, err
+	return false, rules.PlanInto(step, &at.Input, memo)
 }
 
 // forgetAnswersLocked gives the trigger a fresh start.

@@ -7,6 +7,7 @@ import (
 
 	"github.com/belfry-go/belfry/internal/claim"
 	"github.com/belfry-go/belfry/internal/plan"
+	"github.com/belfry-go/belfry/internal/prefetch"
 )
 
 // cursorStore keeps one schedule's cursor: in memory, or in the guard if the schedule is exclusive.
@@ -18,6 +19,7 @@ type cursorStore interface {
 	redefine(def *definition, edited bool, now instant)
 	read(now instant) position
 	nextRenewal() time.Time // of a lease that is being kept, or zero
+	prefetch() (junk byte)  // for a burst
 
 	// When Exclusive is changed, one store hands the cursor over and a new one inherits it.
 	handOver(now instant) plan.Cursor
@@ -35,6 +37,8 @@ type cursorStore interface {
 	refresh() (retryAt time.Time, ok bool)
 	// tidy stores a cursor that has been tidied, unless the store has moved on from that version.
 	tidy(version int64, c plan.Cursor)
+	// prepare does what it can for a claim ahead of its time.
+	prepare()
 	// claim takes r's occurrence, unless its plan is out of date. The run is then either given back,
 	// or noted before each attempt and released after the last.
 	claim(r *run, now instant) bool
@@ -190,12 +194,15 @@ func (m *localStore) release(r *run) {
 	m.change(r.ended, func() { m.cursor.Finish(&r.step.Run, r.ended.wall) })
 }
 
+func (m *localStore) prefetch() byte { return prefetch.Value(m) }
+
 // The rest has nothing to do in memory. A run is given back only by a loop that is over, and the
 // cursor ends with that.
 
 func (m *localStore) refresh() (time.Time, bool)      { return time.Time{}, true }
 func (m *localStore) nextRenewal() time.Time          { return time.Time{} }
 func (m *localStore) sharedSchedule() *claim.Schedule { return nil }
+func (m *localStore) prepare()                        {}
 func (m *localStore) giveBack()                       {}
 func (m *localStore) noteProgress(*run) bool          { return true }
 func (m *localStore) close()                          {}

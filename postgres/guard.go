@@ -1,6 +1,7 @@
 package postgres
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"slices"
@@ -33,8 +34,9 @@ const (
 // Both writing statements return the time, and the positions of the writes that they applied.
 const (
 	dueWrites = `WITH due AS NOT MATERIALIZED (
-		SELECT * FROM unnest($1::int4[], $2::text[], $3::int8[], $4::int8[], $5::bytea[], $6::int8[])
-			AS w (i, name, expect, version, data, not_before)
+		SELECT i, name, expect, version, substring($8::bytea FROM start FOR length) AS data
+		FROM unnest($1::int4[], $2::text[], $3::int8[], $4::int8[], $5::int8[], $6::int4[], $7::int4[])
+			AS w (i, name, expect, version, not_before, start, length)
 		WHERE not_before <= (SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::int8))`
 
 	// An insert does wait for another's. Going in order, and apart from updates, it cannot deadlock.
@@ -117,12 +119,12 @@ type swap struct {
 
 // write tries the open writes, and closes those that it applied.
 func (s *swap) write(ctx context.Context) error {
-	var inserts, updates writeColumns
+	var inserts, updates []int32
 	for _, i := range s.open {
 		if w := s.writes[i]; w.Expect != 0 {
-			updates.add(i, w)
+			updates = append(updates, i)
 		} else if w.Version != 0 {
-			inserts.add(i, w)
+			inserts = append(inserts, i)
 		}
 	}
 	var b pgx.Batch
@@ -136,14 +138,14 @@ func (s *swap) write(ctx context.Context) error {
 	return nil
 }
 
-func (s *swap) queueWrite(b *pgx.Batch, query string, c writeColumns, done []bool) {
-	if len(c.positions) == 0 {
+func (s *swap) queueWrite(b *pgx.Batch, query string, positions []int32, done []bool) {
+	if len(positions) == 0 {
 		return
 	}
 	durably(b, func() {
 		b.Queue(followIndexes)
 		b.Queue(announceWrite)
-		b.Queue(s.db.expand(query), c.positions, c.names, c.expected, c.versions, c.data, c.notBefore).QueryRow(func(row pgx.Row) error {
+		b.Queue(s.db.expand(query), s.columns(positions)...).QueryRow(func(row pgx.Row) error {
 			var applied []int32
 			var now time.Time
 			err := row.Scan(&applied, &now)
@@ -189,19 +191,21 @@ func (s *swap) readRefused(ctx context.Context) error {
 	return nil
 }
 
-// writeColumns holds the parameters of dueWrites.
-type writeColumns struct {
-	positions                     []int32
-	names                         []string
-	expected, versions, notBefore []int64
-	data                          [][]byte
-}
-
-func (c *writeColumns) add(i int32, w belfry.GuardWrite) {
-	c.positions = append(c.positions, i)
-	c.names = append(c.names, w.Name)
-	c.expected = append(c.expected, w.Expect)
-	c.versions = append(c.versions, w.Version)
-	c.data = append(c.data, w.Data)
-	c.notBefore = append(c.notBefore, w.NotBefore.Add(time.Microsecond-1).UnixMicro()) // rounded up
+// columns returns the parameters of dueWrites for some of the writes.
+//
+// Their data is one value, because pgx would grow its buffer piece by piece for an array, and make twice
+// the garbage. A collection that begins while 1,000 claims are on their way delays them by half.
+func (s *swap) columns(positions []int32) []any {
+	n := len(positions)
+	names, starts, lengths := make([]string, n), make([]int32, n), make([]int32, n)
+	expected, versions, notBefore := make([]int64, n), make([]int64, n), make([]int64, n)
+	data, start := make([][]byte, n), 1
+	for row, i := range positions {
+		w := &s.writes[i]
+		names[row], expected[row], versions[row] = w.Name, w.Expect, w.Version
+		notBefore[row] = w.NotBefore.Add(time.Microsecond - 1).UnixMicro() // rounded up
+		data[row], starts[row], lengths[row] = w.Data, int32(start), int32(len(w.Data))
+		start += len(w.Data)
+	}
+	return []any{positions, names, expected, versions, notBefore, starts, lengths, bytes.Join(data, nil)}
 }

@@ -129,12 +129,12 @@ func (c *recordCache) acceptLocked(req request, reply Reply, written *Record) (c
 	return changed || (c.skew.Offset()-offset).Abs() > tolerance
 }
 
-// write stores r, which it takes over, in place of the given version. The store refuses it before
-// now, so no time in a record is ever ahead of the store's clock, however wrong the estimate was.
-func (c *recordCache) write(ctx context.Context, version int64, r *Record, now time.Time) (applied bool, err error) {
+// write stores r in place of the given version, and takes over r and the buffer. The store refuses it
+// before now, so no time in a record is ever ahead of the store's clock, however wrong the estimate was.
+func (c *recordCache) write(ctx context.Context, version int64, r *Record, buffer []byte, now time.Time) (applied bool, err error) {
 	r.serial++
 	r.unsaved = false
-	w := Write{Name: c.name, Expect: version, Version: ident.NewVersion(), Data: r.encode(), NotBefore: now}
+	w := Write{Name: c.name, Expect: version, Version: ident.NewVersion(), Data: r.encodeInto(buffer), NotBefore: now}
 	req := c.request()
 	reply, err := c.client.records.swap(ctx, w)
 	if err != nil {
@@ -184,7 +184,7 @@ func (c *recordCache) repair(ctx context.Context, how change) (changed bool, err
 		if wanted, err := how(&r, &v, now); !wanted || err != nil {
 			return false, err
 		}
-		if applied, err := c.write(ctx, v.version, &r, now); applied || err != nil {
+		if applied, err := c.write(ctx, v.version, &r, r.newBuffer(), now); applied || err != nil {
 			return applied, err
 		}
 	}

@@ -65,11 +65,11 @@ type Client struct {
 	// Pages of history have batches of their own, so that they hold up no claim.
 	records, pages batcher
 
-	mu             sync.Mutex
-	dropped        map[string]bool // the names that this client has marked as removed or forgotten
-	lostDue        time.Time       // the latest occurrence that went to another instance
-	lost           int             // how many schedules were due then
-	lostManyBefore bool            // and whether many were at the one before
+	rush   rush
+	losses losses
+
+	mu      sync.Mutex
+	dropped map[string]bool // the names that this client has marked as removed or forgotten
 }
 
 // NewClient returns a client whose claims bear the name of the given instance.
@@ -161,20 +161,6 @@ func distinct[T any](call func(context.Context, []T) ([]Reply, error), name func
 		}
 		return all, nil
 	}
-}
-
-// lostAmongMany notes a schedule whose occurrence went to another instance, and reports whether
-// this one has lost more, at that instant or the one before, than are worth contesting. Next time,
-// those read before they claim: even a few refused writes hold up the winners in their batch.
-func (c *Client) lostAmongMany(due time.Time) bool {
-	const contested = 64
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if !due.Equal(c.lostDue) {
-		c.lostDue, c.lost, c.lostManyBefore = due, 0, c.lost > contested
-	}
-	c.lost++
-	return c.lost > contested || c.lostManyBefore
 }
 
 // Poll reads the records of the given schedules in one call, and wakes those that have changed.

@@ -25,8 +25,13 @@ const (
 
 var errCorrupt = errors.New("the guard's record is corrupt (Forget replaces it)")
 
-func (r *Record) encode() []byte {
-	c := codec{out: make([]byte, 0, 768+len(r.History.recent))}
+func (r *Record) encode() []byte { return r.encodeInto(r.newBuffer()) }
+
+// newBuffer returns room for the text of most records that could follow r.
+func (r *Record) newBuffer() []byte { return make([]byte, 0, 768+len(r.History.recent)) }
+
+func (r *Record) encodeInto(buffer []byte) []byte {
+	c := codec{out: buffer}
 	c.out = append(strconv.AppendInt(append(c.out, recordMagic...), recordVersion, 10), '\n')
 	s := r.toStored()
 	s.fields(&c)

@@ -19,6 +19,14 @@ type Grant struct {
 	At      time.Time // on the store's clock
 }
 
+// Prepare allocates the memory for the next claim. Doing so ahead of time takes a third off what a crowd
+// of claims allocates, and so off the chance of a collection, which would delay them by half.
+func (s *Schedule) Prepare() {
+	if s.nextRecord == nil {
+		s.nextRecord, s.nextBuffer = new(Record), s.currentView().record.newBuffer()
+	}
+}
+
 // Claim asks for a run that was planned from the given version of the record. If it is granted, the
 // caller either gives it back, or holds it and then releases it.
 func (s *Schedule) Claim(ctx context.Context, step *plan.Step, version int64) (Grant, bool) {
@@ -33,14 +41,19 @@ func (s *Schedule) Claim(ctx context.Context, step *plan.Step, version int64) (G
 
 	// A record that already shows this nonce is a grant whose reply was lost or slow. It is
 	// renewed first, so that the job starts with most of a lease.
-	r := *v.record
+	s.Prepare()
+	r, buffer := s.nextRecord, s.nextBuffer
+	s.nextRecord, s.nextBuffer = nil, nil
+	*r = *v.record
 	recognised := r.Run.nonce == nonce
 	if recognised {
 		r.Run.renewedAt, r.Run.StartedAt = now, now
 	} else {
 		r.grant(step, terms, holder{s.client.instance, nonce}, now)
 	}
-	applied, err := s.write(ctx, version, &r, now)
+	s.client.rush.beginClaim()
+	defer s.client.rush.endClaim()
+	applied, err := s.write(ctx, version, r, buffer, now)
 	took := s.client.clock.Since(s.heldSince)
 	slow := took > r.Run.lease/2
 	if applied && slow && recognised {
@@ -134,6 +147,9 @@ func (s *Schedule) GiveBack(ctx context.Context) error {
 	_, err := s.endClaim(ctx, func(r *Record, _ time.Time) { r.giveBack() })
 	return err
 }
+
+// GiveWay waits a moment, if very many claims are on their way. Call it before Archive and Release.
+func (s *Schedule) GiveWay() { s.client.rush.wait() }
 
 // Archive copies the recent runs to pages if there are enough, so that Release can drop them from
 // the record. If it fails they stay there, and the next holder tries again.

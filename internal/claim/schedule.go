@@ -54,7 +54,7 @@ type Schedule struct {
 	pending         *registration // in local time; nil once it is in the record
 	openedAt        time.Time     // local; zero until Open
 	nonce           uint64        // of this instance's next claim, or the one that it holds
-	readBeforeClaim bool          // see Client.lostAmongMany
+	readBeforeClaim bool          // see losses
 	viewIsNew       bool          // the view has changed since the schedule last acted on it
 	trouble         error         // the latest of the failures
 	failures        int           // in a row
@@ -66,6 +66,8 @@ type Schedule struct {
 	doubtedVersion   int64     // the version that it expected
 	takeover         *takeover // sent, and not yet reported
 	heldSince        time.Time // on the client's clock
+	nextRecord       *Record   // see Prepare
+	nextBuffer       []byte
 	keeper           *lease.Keeper
 	archived         History // what has been copied to pages
 }
@@ -352,11 +354,19 @@ func (s *Schedule) reportSkip() {
 	if !skipped {
 		return
 	}
-	many := s.client.lostAmongMany(r.DueAt)
-	s.mu.Lock()
-	s.readBeforeClaim = many
-	s.mu.Unlock()
+	many, earlier := s.client.losses.note(s, r.DueAt)
+	s.setReadBeforeClaim(many)
+	for _, loser := range earlier {
+		loser.setReadBeforeClaim(true)
+		loser.listener.Wake()
+	}
 	s.listener.Notify(Notice{Kind: Skipped, Run: runlog.Run{DueAt: r.DueAt}})
+}
+
+func (s *Schedule) setReadBeforeClaim(read bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.readBeforeClaim = read
 }
 
 // Failed notes a call that failed, and returns how long to wait before the next. Only the first in a

@@ -2,6 +2,7 @@ package clocks
 
 import (
 	"container/heap"
+	"hash/maphash"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -16,6 +17,8 @@ const (
 	smallestStep = time.Second
 )
 
+var seed = maphash.MakeSeed()
+
 // Alarms rings any number of alarms by the wall clock, from one timer. When the clock steps back
 // it rings them all.
 type Alarms struct {
@@ -23,11 +26,11 @@ type Alarms struct {
 	stepped func(back time.Duration)
 	mark    atomic.Pointer[mark]
 
-	mu    sync.Mutex
-	slots map[time.Time]*slot
-	queue slotHeap
-	timer clockwork.Timer // nil while no alarm is set
-	until time.Time       // when the timer fires
+	mu       sync.Mutex
+	joinable [256]*slot // see add
+	queue    slotHeap
+	timer    clockwork.Timer // nil while no alarm is set
+	until    time.Time       // when the timer fires
 }
 
 // mark is the latest reading of the clock, against which a step shows.
@@ -42,16 +45,16 @@ func (m *mark) slip(now time.Time, passed time.Duration) time.Duration {
 	return max(now.Sub(m.at), passed) - time.Duration(now.UnixNano()-m.at.UnixNano())
 }
 
-// slot holds the alarms of one instant.
+// slot holds alarms of one instant.
 type slot struct {
 	at     time.Time
-	alarms []*Alarm // nil once rung
+	alarms []*Alarm // nil once it has left the queue
 	index  int
 }
 
 // NewAlarms returns an empty set. It calls stepped, with no lock held, after each step back.
 func NewAlarms(clock clockwork.Clock, stepped func(back time.Duration)) *Alarms {
-	q := &Alarms{clock: clock, stepped: stepped, slots: map[time.Time]*slot{}}
+	q := &Alarms{clock: clock, stepped: stepped}
 	q.mark.Store(&mark{at: clock.Now()})
 	return q
 }
@@ -71,7 +74,7 @@ func (q *Alarms) Now() (now time.Time, back time.Duration) {
 
 // Set makes a ring at the given time, instead of any set before. The zero time means never.
 func (q *Alarms) Set(a *Alarm, at time.Time) {
-	at = at.Round(0).UTC() // a map key
+	at = at.Round(0).UTC() // so that == compares instants
 	q.mu.Lock()
 	q.remove(a)
 	if !at.IsZero() {
@@ -107,11 +110,14 @@ func (q *Alarms) Behind() time.Duration {
 	return max(q.clock.Since(q.until), 0)
 }
 
+// add puts an alarm in a recent slot of its instant, or else in a new one. An instant may so have
+// several, which does no harm. A map that knew them all cost a fifteenth of the CPU for each run.
 func (q *Alarms) add(a *Alarm, at time.Time) {
-	s := q.slots[at]
-	if s == nil {
+	recent := &q.joinable[maphash.Comparable(seed, at.UnixNano())%uint64(len(q.joinable))]
+	s := *recent
+	if s == nil || s.alarms == nil || s.at != at {
 		s = &slot{at: at}
-		q.slots[at] = s
+		*recent = s
 		heap.Push(&q.queue, s)
 	}
 	a.slot, a.index = s, len(s.alarms)
@@ -129,7 +135,7 @@ func (q *Alarms) remove(a *Alarm) {
 	s.alarms[a.index], s.alarms[last] = s.alarms[last], nil
 	s.alarms = s.alarms[:last]
 	if last == 0 {
-		delete(q.slots, s.at)
+		s.alarms = nil
 		heap.Remove(&q.queue, s.index)
 	}
 }
@@ -146,18 +152,15 @@ func (q *Alarms) look(passed time.Duration) {
 	}
 	q.mark.Store(m)
 
-	due := make([][]*Alarm, 0, 4)
+	var due []*Alarm
 	for len(q.queue) > 0 && (stepped || !q.queue[0].at.After(m.at)) {
 		s := heap.Pop(&q.queue).(*slot)
-		delete(q.slots, s.at)
-		due, s.alarms = append(due, s.alarms), nil
+		due, s.alarms = append(due, s.alarms...), nil
 	}
 	q.arm(m)
 	q.mu.Unlock()
 
-	for _, alarms := range due {
-		ringAll(alarms)
-	}
+	ringAll(due)
 	if stepped {
 		q.stepped(slip)
 	}

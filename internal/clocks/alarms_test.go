@@ -1,6 +1,8 @@
 package clocks
 
 import (
+	"runtime"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -64,5 +66,41 @@ func TestAtSurvivesAnAdvanceWhileItSetsItsTimer(t *testing.T) {
 		At(c, c.Now().Add(time.Minute), func() { close(fired) })
 		c.Advance(59 * time.Second)
 		<-fired // a late timer deadlocks the bubble
+	})
+}
+
+// blocker is a sleeper whose work does not return until it is released.
+type blocker struct {
+	alarm   Alarm
+	starts  atomic.Int32
+	release chan struct{}
+}
+
+func (b *blocker) Prefetch() byte { return 0 }
+
+func (b *blocker) StartInBurst() {
+	b.starts.Add(1)
+	<-b.release
+}
+
+func TestABurstStartsAndRingsEverySleeperAlthoughAllBlock(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(3))
+	synctest.Test(t, func(t *testing.T) {
+		q := NewAlarms(clockwork.NewRealClock(), nil)
+		sleepers, release := make([]blocker, 3*burstSize+2), make(chan struct{})
+		defer close(release)
+		for i := range sleepers {
+			b := &sleepers[i]
+			b.alarm, b.release = NewAlarm(), release
+			b.alarm.Burst = b
+			q.Set(&b.alarm, time.Now().Add(time.Second))
+		}
+		time.Sleep(time.Second)
+		synctest.Wait()
+		for i := range sleepers {
+			if b := &sleepers[i]; b.starts.Load() != 1 || len(b.alarm.ring) != 1 {
+				t.Fatalf("sleeper %d had %d starts and %d rings", i, b.starts.Load(), len(b.alarm.ring))
+			}
+		}
 	})
 }
