@@ -232,13 +232,13 @@ func (c *storeCheck) holder(key string) driver.TaskID {
 // writeOf returns the write that edits a stored record.
 func writeOf(stored driver.Record, edits ...edit) driver.Write {
 	next := stored
-	next.Version = newVersion()
+	next.Version, next.Row = newVersion(), 0
 	next.Payload, next.Checkpoint, next.Result = nil, nil, nil
 	for _, edit := range edits {
 		edit(&next)
 	}
 	return driver.Write{
-		Record: &next, Expect: stored.Version, From: stored.Phase(),
+		Record: &next, Expect: stored.Version, From: stored.Phase(), Before: &stored,
 		TakesKey: stored.KeyHold == driver.KeyFree && next.KeyHold != driver.KeyFree,
 	}
 }

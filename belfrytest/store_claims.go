@@ -18,6 +18,7 @@ var claimCases = []storeCase{
 	{"ClaimOfOneRecord", "With Only, a claim takes that record if it could be taken at all, and no other.", checkClaimOnly},
 	{"ClaimIsBoundedInBytes", "A claim goes through its queues in order, and stops once it has MaxBytes.", checkClaimBytes},
 	{"ClaimAgainTakesNothingNew", "Again renews and returns the live leases that still have the claim's version, whatever the gate.", checkClaimAgain},
+	{"ClaimedRecordsEndOneByOne", "Writes that differ only in their task each have conditions of their own, with or without Before.", checkAlikeWrites},
 }
 
 func claimOf(queues ...driver.QueueClaim) driver.Claim {
@@ -223,4 +224,33 @@ func checkClaimAgain(c *storeCheck) {
 	c.add()
 	brief.Again = true
 	c.same("claimed again after the lease", c.claim(brief).Records, nil)
+}
+
+func checkAlikeWrites(c *storeCheck) {
+	for _, withBefore := range []bool{true, false} {
+		c.insert(c.records(5)...)
+		claimed := c.take(5)
+		version, finishedAt := newVersion(), c.ago(1)
+		var changes []driver.Change
+		for _, r := range claimed {
+			w := writeOf(r, c.completed(), func(r *driver.Record) { r.Version, r.FinishedAt, r.Result = version, finishedAt, []byte("2") })
+			if !withBefore {
+				w.Before = nil
+			}
+			changes = append(changes, writing(w))
+		}
+		overtaken := claimed[3]
+		c.update(&overtaken, func(r *driver.Record) { r.Notes = &driver.Notes{CancelRequested: true} })
+
+		c.same("the writes that applied", c.apply(changes...), []bool{true, true, true, false, true})
+		c.same("and when repeated", c.apply(changes...), make([]bool, 5))
+		for i, change := range changes {
+			want := *change.Writes[0].Record
+			want.Payload, want.ResultSize = claimed[i].Payload, 1
+			if i == 3 {
+				want = overtaken
+			}
+			c.same("the record", c.get(want.ID), want)
+		}
+	}
 }

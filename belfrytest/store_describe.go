@@ -9,7 +9,7 @@ import (
 )
 
 // describe prints a value without the differences that a store is free to make: a time's zone and
-// nanoseconds, and nil against empty. It leaves out fields that are zero.
+// nanoseconds, nil against empty, and a record's Row. It leaves out fields that are zero.
 func describe(value any) string { return describeValue(reflect.ValueOf(value)) }
 
 func describeValue(v reflect.Value) string {
@@ -31,8 +31,9 @@ func describeValue(v reflect.Value) string {
 		return fmt.Sprintf("%q", v.String())
 	case reflect.Struct:
 		for i := range v.NumField() {
-			if text := describeValue(v.Field(i)); text != zeroText {
-				parts = append(parts, v.Type().Field(i).Name+":"+text)
+			name, text := v.Type().Field(i).Name, describeValue(v.Field(i))
+			if text != zeroText && name != "Row" {
+				parts = append(parts, name+":"+text)
 			}
 		}
 	case reflect.Map:

@@ -78,6 +78,7 @@ const idLength = 32 // hexadecimal digits
 // queueClaimed adds to b, after a claim's commit, the reading of the records that it took.
 func (s *taskStore) queueClaimed(b *pgx.Batch, c *driver.Claim) *claimedRows {
 	claimed := &claimedRows{scanner: newScanner()}
+	claimed.into = append(claimed.into, &claimed.tid)
 	s.queue(b,
 		statement{sql: selectClaimedIDs, each: func(row pgx.Row) error {
 			err := row.Scan(&claimed.ids)

@@ -89,7 +89,7 @@ const (
 
 	selectClaimedIDs = `SELECT current_setting('belfry.claimed_ids') FROM (` + plainLookups + `) settings`
 
-	selectClaimed = `SELECT ` + fixedColumns + `, ` + payloadOfRow + `, checkpoint, NULL FROM {schema}.belfry_tasks
+	selectClaimed = `SELECT ` + fixedColumns + `, ` + payloadOfRow + `, checkpoint, NULL, ctid FROM {schema}.belfry_tasks
 		WHERE ctid = ANY ((SELECT current_setting('belfry.claimed_rows'))::tid[]) AND version = $1`
 
 	forgetClaimed = `SELECT set_config('belfry.claimed_rows', '', false), set_config('belfry.claimed_ids', '', false)`

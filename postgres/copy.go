@@ -24,8 +24,7 @@ func worthCopying(records []*record) bool {
 	for _, r := range records {
 		bytes += sizeOfParts(r)
 	}
-	needsPosition := func(r *record) bool { return r.Partition != "" && r.Position == 0 }
-	return (len(records) >= copyRows || bytes >= copyBytes) && !slices.ContainsFunc(records, needsPosition)
+	return (len(records) >= copyRows || bytes >= copyBytes) && !slices.ContainsFunc(records, sqlstore.NeedsPosition)
 }
 
 const selectSecured = `SELECT bool_or(row_security_active(format('%I.%I', $1::text, name)))

@@ -14,6 +14,7 @@ import (
 // A field is a column of belfry_tasks, and how to get its value from a record.
 type field struct {
 	name, sqlType string
+	source        sqlstore.Fields // what its value depends on, if a write can change it
 
 	// needed reports whether a record's value is not the column's default. A statement leaves out the
 	// fields that none of its records needs, so a task pays only for the features that it uses.
@@ -65,6 +66,11 @@ func bytesField(name string, value func(*record) []byte) field {
 	return newField(name, "bytea", value, func(r *record) bool { return value(r) != nil })
 }
 
+func from(source sqlstore.Fields, f field) field {
+	f.source = source
+	return f
+}
+
 func always(*record) bool { return true }
 
 // fixedFields are written only by an insert. A write has its own ways with the key and the payload.
@@ -84,32 +90,32 @@ var fixedFields = []field{
 }
 
 var changingFields = []field{
-	newField("version", "int8", func(r *record) int64 { return r.Version }, always),
-	newField("state", "int2", func(r *record) int16 { return int16(r.State) }, func(r *record) bool { return r.State != driver.Queued }),
-	optionalField("ready", "bool", func(r *record) bool { return r.Reason == driver.Ready }),
-	optionalField("format", "int2", func(r *record) int16 { return int16(r.Format) }),
-	optionalField("rank", "int8", func(r *record) int64 { return r.Rank }),
-	optionalField("attempt", "int8", func(r *record) int64 { return int64(r.Attempt) }),
-	optionalField("token", "int8", func(r *record) int64 { return int64(r.Token) }),
-	optionalField("owner", "text", func(r *record) string { return r.Owner }),
-	optionalField("keep", "int2", func(r *record) pgtype.Int2 { return pgtype.Int2{Int16: int16(r.Keep), Valid: r.Keep != 0} }),
-	newField("reason", "int2", func(r *record) pgtype.Int2 { return pgtype.Int2{Int16: int16(r.Reason), Valid: isWaiting(r)} }, isWaiting),
-	newField("position", "int8", positionOf, func(r *record) bool { return r.Partition != "" || r.Position != 0 }),
-	newField("notes", "bytea", sqlstore.Notes, func(r *record) bool { return r.Notes != nil }),
-	flagField("listed_by_rank", listedByRank),
-	flagField("key_until_claim", func(r *record) bool { return r.KeyHold == driver.KeyHeldUntilClaim }),
+	from(sqlstore.FieldVersion, newField("version", "int8", func(r *record) int64 { return r.Version }, always)),
+	from(sqlstore.FieldState, newField("state", "int2", func(r *record) int16 { return int16(r.State) }, func(r *record) bool { return r.State != driver.Queued })),
+	from(sqlstore.FieldReason, optionalField("ready", "bool", func(r *record) bool { return r.Reason == driver.Ready })),
+	from(sqlstore.FieldFormat, optionalField("format", "int2", func(r *record) int16 { return int16(r.Format) })),
+	from(sqlstore.FieldRank, optionalField("rank", "int8", func(r *record) int64 { return r.Rank })),
+	from(sqlstore.FieldAttempt, optionalField("attempt", "int8", func(r *record) int64 { return int64(r.Attempt) })),
+	from(sqlstore.FieldToken, optionalField("token", "int8", func(r *record) int64 { return int64(r.Token) })),
+	from(sqlstore.FieldOwner, optionalField("owner", "text", func(r *record) string { return r.Owner })),
+	from(sqlstore.FieldKeep, optionalField("keep", "int2", func(r *record) pgtype.Int2 { return pgtype.Int2{Int16: int16(r.Keep), Valid: r.Keep != 0} })),
+	from(sqlstore.FieldReason, newField("reason", "int2", func(r *record) pgtype.Int2 { return pgtype.Int2{Int16: int16(r.Reason), Valid: isWaiting(r)} }, isWaiting)),
+	from(sqlstore.FieldPosition, newField("position", "int8", positionOf, func(r *record) bool { return r.Partition != "" || r.Position != 0 })),
+	from(sqlstore.FieldNotes, newField("notes", "bytea", sqlstore.Notes, func(r *record) bool { return r.Notes != nil })),
+	from(sqlstore.FieldReason|sqlstore.FieldRank, flagField("listed_by_rank", listedByRank)),
+	from(sqlstore.FieldKeyHold, flagField("key_until_claim", func(r *record) bool { return r.KeyHold == driver.KeyHeldUntilClaim })),
 
-	timeField("run_at", func(r *record) time.Time { return r.RunAt }),
-	timeField("deadline", func(r *record) time.Time { return r.Deadline }),
-	timeField("started_at", func(r *record) time.Time { return r.StartedAt }),
-	timeField("finished_at", func(r *record) time.Time { return r.FinishedAt }),
-	timeField("expires_at", func(r *record) time.Time { return r.ExpiresAt }),
-	timeField("wake_at", func(r *record) time.Time { return r.WakeAt }),
-	timeField("prune_at", func(r *record) time.Time { return r.PruneAt }),
+	from(sqlstore.FieldRunAt, timeField("run_at", func(r *record) time.Time { return r.RunAt })),
+	from(sqlstore.FieldDeadline, timeField("deadline", func(r *record) time.Time { return r.Deadline })),
+	from(sqlstore.FieldStartedAt, timeField("started_at", func(r *record) time.Time { return r.StartedAt })),
+	from(sqlstore.FieldFinishedAt, timeField("finished_at", func(r *record) time.Time { return r.FinishedAt })),
+	from(sqlstore.FieldExpiresAt, timeField("expires_at", func(r *record) time.Time { return r.ExpiresAt })),
+	from(sqlstore.FieldWakeAt, timeField("wake_at", func(r *record) time.Time { return r.WakeAt })),
+	from(sqlstore.FieldPruneAt, timeField("prune_at", func(r *record) time.Time { return r.PruneAt })),
 
-	bytesField("payload", func(r *record) []byte { return r.Payload }),
-	bytesField("checkpoint", func(r *record) []byte { return r.Checkpoint }),
-	bytesField("result", func(r *record) []byte { return r.Result }),
+	from(sqlstore.FieldPayload, bytesField("payload", func(r *record) []byte { return r.Payload })),
+	from(sqlstore.FieldCheckpoint, bytesField("checkpoint", func(r *record) []byte { return r.Checkpoint })),
+	from(sqlstore.FieldResult, bytesField("result", func(r *record) []byte { return r.Result })),
 }
 
 var allFields = slices.Concat(fixedFields, changingFields)
@@ -119,7 +125,6 @@ type fieldSet uint64
 
 var (
 	insertable = fieldsWhere(func(i int, f *field) bool { return i < len(fixedFields) || f.name != "payload" })
-	updatable  = fieldsWhere(func(i int, _ *field) bool { return i >= len(fixedFields) })
 	flags      = fieldsWhere(func(_ int, f *field) bool { return f.sqlType == "bool" })
 
 	// withoutDefault is the fields that an insert must name, even if no record needs them.
@@ -134,6 +139,11 @@ func fieldsWhere(wanted func(i int, f *field) bool) fieldSet {
 		}
 	}
 	return set
+}
+
+// fieldsFrom returns the fields that depend on any of the given ones of a record.
+func fieldsFrom(source sqlstore.Fields) fieldSet {
+	return fieldsWhere(func(_ int, f *field) bool { return f.source&source != 0 })
 }
 
 func (set fieldSet) has(name string) bool { return slices.Contains(set.names(), name) }
@@ -182,6 +192,23 @@ func (set fieldSet) appendArrays(arrays []any, records []*record) []any {
 	var codec sqlstore.Codec
 	for f := range set.all {
 		arrays = append(arrays, f.values(&codec, records))
+	}
+	return arrays
+}
+
+// appendShortArrays is appendArrays, but gives a field in which the records do not differ a single element.
+func (set fieldSet) appendShortArrays(arrays []any, records []*record) []any {
+	var differing sqlstore.Fields
+	for _, r := range records[1:] {
+		differing |= sqlstore.Differences(records[0], r)
+	}
+	var codec sqlstore.Codec
+	for f := range set.all {
+		if f.source&differing == 0 && f.name != "listed_by_rank" && f.name != "position" { // which depend on the task too
+			arrays = append(arrays, f.values(&codec, records[:1]))
+		} else {
+			arrays = append(arrays, f.values(&codec, records))
+		}
 	}
 	return arrays
 }

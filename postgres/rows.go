@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
 	"github.com/jackc/pgx/v5/pgtype/zeronull"
 
 	"github.com/belfry-go/belfry/internal/sqlstore"
@@ -64,6 +65,8 @@ type scanner struct {
 	state                         int16
 	format, keep, reason, keyHold zeronull.Int2
 	resultSize                    zeronull.Int4
+
+	tid pgtype.TID // only a claim reads this
 }
 
 // newScanner returns one for rows of taskColumns, followed by any extra columns.
@@ -91,6 +94,7 @@ func (s *scanner) scan(row pgx.Row) error {
 	r.Token, r.State, r.Reason = uint64(s.token), driver.State(s.state), driver.Reason(s.reason)
 	r.KeyHold, r.Keep = driver.KeyHold(s.keyHold), driver.Keep(s.keep)
 	r.Format, r.ResultSize = int(s.format), int(s.resultSize)
+	r.Row = rowOfTID(s.tid)
 	s.codec.Decode(r, &s.raw)
 	return nil
 }
@@ -119,6 +123,13 @@ func eachRecord(found func(i int, r *record)) func(pgx.Row) error {
 		found(number-1, &s.current)
 		return nil
 	}
+}
+
+// rowOfTID and tidOfRow convert between a ctid and a record's Row.
+func rowOfTID(tid pgtype.TID) uint64 { return uint64(tid.BlockNumber)<<16 | uint64(tid.OffsetNumber) }
+
+func tidOfRow(row uint64) pgtype.TID {
+	return pgtype.TID{BlockNumber: uint32(row >> 16), OffsetNumber: uint16(row), Valid: true}
 }
 
 // borrowed scans a column without copying it, so the bytes are good until the next row.

@@ -9,6 +9,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
 
+	"github.com/belfry-go/belfry/internal/sqlstore"
 	"github.com/belfry-go/belfry/workload/driver"
 )
 
@@ -143,7 +144,7 @@ func (tx txSession) Apply(ctx context.Context, changes []driver.Change) ([]bool,
 		return nil, wrap(errOpenedReadOnly)
 	}
 	apply := tx.applyAny
-	if len(changes) == 1 && isOneWrite(&changes[0]) {
+	if len(changes) == 1 && sqlstore.IsOneWrite(&changes[0]) {
 		apply = tx.applyOneWrite
 	} else if slices.ContainsFunc(changes, takesKey) {
 		apply = tx.applyTakingKeys
@@ -188,11 +189,6 @@ func (tx txSession) applyTakingKeys(ctx context.Context, changes []driver.Change
 		return nil, "", err
 	}
 	return result, xid, tx.run(ctx, statement{sql: "RELEASE SAVEPOINT belfry"})
-}
-
-func isOneWrite(c *driver.Change) bool {
-	others := len(c.Deletes) + len(c.Inserts) + len(c.Appends) + len(c.Removes) + len(c.Entries) + len(c.Checks) + len(c.Marks) + len(c.DoneMarks)
-	return len(c.Writes) == 1 && !c.Writes[0].TakesKey && c.Fence == driver.Fence{} && others == 0
 }
 
 // A write by ID has only one bad plan: the scan of the whole table, which a statement keeps for good

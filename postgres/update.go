@@ -12,14 +12,32 @@ import (
 
 // updateShape is all that the text of an update depends on.
 type updateShape struct {
-	fields fieldSet
-	keys   bool // some of the records have keys
-	lock   lockMode
-	one    bool // it takes values in the place of arrays, and is for applyOneWrite
+	written fieldSet // that any of the writes changes
+	given   fieldSet // those of them for which a record has another value than the default
+	keys    bool     // it may move keys between the columns key and released_key
+	byRow   bool     // it is told where each task's row is, which saves a sixth of a completion
+	lock    lockMode
+	one     bool // it takes values in the place of arrays, and is for applyOneWrite
 }
 
-// The parameters of an update are these, then one for each field, and then, if there are keys, whether
-// each record holds its own. A batch ends with the numbers of its changes, and its own subscripts.
+func shapeOf(writes []*driver.Write, records []*record) updateShape {
+	var changed sqlstore.Fields
+	for _, w := range writes {
+		changed |= sqlstore.Written(w)
+	}
+	written := fieldsFrom(changed)
+	return updateShape{
+		written: written, given: written.neededBy(records),
+		keys: changed&sqlstore.FieldKeyHold != 0 && slices.ContainsFunc(records, hasKey),
+	}
+}
+
+// The parameters of an update are these, then one for each field that is given, and then, if there are keys,
+// whether each record holds its own. A batch ends with the numbers of its changes, its own subscripts, and
+// the rows if it has them.
+//
+// In a batch, an array of a single element stands for that value in every write. The outcomes of one claim
+// differ in little but their tasks, and would otherwise be four times the bytes.
 const (
 	paramTask = iota + 1
 	paramExpect
@@ -29,25 +47,28 @@ const (
 )
 
 func (shape updateShape) compose() string {
-	// A subscript is the cheapest way to an element, unless the elements differ in length.
+	// A subscript is the cheapest way to an element, unless the elements differ in length or may be NULL.
 	var unnested []string
 	param := func(number int, name, sqlType string) string {
+		array := placeholder(number, sqlType+"[]")
 		switch {
 		case shape.one:
 			return placeholder(number, sqlType)
-		case sqlType == "text" || sqlType == "bytea":
-			unnested = append(unnested, `, unnest(`+placeholder(number, sqlType+"[]")+`) AS new_`+name)
-			return "new_" + name
+		case number == paramTask:
+			return `(` + array + `)[i]`
+		case name == "":
+			return `(` + array + `)[least(i, cardinality(` + array + `))]`
 		default:
-			return `(` + placeholder(number, sqlType+"[]") + `)[i]`
+			unnested = append(unnested, `, unnest(`+array+`) AS new_`+name)
+			return `CASE WHEN cardinality(` + array + `) = 1 THEN (` + array + `)[1] ELSE new_` + name + ` END`
 		}
 	}
 
 	var assignments []string
 	next := paramFirstField
-	for f := range updatable.all {
+	for f := range shape.written.all {
 		value := ""
-		if shape.fields.has(f.name) {
+		if shape.given.has(f.name) {
 			value = f.stored(param(next, f.name, f.sqlType))
 			next++
 		}
@@ -103,8 +124,12 @@ func (shape updateShape) composeBatch(update, task, from, holds string, paramCha
 	}
 
 	// With a plain = in the place of ANY, the planner could walk the whole primary key to join it.
+	target := `id = ANY (ARRAY[` + task + `]) AND CASE WHEN `
+	if shape.byRow {
+		target = `t.ctid = (` + placeholder(paramChange+2, "tid[]") + `)[i] AND CASE WHEN id = ` + task + ` AND `
+	}
 	return `WITH written AS (
-			` + update + ` WHERE id = ANY (ARRAY[` + task + `]) AND ` + stands + ` AND CASE WHEN ` + holds + ` THEN true` + unlocked + ` END
+			` + update + ` WHERE ` + stands + ` AND ` + target + holds + ` THEN true` + unlocked + ` END
 			RETURNING i, ` + from + ` AS left_phase, ` + arrivalColumns + `
 		), noted AS (
 			INSERT INTO ` + changeColumns + ` SELECT ` + moves("count(*)", "left_phase", "max(priority)", "min(priority)", "min(rank)", "min(wake_at)") + `
@@ -140,30 +165,50 @@ func composeWriteOne(update, task, from, holds string) string {
 func hasKey(r *record) bool { return r.Key != "" }
 
 // writeTasks adds the statements that make the writes.
-func (a *application) writeTasks(writes []inChange[driver.Write]) {
+func (a *application) writeTasks(all []inChange[driver.Write]) {
 	type write = inChange[driver.Write]
-	for part := range chunks(writes, func(w *write) int { return sizeOfParts(w.item.Record) }) {
+	for part := range chunks(all, func(w *write) int { return sizeOfParts(w.item.Record) }) {
+		writes := column(part, func(w *write) *driver.Write { return w.item })
 		records := column(part, func(w *write) *record { return w.item.Record })
-		shape := updateShape{fields: updatable.neededBy(records), keys: slices.ContainsFunc(records, hasKey), lock: a.lock}
+		shape := shapeOf(writes, records)
+		shape.lock = a.lock
+		// A row can move without a write, as in VACUUM FULL. Its write then counts as blocked, and the second
+		// try goes by the ID. That is too late for a write whose change has other writes, which have been made.
+		shape.byRow = a.lock == skipLocked && !slices.ContainsFunc(part, func(w write) bool {
+			return sqlstore.RowOf(w.item) == 0 || !checksItself(&a.changes[w.change])
+		})
 		args := []any{
 			column(part, func(w *write) pgtype.UUID { return uuid(w.item.ID) }),
-			column(part, func(w *write) int64 { return w.item.Expect }),
+			shorten(column(part, func(w *write) int64 { return w.item.Expect })),
 			// A lease that an earlier statement has passed must not fail here, in the middle of its change.
-			column(part, func(w *write) bool { return w.item.Leased && checksItself(&a.changes[w.change]) }),
-			column(part, func(w *write) int32 { return phaseNumber(&w.item.From) }),
+			shorten(column(part, func(w *write) bool { return w.item.Leased && checksItself(&a.changes[w.change]) })),
+			shorten(column(part, func(w *write) int32 { return phaseNumber(&w.item.From) })),
 		}
-		args = shape.fields.appendArrays(args, records)
+		args = shape.given.appendShortArrays(args, records)
 		if shape.keys {
-			args = append(args, column(part, func(w *write) bool { return holdsKey(w.item.Record) }))
+			args = append(args, shorten(column(part, func(w *write) bool { return holdsKey(w.item.Record) })))
 		}
-		a.addCheck(textOf(shape), append(args, changeNumbers(part), subscripts(len(part)))...)
+		args = append(args, changeNumbers(part), subscripts(len(part)))
+		if shape.byRow {
+			args = append(args, column(part, func(w *write) pgtype.TID { return tidOfRow(sqlstore.RowOf(w.item)) }))
+		}
+		a.addCheck(textOf(shape), args...)
 	}
 }
 
+// shorten cuts an array whose elements are all the same to one.
+func shorten[T comparable](values pgtype.FlatArray[T]) pgtype.FlatArray[T] {
+	if slices.ContainsFunc(values, func(v T) bool { return v != values[0] }) {
+		return values
+	}
+	return values[:1]
+}
+
 func writeOneStatement(w *driver.Write) statement {
-	shape := updateShape{fields: updatable.neededBy([]*record{w.Record}), keys: hasKey(w.Record), one: true}
+	shape := shapeOf([]*driver.Write{w}, []*record{w.Record})
+	shape.one = true
 	args := append(make([]any, 0, 20), uuid(w.ID), w.Expect, w.Leased, phaseNumber(&w.From))
-	args = shape.fields.appendValues(args, new(sqlstore.Codec), w.Record)
+	args = shape.given.appendValues(args, new(sqlstore.Codec), w.Record)
 	if shape.keys {
 		args = append(args, holdsKey(w.Record))
 	}

@@ -8,7 +8,7 @@ import (
 
 const (
 	selectVersion    = `SELECT version` + byID
-	selectWritable   = `SELECT 1 FROM "{prefix}tasks" WHERE ` + writeCondition
+	selectWritable   = `SELECT 1 FROM "{prefix}tasks" WHERE `
 	selectLeased     = `SELECT 1` + byID + ` AND state = 2 AND token = ? AND coalesce(expires_at > ?, 1)`
 	selectAnyBetween = `SELECT 1 FROM "{prefix}tasks" WHERE id BETWEEN ? AND ? LIMIT 1`
 	deleteTask       = `DELETE` + byID
@@ -16,6 +16,21 @@ const (
 
 // errRefused ends a change whose conditions do not hold, before it has written anything.
 var errRefused = errors.New("a condition of the change does not hold")
+
+// applyAll makes each change whose conditions hold, and reports which.
+func (e *editor) applyAll(changes []driver.Change) (applied []bool, err error) {
+	applied = make([]bool, len(changes))
+	for i := 0; i < len(changes) && err == nil; {
+		if alike := countAlike(changes[i:]); alike > 1 {
+			err = e.updateAlike(changes[i:i+alike], applied[i:])
+			i += alike
+		} else {
+			applied[i], err = e.apply(&changes[i])
+			i++
+		}
+	}
+	return applied, err
+}
 
 // apply makes a change if all its conditions hold.
 //
@@ -74,7 +89,7 @@ func (e *editor) checkEntries(c *driver.Change) error {
 
 func (e *editor) checkDeletes(c *driver.Change) error {
 	for _, d := range c.Deletes {
-		if err := e.expect(1, selectWritable, idParam(d.ID), d.Expect, nil); err != nil {
+		if err := e.expect(1, selectWritable+writableByID, idParam(d.ID), d.Expect, nil); err != nil {
 			return err
 		}
 	}
@@ -151,8 +166,8 @@ func (e *editor) checkWrites(c *driver.Change) error {
 		if i == 0 {
 			continue // left to changeRecords
 		}
-		id, version, leasedAt := e.conditionParams(w)
-		if err := e.expect(1, selectWritable, id, version, leasedAt); err != nil {
+		condition, task := target(w)
+		if err := e.expect(1, selectWritable+condition, task, w.Expect, e.leasedAt(w)); err != nil {
 			return err
 		}
 	}

@@ -29,7 +29,7 @@ const (
 // The queries that pick tasks take the queue, the time, the limit or the one ID, and then the kinds.
 var (
 	// A payload that is not small is left for readLargePayloads, and its size is given in its place.
-	selectPicked = `SELECT n, coalesce(short_payload, (SELECT iif(length(payload) <= ` + smallBytes + `, payload, length(payload))
+	selectPicked = `SELECT coalesce(short_payload, (SELECT iif(length(payload) <= ` + smallBytes + `, payload, length(payload))
 		FROM "{prefix}task_long_payloads" WHERE task = n)), checkpoint, ` + queuedColumns + ` FROM `
 	claimable = ` WHERE reason = 1 AND queue = ?1 AND coalesce(wake_at > ?2, 1) AND ` + knownFormat
 	ofAnyKind = ` AND kind IN (SELECT value FROM json_each(?4))`
@@ -157,10 +157,10 @@ func (c *claim) pickQuery(q driver.QueueClaim, limit int) (query string, args []
 
 // add takes a row of selectPicked, and makes its record what grantLeases will make the row.
 func (c *claim) add(queue string, row row) {
-	c.rows = append(c.rows, row.int64())
 	payloadOrSize, checkpoint := row.next(), row.bytes()
 	r := c.reader.decode(row)
 	r.Queue, r.Checkpoint = queue, checkpoint
+	c.rows = append(c.rows, int64(r.Row))
 	if size, large := payloadOrSize.(int64); large {
 		c.bytes += int(size)
 	} else {

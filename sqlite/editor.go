@@ -36,21 +36,7 @@ const (
 		parent, state, format, keep, attempt, token, owner, notes, started_at, finished_at, expires_at, prune_at, checkpoint, result)
 		VALUES (` + usualValues + `, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)` + unlessKeyHeld
 
-	// Likewise, SQLite visits the indexes of every column that an update sets.
-	setUsualColumns = `UPDATE OR FAIL "{prefix}tasks" SET version = ?, state = ?, reason = ?, ready = ?, rank = ?, in_id_order = ?,
-		position = ?, format = ?, keep = ?, attempt = ?, token = ?, owner = ?, notes = ?,
-		run_at = ?, deadline = ?, started_at = ?, finished_at = ?, expires_at = ?, wake_at = ?, prune_at = ?,
-		result = coalesce(?, result)`
-	setKey        = `, key = ?, freed_key = ?, key_until_claim = ?`
-	setCheckpoint = `, checkpoint = ?, checkpoints = checkpoints + 1`
-	updateTask    = setUsualColumns + ` WHERE ` + writeCondition
-
-	// writeCondition takes the parameters of [editor.conditionParams].
-	writeCondition = `id = ? AND version = ? AND coalesce(expires_at > ?, 1)`
-
-	setShortPayload   = `UPDATE "{prefix}tasks" SET short_payload = ? WHERE id = ? RETURNING n`
 	insertLongPayload = `INSERT OR FAIL INTO "{prefix}task_long_payloads" VALUES (?, ?)`
-	deleteLongPayload = `DELETE FROM "{prefix}task_long_payloads" WHERE task = ?`
 
 	insertMetadata = `INSERT OR IGNORE INTO "{prefix}task_metadata"
 		SELECT * FROM "{prefix}task_spec_metadata" WHERE task IN (SELECT value FROM json_each(?))`
@@ -104,14 +90,14 @@ func (e *editor) insert(r *driver.Record) (inserted bool, err error) {
 		return false, err
 	}
 	shortPayload, longPayload := splitPayload(r.Payload)
-	heldKey, freedKey, untilClaim := keyParams(r)
 	args := []any{
 		idParam(r.ID), r.Kind, r.Queue, int64(r.Priority), r.CreatedAt.UnixMicro(), e.codec.Spec(r), r.Version,
 		int64(r.Reason), r.Reason == driver.Ready, r.Rank, inIDOrder(r),
-		timeParam(r.RunAt), timeParam(r.Deadline), timeParam(r.WakeAt), shortPayload, heldKey,
+		timeParam(r.RunAt), timeParam(r.Deadline), timeParam(r.WakeAt), shortPayload, heldKeyParam(r),
 	}
 	others := [...]any{
-		freedKey, untilClaim, textParam(r.Partition), position, idParam(r.Parent), int64(r.State), int64(r.Format), int64(r.Keep),
+		freedKeyParam(r), r.KeyHold == driver.KeyHeldUntilClaim, textParam(r.Partition), position,
+		idParam(r.Parent), int64(r.State), int64(r.Format), int64(r.Keep),
 		int64(r.Attempt), int64(r.Token), r.Owner, bytesParam(sqlstore.Notes(r)),
 		timeParam(r.StartedAt), timeParam(r.FinishedAt), timeParam(r.ExpiresAt), timeParam(r.PruneAt),
 		bytesParam(r.Checkpoint), bytesParam(r.Result),
@@ -147,64 +133,9 @@ func (e *editor) holder(r *driver.Record) (driver.TaskID, error) {
 	return sqlstore.TaskID(found.bytes()), err
 }
 
-// update makes a write if the record has the expected version, and its lease holds if it must.
-func (e *editor) update(w *driver.Write) (updated bool, err error) {
-	position, err := e.position(w.Record)
-	if err != nil {
-		return false, err
-	}
-	args := append(make([]any, 0, 28), w.Version, int64(w.State), int64(w.Reason), w.Reason == driver.Ready, w.Rank, inIDOrder(w.Record),
-		position, int64(w.Format), int64(w.Keep), int64(w.Attempt), int64(w.Token), w.Owner, bytesParam(sqlstore.Notes(w.Record)),
-		timeParam(w.RunAt), timeParam(w.Deadline), timeParam(w.StartedAt), timeParam(w.FinishedAt),
-		timeParam(w.ExpiresAt), timeParam(w.WakeAt), timeParam(w.PruneAt), bytesParam(w.Result))
-	setOthers := ""
-	if w.Key != "" {
-		heldKey, freedKey, untilClaim := keyParams(w.Record)
-		setOthers += setKey
-		args = append(args, heldKey, freedKey, untilClaim)
-	}
-	if w.Checkpoint != nil {
-		setOthers += setCheckpoint
-		args = append(args, w.Checkpoint)
-	}
-	query := updateTask
-	if setOthers != "" {
-		query = setUsualColumns + setOthers + ` WHERE ` + writeCondition
-	}
-	id, version, leasedAt := e.conditionParams(w)
-	n, err := e.tx.exec(query, append(args, id, version, leasedAt)...)
-	if n == 0 || err != nil {
-		return false, err
-	}
-	e.counts.move(w.Record, w.From)
-	if w.Payload != nil {
-		return true, e.replacePayload(w.Record)
-	}
-	return true, nil
-}
-
-func (e *editor) conditionParams(w *driver.Write) (id, version, leasedAt any) {
-	if w.Leased {
-		leasedAt = timeParam(e.now)
-	}
-	return idParam(w.ID), w.Expect, leasedAt
-}
-
-func (e *editor) replacePayload(r *driver.Record) error {
-	short, long := splitPayload(r.Payload)
-	rowID, err := e.tx.number(setShortPayload, short, idParam(r.ID))
-	if err != nil {
-		return err
-	}
-	if err := e.tx.run(deleteLongPayload, rowID); err != nil || long == nil {
-		return err
-	}
-	return e.tx.run(insertLongPayload, rowID, long)
-}
-
 // position returns the position to store for a record.
 func (e *editor) position(r *driver.Record) (int64, error) {
-	if r.Partition == "" || r.Position != 0 {
+	if !sqlstore.NeedsPosition(r) {
 		return r.Position, nil
 	}
 	return e.nextNumber()

@@ -14,7 +14,7 @@ import (
 // [partColumns], in that order.
 const (
 	// queuedColumns is what a claim has to read of a ready task, since it sets or knows the others.
-	queuedColumns = `id, kind, key, freed_key, partition, parent, spec, notes, priority, format, key_until_claim, keep,
+	queuedColumns = `n, id, kind, key, freed_key, partition, parent, spec, notes, priority, format, key_until_claim, keep,
 		attempt, token, rank, position, created_at, run_at, deadline, wake_at`
 	laterColumns = `queue, owner, version, state, reason, started_at, finished_at, expires_at, prune_at`
 
@@ -77,6 +77,7 @@ func (rr *recordReader) readOne(tx *txn, query string, args ...any) error {
 }
 
 func (rr *recordReader) decode(row row) (r driver.Record) {
+	r.Row = uint64(row.int64())
 	raw := sqlstore.Raw{ID: row.bytes(), Kind: row.bytes()}
 	heldKey, freedKey := row.bytes(), row.bytes()
 	raw.Partition, raw.Parent, raw.Spec, raw.Notes = row.bytes(), row.bytes(), row.bytes(), row.bytes()
@@ -224,13 +225,18 @@ func listParam[T ~string | int64](list []T) string {
 	return string(text)
 }
 
-// keyParams returns the columns key, freed_key and key_until_claim.
-func keyParams(r *driver.Record) (held, freed, untilClaim any) {
-	key := bytesParam([]byte(r.Key))
+func heldKeyParam(r *driver.Record) any {
 	if r.KeyHold == driver.KeyFree {
-		return nil, key, false
+		return nil
 	}
-	return key, nil, r.KeyHold == driver.KeyHeldUntilClaim
+	return bytesParam([]byte(r.Key))
+}
+
+func freedKeyParam(r *driver.Record) any {
+	if r.KeyHold != driver.KeyFree {
+		return nil
+	}
+	return bytesParam([]byte(r.Key))
 }
 
 // inIDOrder returns the column in_id_order, which the schema explains.

@@ -68,12 +68,9 @@ func (s session) Insert(ctx context.Context, records []driver.Record, marks []dr
 func (s session) Apply(ctx context.Context, changes []driver.Change) ([]bool, error) {
 	return fetch(ctx, s.db, s.write, func(tx *txn) (applied []bool, err error) {
 		e := newEditor(tx)
-		applied = make([]bool, len(changes))
-		for i := range changes {
-			applied[i], err = e.apply(&changes[i])
-			if err != nil {
-				return nil, err
-			}
+		applied, err = e.applyAll(changes)
+		if err != nil {
+			return nil, err
 		}
 		return applied, e.finish()
 	})

@@ -40,6 +40,10 @@ type Write struct {
 	Expect int64
 	From   Phase
 
+	// Before, unless it is nil, is the record in that version, perhaps without its parts. A store may use it
+	// to write only what has changed.
+	Before *Record
+
 	// Leased adds the condition that the stored ExpiresAt has not come, unless that is zero.
 	Leased bool
 

@@ -28,7 +28,7 @@ type Record struct {
 	// Format is the oldest [Format] that may claim, change or delete the record.
 	Format int
 
-	Version int64 // random, never 0, and new with each write
+	Version int64 // random, never 0, and new with each write; the records of one call may share it
 	State   State
 	Reason  Reason // set exactly when the state is Queued
 	KeyHold KeyHold
@@ -59,6 +59,10 @@ type Record struct {
 
 	// ResultSize is the length of the stored Result. Get sets it, and writes ignore it.
 	ResultSize int
+
+	// Row is for the store's own use. In a record that it returns, it may note where it found that version,
+	// and it gets that back in [Write.Before].
+	Row uint64
 }
 
 // DueAt returns since when a task that is Ready or Held has been waiting to start.

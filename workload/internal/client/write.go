@@ -44,7 +44,7 @@ func (c *Client) propose(before, after *driver.Record, command *rules.Command, n
 }
 
 func (c *Client) change(before, after *driver.Record, command *rules.Command, now time.Time) driver.Change {
-	after.Version = ident.NewVersion()
+	after.Version, after.Row = ident.NewVersion(), 0
 	if after.Rank == 0 && (after.Reason == driver.Ready || after.Reason == driver.Held) {
 		after.Rank = c.config.IDs.Serials(1, now)
 	}

@@ -17,6 +17,7 @@ func Change(before, after *driver.Record, c *Command, finisher driver.Retention,
 		Record:   after,
 		Expect:   before.Version,
 		From:     before.Phase(),
+		Before:   before,
 		Leased:   c.Verb.NeedsLease(),
 		TakesKey: before.KeyHold == driver.KeyFree && after.KeyHold != driver.KeyFree,
 	}

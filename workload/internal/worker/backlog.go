@@ -29,6 +29,8 @@ type queueBacklog struct {
 	kinds  []string // that may have ready tasks; empty if the queue has none. Replaced, never modified.
 	leases int      // whose outcomes have not been recorded
 
+	lastGave int // tasks in its last claim, if that left more
+
 	isListed bool
 	gated    bool         // the last claim found it paused or at a limit
 	quick    bool         // the tasks of its last claim were done sooner than another claim could be
@@ -37,10 +39,11 @@ type queueBacklog struct {
 
 // queueSnapshot is what the claimer needs to know of a queue.
 type queueSnapshot struct {
-	queue  string
-	kinds  []string
-	leases int
-	quick  bool
+	queue    string
+	kinds    []string
+	leases   int
+	lastGave int
+	quick    bool
 }
 
 func newBacklog(clock clockwork.Clock) *backlog {
@@ -88,10 +91,25 @@ func (b *backlog) take(n int) []queueSnapshot {
 	for i := range snapshots {
 		q := b.toClaim[i]
 		q.isListed = false
-		snapshots[i] = queueSnapshot{q.name, q.kinds, q.leases, q.quick}
+		snapshots[i] = queueSnapshot{q.name, q.kinds, q.leases, q.lastGave, q.quick}
 	}
 	b.toClaim = slices.Delete(b.toClaim, 0, len(snapshots))
 	return snapshots
+}
+
+// putBack returns queues that were taken, and not claimed from, to the head of the list.
+func (b *backlog) putBack(snapshots []queueSnapshot) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	var first []*queueBacklog
+	for _, snapshot := range snapshots {
+		q := b.queues[snapshot.queue]
+		if !q.isListed {
+			q.isListed = true
+			first = append(first, q)
+		}
+	}
+	b.toClaim = slices.Insert(b.toClaim, 0, first...)
 }
 
 // claimResult is how a claim went for one queue.
@@ -108,7 +126,10 @@ func (b *backlog) settle(queue string, r claimResult) {
 	defer b.mu.Unlock()
 	q := b.queues[queue]
 	q.leases += r.leases
-	q.quick = false
+	q.quick, q.lastGave = false, 0
+	if r.hasMore {
+		q.lastGave = r.leases
+	}
 	switch {
 	case q.isListed: // a notice came during the claim
 	case r.gated:

@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"cmp"
 	"math/rand/v2"
 	"slices"
 	"sync/atomic"
@@ -18,15 +19,6 @@ import (
 type claimer struct {
 	*Worker
 	total atomic.Int64 // of the tasks claimed
-}
-
-// grant is what the tasks of one claim have in common.
-type grant struct {
-	sentAt time.Time
-	lease  time.Duration
-
-	unfinished atomic.Int32  // attempts
-	finished   chan struct{} // closed when the last has ended
 }
 
 // queueClaim is one queue's part of a claim.
@@ -53,39 +45,56 @@ func (c *claimer) run() {
 }
 
 // plan shares so many tasks among the queues that have free slots.
+//
+// Each queue costs a claim about as much as ten tasks do. So one that keeps filling its limit gets a larger
+// part each time, and those that no longer fit wait for the next claim. A queue that has just been given a
+// task never has to.
 func (c *claimer) plan(queues []queueSnapshot, tasks int) (parts []*queueClaim) {
-	for _, t := range queues {
-		slots := c.Pool.Slots(t.queue)
-		leasesLeft := maxLeases(slots) - t.leases
-		if leasesLeft <= 0 {
-			continue // the end of a lease lists the queue again
+	share := max(tasks/len(queues), 1)
+	slices.SortStableFunc(queues, func(a, b queueSnapshot) int { return cmp.Compare(min(a.lastGave, 1), min(b.lastGave, 1)) })
+	for i, q := range queues {
+		if tasks == 0 {
+			c.backlog.putBack(queues[i:])
+			break
 		}
-		free := c.Pool.Reserve(t.queue)
-		if free == 0 {
-			continue // and so does the pool, when a slot is free
+		part := c.reserve(q)
+		if part == nil {
+			continue
 		}
-		limit := free
-		if t.quick {
-			// Its slots would stand empty for most of each round trip. Claiming for two rounds of them works
-			// off short tasks about a third faster, at 2 ms from the database.
-			limit *= 2
-		}
-		parts = append(parts, &queueClaim{
-			QueueClaim: driver.QueueClaim{Queue: t.queue, Kinds: t.kinds, Limit: min(limit, leasesLeft)},
-			freeSlots:  free,
-		})
-	}
-	for _, part := range parts {
-		part.Limit = min(part.Limit, max(tasks/len(parts), 1))
+		part.Limit = min(part.Limit, max(share, 4*q.lastGave), tasks)
+		tasks -= part.Limit
+		parts = append(parts, part)
 	}
 	return parts
 }
 
-// maxLeases bounds how far a queue runs ahead of its store. A slot goes to the next task while the last
-// one's outcome is being written, but a queue of one slot is a sequence, and waits for the write.
-func maxLeases(slots int) int {
-	if slots == 1 {
+// reserve returns the most that a claim may take from a queue, or nil if that is nothing.
+func (c *claimer) reserve(q queueSnapshot) *queueClaim {
+	leasesLeft := maxLeases(c.Pool.Slots(q.queue), q.quick) - q.leases
+	if leasesLeft <= 0 {
+		return nil // the end of a lease lists the queue again
+	}
+	free := c.Pool.Reserve(q.queue)
+	if free == 0 {
+		return nil // and so does the pool, when a slot is free
+	}
+	limit := free
+	if q.quick {
+		// Its slots would stand empty for most of each round trip. Claiming for two rounds of them works
+		// off short tasks about a third faster, at 2 ms from the database.
+		limit *= 2
+	}
+	return &queueClaim{QueueClaim: driver.QueueClaim{Queue: q.queue, Kinds: q.kinds, Limit: min(limit, leasesLeft)}, freeSlots: free}
+}
+
+// maxLeases bounds how far a queue runs ahead of its store: by three claims. A slot goes to the next task
+// while the last one's outcome is being written, but a queue of one slot is a sequence, and waits for the write.
+func maxLeases(slots int, quick bool) int {
+	switch {
+	case slots == 1:
 		return 1
+	case quick:
+		return 6 * slots
 	}
 	return 3 * slots
 }
@@ -117,9 +126,9 @@ func (c *claimer) claim(parts []*queueClaim, terms allowance) {
 		claimed, g.sentAt = c.recoverClaim(claim)
 	}
 
-	tasks := c.lease(claimed.Records, parts, g)
+	c.lease(claimed.Records, parts, g)
 	full := c.settle(parts, claimed)
-	c.start(parts, tasks)
+	c.start(parts, g)
 	if len(full) > 0 && err == nil {
 		c.awaitQuickTasks(g, full, took)
 	}
@@ -153,24 +162,24 @@ func (c *claimer) recoverClaim(claim driver.Claim) (claimed driver.Claimed, sent
 }
 
 // lease makes an attempt for each record that a claim brought.
-func (c *claimer) lease(records []driver.Record, parts []*queueClaim, g *grant) []*Leased {
+func (c *claimer) lease(records []driver.Record, parts []*queueClaim, g *grant) {
 	byQueue := make(map[string]*queueClaim, len(parts))
 	for _, part := range parts {
 		byQueue[part.Queue] = part
 	}
 	handlers := *c.handlers.Load()
 	tasks := make([]*Leased, len(records))
-	g.unfinished.Store(int32(len(records)))
 	for i := range records {
 		tasks[i] = newLeased(c.Worker, &records[i], handlers[records[i].Kind], g)
 		part := byQueue[records[i].Queue]
 		part.tasks = append(part.tasks, tasks[i])
 	}
 	c.total.Add(int64(len(tasks)))
-	return tasks
+	g.hold(c.Host.Clock, tasks)
 }
 
-// settle tells the backlog and the partitions how a claim went, and returns the queues that filled their limits.
+// settle tells the backlog and the partitions how a claim went, and returns the queues that may be claimed
+// ahead for if their tasks are quick.
 func (c *claimer) settle(parts []*queueClaim, claimed driver.Claimed) (full []string) {
 	gated := make(map[string]time.Time, len(claimed.Gated))
 	for _, g := range claimed.Gated {
@@ -188,7 +197,7 @@ func (c *claimer) settle(parts []*queueClaim, claimed driver.Claimed) (full []st
 			c.backlog.settle(part.Queue, claimResult{
 				leases: len(part.tasks), hasMore: isFull || claimed.Truncated, gated: isGated, reopenAt: c.Client.LocalTime(until),
 			})
-			if isFull {
+			if isFull && !slices.ContainsFunc(part.tasks, hasNoAttemptToSpare) {
 				full = append(full, part.Queue)
 			}
 			refills = c.refillPartitions(part, isGated) || refills
@@ -199,6 +208,10 @@ func (c *claimer) settle(parts []*queueClaim, claimed driver.Claimed) (full []st
 	}
 	return full
 }
+
+// hasNoAttemptToSpare reports whether a crash would fail a task. Such a task should not be claimed before
+// it has a slot, or it might fail without having run.
+func hasNoAttemptToSpare(l *Leased) bool { return rules.IsLastAttempt(l.Record(), 0) }
 
 // refillPartitions asks each partition that a claim drew on to make its next tasks ready, and reports whether
 // there was one. They share the slots that the claim has left empty, so one that is alone gets them all.
@@ -237,8 +250,8 @@ func (c *claimer) refillPartitions(part *queueClaim, isGated bool) bool {
 const maxWaitForSlot = 100 * time.Millisecond
 
 // start hands a claim's tasks to the pool, but for those that should not run here and now.
-func (c *claimer) start(parts []*queueClaim, tasks []*Leased) {
-	mayCrash := c.leases.endClaim(tasks)
+func (c *claimer) start(parts []*queueClaim, g *grant) {
+	mayCrash := c.leases.endClaim(g)
 	for _, part := range parts {
 		runnable := slices.DeleteFunc(part.tasks, func(l *Leased) bool {
 			switch {
@@ -261,7 +274,7 @@ func (c *claimer) start(parts []*queueClaim, tasks []*Leased) {
 		}
 	}
 	if c.working.Err() != nil { // stopping began just now, and may have missed them
-		handBackWaiting(tasks)
+		handBackWaiting(g.appendHeld(nil))
 	}
 }
 

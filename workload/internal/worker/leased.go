@@ -3,6 +3,7 @@ package worker
 import (
 	"context"
 	"errors"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -24,10 +25,13 @@ type Leased struct {
 	id     driver.TaskID
 	body   attempt.Body
 	grant  *grant
+	index  int // among the grant's tasks
 	ticket pool.Ticket
-	keeper *lease.Keeper                 // nil if the lease does not expire
 	record atomic.Pointer[driver.Record] // as last seen
 	upload atomic.Pointer[chan struct{}] // closed when the latest has ended; see upload.go
+
+	keeper       *lease.Keeper // nil until standAlone, and if the lease does not expire
+	settleKeeper sync.Once
 
 	mayCrashWorker bool
 	partitionShare int
@@ -40,15 +44,23 @@ type Leased struct {
 	workflow atomic.Pointer[Workflow] // or nil
 }
 
-func newLeased(w *Worker, claimed *driver.Record, body attempt.Body, g *grant) *Leased {
-	r := claimed.With(driver.WithCheckpoint) // a copy, lest one long task keep the whole claim alive
-	l := &Leased{Payload: claimed.Payload, worker: w, id: r.ID, body: body, grant: g, mayCrashWorker: rules.MayCrashWorker(&r)}
-	l.record.Store(&r)
-	l.Init(w.Host, l, &r, w.Client.LocalTime(r.Deadline))
-	if g.lease > 0 {
-		l.keeper = lease.Keep(w.Host.Clock, g.lease, g.sentAt, l.renew, l.lose)
-	}
+// newLeased takes over a record of a claim.
+func newLeased(w *Worker, r *driver.Record, body attempt.Body, g *grant) *Leased {
+	l := &Leased{Payload: r.Payload, worker: w, id: r.ID, body: body, grant: g, mayCrashWorker: rules.MayCrashWorker(r)}
+	r.Payload = nil
+	l.record.Store(r)
+	l.Init(w.Host, l, r, w.Client.LocalTime(r.Deadline))
 	return l
+}
+
+// standAlone gives a task that has outlasted most of its claim a record and a lease keeper of its own.
+func (l *Leased) standAlone() {
+	shared := l.Record()
+	own := *shared
+	l.record.CompareAndSwap(shared, &own)
+	if l.grant.lease > 0 {
+		l.settleKeeper.Do(func() { l.keeper = lease.Keep(l.worker.Host.Clock, l.grant.lease, l.grant.sentAt, l.renew, l.lose) })
+	}
 }
 
 // TaskID implements [attempt.Owner].
@@ -64,7 +76,7 @@ func (l *Leased) Record() *driver.Record { return l.record.Load() }
 func (l *Leased) Run() {
 	// The lease may have aged before the handler could start, as when the process was frozen, and the
 	// keeper's timer may not have had its turn yet.
-	if l.keeper != nil && l.age() > l.grant.lease/2 && l.renew(l.worker.notStopped) != nil {
+	if l.grant.lease > 0 && l.age() > l.grant.lease/2 && l.renew(l.worker.notStopped) != nil {
 		l.lose()
 	}
 	l.Call(l.body)
@@ -91,14 +103,13 @@ func (l *Leased) End(outcome rules.Command) {
 	case outcome.Verb == rules.Release && l.worker.DrainsBacklog:
 		outcome.Length = time.Hour // or the drain, which has just turned it away, would claim it again
 	}
-	if l.grant.unfinished.Add(-1) == 0 {
-		close(l.grant.finished)
-	}
+	l.grant.endAttempt()
 	l.worker.saver.add(l, outcome)
 }
 
 // release forgets the attempt, whose outcome has been recorded or never will be.
 func (l *Leased) release() {
+	l.settleKeeper.Do(func() {}) // so that none is started from now on
 	if l.keeper != nil {
 		l.keeper.Stop()
 	}
@@ -150,6 +161,14 @@ func (l *Leased) isCompletedIn(r *driver.Record) bool {
 // isRunningIn reports whether a record shows that this attempt still has the task.
 func (l *Leased) isRunningIn(r *driver.Record) bool {
 	return r.State == driver.Running && r.Token == l.Token
+}
+
+// reread reads the task's record, and acts on it.
+func (l *Leased) reread() {
+	r, err := l.worker.Client.Get(l.worker.notStopped, l.id)
+	if err == nil {
+		l.observe(r.Record)
+	}
 }
 
 // observe acts on a reading of the task's record.

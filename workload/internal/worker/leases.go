@@ -1,7 +1,6 @@
 package worker
 
 import (
-	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -18,16 +17,15 @@ type leases struct {
 	poll   *alarm.Alarm
 
 	mu       sync.Mutex
-	held     map[*Leased]bool
-	latest   map[driver.TaskID]*Leased // an earlier attempt at the same task may still be held too
-	mayCrash int                       // that may crash the worker
+	grants   map[*grant]bool // those that still hold a task
+	mayCrash int             // how many of their tasks may crash the worker
 
 	claiming         bool
 	canceledMeantime []driver.TaskID // while a claim was in flight, and perhaps among its tasks
 }
 
 func newLeases(w *Worker) *leases {
-	ls := &leases{worker: w, held: map[*Leased]bool{}, latest: map[driver.TaskID]*Leased{}}
+	ls := &leases{worker: w, grants: map[*grant]bool{}}
 	ls.poll = alarm.New(w.Host.Clock, func() { w.Pool.Go(ls.pollCancels) })
 	return ls
 }
@@ -44,15 +42,18 @@ func (ls *leases) isClaiming() bool {
 	return ls.claiming
 }
 
-// endClaim adds the tasks of a claim, and returns how many that may crash the worker are now held.
-func (ls *leases) endClaim(tasks []*Leased) (mayCrash int) {
+// endClaim adds the tasks of a claim, none of which has started, and returns how many that may crash the
+// worker are now held.
+func (ls *leases) endClaim(g *grant) (mayCrash int) {
 	ls.mu.Lock()
-	if len(ls.held) == 0 && len(tasks) > 0 {
-		ls.worker.Pool.Hold() // until the last has been removed; the claimer's own hold keeps the pool open
-		ls.schedulePoll()
+	if len(g.tasks) > 0 {
+		if len(ls.grants) == 0 {
+			ls.worker.Pool.Hold() // until the last has been removed; the claimer's own hold keeps the pool open
+			ls.schedulePoll()
+		}
+		ls.grants[g] = true
 	}
-	for _, l := range tasks {
-		ls.held[l], ls.latest[l.id] = true, l
+	for _, l := range g.tasks {
 		if l.mayCrashWorker {
 			ls.mayCrash++
 		}
@@ -60,51 +61,55 @@ func (ls *leases) endClaim(tasks []*Leased) (mayCrash int) {
 	canceled, mayCrash := ls.canceledMeantime, ls.mayCrash
 	ls.claiming, ls.canceledMeantime = false, nil
 	ls.mu.Unlock()
-	for _, id := range canceled {
-		ls.noticeCancel(id)
-	}
+	ls.noticeCancels(canceled)
 	return mayCrash
 }
 
 func (ls *leases) remove(l *Leased) {
 	ls.mu.Lock()
-	delete(ls.held, l)
-	if ls.latest[l.id] == l {
-		delete(ls.latest, l.id)
+	if l.grant.release(l) {
+		delete(ls.grants, l.grant)
 	}
 	if l.mayCrashWorker {
 		ls.mayCrash--
 	}
-	last := len(ls.held) == 0
+	last := len(ls.grants) == 0
 	ls.mu.Unlock()
 	if last {
 		ls.worker.Pool.Release()
 	}
 }
 
-func (ls *leases) all() []*Leased {
+func (ls *leases) all() (held []*Leased) {
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
-	return slices.Collect(maps.Keys(ls.held))
+	for g := range ls.grants {
+		held = g.appendHeld(held)
+	}
+	return held
 }
 
-// noticeCancel acts on a notice that a task is cancelled. The notice may be of an attempt before a Retry,
+// noticeCancels acts on a notice that tasks are cancelled. The notice may be of an attempt before a Retry,
 // so the record decides.
-func (ls *leases) noticeCancel(id driver.TaskID) {
-	ls.mu.Lock()
-	l := ls.latest[id]
-	if l == nil && ls.claiming && len(ls.canceledMeantime) < client.BatchSize { // the poll finds any others
-		ls.canceledMeantime = append(ls.canceledMeantime, id)
-	}
-	ls.mu.Unlock()
-	if l == nil {
+func (ls *leases) noticeCancels(ids []driver.TaskID) {
+	if len(ids) == 0 {
 		return
 	}
-	ls.worker.Pool.Go(func() {
-		if r, err := ls.worker.Client.Get(ls.worker.notStopped, id); err == nil {
-			l.observe(r.Record)
+	ls.mu.Lock()
+	if ls.claiming && len(ls.canceledMeantime) < client.BatchSize { // the poll finds any others
+		ls.canceledMeantime = append(ls.canceledMeantime, ids...)
+	}
+	ls.mu.Unlock()
+
+	canceled := make(map[driver.TaskID]bool, len(ids))
+	for _, id := range ids {
+		canceled[id] = true
+	}
+	for _, l := range ls.all() {
+		if canceled[l.id] {
+			ls.worker.Pool.Go(l.reread)
 		}
-	})
+	}
 }
 
 func (ls *leases) schedulePoll() {

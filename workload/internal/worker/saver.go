@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/belfry-go/belfry/internal/batch"
+	"github.com/belfry-go/belfry/internal/ident"
 	"github.com/belfry-go/belfry/workload/driver"
 	"github.com/belfry-go/belfry/workload/internal/alarm"
 	"github.com/belfry-go/belfry/workload/internal/client"
@@ -87,12 +88,14 @@ func (s *saver) save(batch []*Leased) {
 	began, now := s.Host.Clock.Now(), s.Client.Now()
 	tasks := make([]*Leased, 0, len(batch))
 	changes := make([]driver.Change, 0, len(batch))
+	version := ident.NewVersion() // outcomes that are alike even in this can be stored as one
 	for _, l := range batch {
 		change, err := s.Client.Propose(l.Record(), &l.saving.outcome, now)
 		if err != nil {
 			go s.retry(l, nil) // the record may be out of date, and only the store's clock counts
 			continue
 		}
+		change.Writes[0].Version = version
 		tasks, changes = append(tasks, l), append(changes, change)
 	}
 	if len(tasks) == 0 {

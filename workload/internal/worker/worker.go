@@ -5,7 +5,8 @@
 //	leased.go    its handler runs, while its lease is renewed
 //	saver.go     its outcome is written, in a batch with others
 //
-// pace.go slows the claims when the store falls behind, and leases.go knows what this process holds.
+// pace.go slows the claims when the store falls behind, and leases.go knows what this process holds,
+// by the claim that brought it (grant.go).
 package worker
 
 import (
@@ -126,9 +127,7 @@ func (w *Worker) Notice(n driver.Notice) {
 	if !w.started.Load() {
 		return
 	}
-	for _, id := range n.Canceled {
-		w.leases.noticeCancel(id)
-	}
+	w.leases.noticeCancels(n.Canceled)
 	if w.working.Err() != nil {
 		return
 	}
