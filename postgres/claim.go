@@ -51,9 +51,9 @@ func (s *taskStore) claimOnce(ctx context.Context, c driver.Claim, gates bool) (
 
 	var b pgx.Batch
 	if gates {
-		s.queueWrite(&b, statement{sql: lockGates, args: []any{queueNames(&c)}}, take)
+		s.queueWrite(&b, openWrite, statement{sql: lockGates, args: []any{queueNames(&c)}}, take)
 	} else {
-		s.queueWrite(&b, take)
+		s.queueWrite(&b, openWrite, take)
 	}
 	claimed := s.queueClaimed(&b, &c)
 	if err := s.sendAndRefresh(ctx, from, &b, params.sources); err != nil {
@@ -113,7 +113,7 @@ func (s *taskStore) claimAgain(ctx context.Context, c driver.Claim) (driver.Clai
 		return driver.Claimed{}, err
 	}
 	var b pgx.Batch
-	s.queueWrite(&b, statement{sql: renewClaimed, args: from.wakeArgs(c.Lease.Round(time.Microsecond), c.Version, queueNames(&c))})
+	s.queueWrite(&b, openWrite, statement{sql: renewClaimed, args: from.wakeArgs(c.Lease.Round(time.Microsecond), c.Version, queueNames(&c))})
 	claimed := s.queueClaimed(&b, &c)
 	if err := s.send(ctx, &b); err != nil {
 		return driver.Claimed{}, err

@@ -159,8 +159,7 @@ func (u *totalsUpdater) fold(ctx context.Context) error {
 		return err
 	}
 	// While one process counts, the others find the lock taken above and take the totals for sound.
-	return s.write(ctx,
-		statement{sql: beImpatient},
+	return s.writeImpatiently(ctx,
 		statement{sql: `SELECT pg_advisory_xact_lock(hashtext('belfry counts'), hashtext($1))`, args: []any{s.db.schema}},
 		statement{sql: `DELETE FROM {schema}.belfry_task_totals`},
 		statement{sql: recount})

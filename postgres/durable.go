@@ -12,23 +12,28 @@ import (
 // durably adds to b a transaction made of what fill queues, which neither the server's default
 // isolation nor its synchronous_commit affects. The COMMIT travels with the rest, so a process that
 // freezes holds no locks, provided that the results fit in the socket's buffers.
-func durably(b *pgx.Batch, fill func()) {
+func durably(b *pgx.Batch, fill func()) { durablyAfter(b, syncCommit, fill) }
+
+// durablyAfter is durably with another first statement, which must include durableSettings.
+func durablyAfter(b *pgx.Batch, opening string, fill func()) {
 	b.Queue(begin)
-	b.Queue(syncCommit)
+	b.Queue(opening)
 	fill()
 	b.Queue("COMMIT")
 }
 
 // isDurable reports whether b has a transaction from durably, as every batch that writes does.
 func isDurable(b *pgx.Batch) bool {
-	return slices.ContainsFunc(b.QueuedQueries, func(q *pgx.QueuedQuery) bool { return q.SQL == syncCommit })
+	return slices.ContainsFunc(b.QueuedQueries, func(q *pgx.QueuedQuery) bool { return q.SQL == begin })
 }
 
 const (
 	begin = `BEGIN ISOLATION LEVEL READ COMMITTED`
 
-	// syncCommit also lets through the warning that noteCanceledWait looks for.
-	syncCommit = `SELECT set_config('client_min_messages', 'warning', true), set_config('synchronous_commit',
+	syncCommit = `SELECT ` + durableSettings
+
+	// durableSettings also lets through the warning that noteCanceledWait looks for.
+	durableSettings = `set_config('client_min_messages', 'warning', true), set_config('synchronous_commit',
 		CASE current_setting('synchronous_commit') WHEN 'remote_apply' THEN 'remote_apply' ELSE 'on' END, true)`
 )
 

@@ -182,7 +182,7 @@ func (s *taskStore) insertOnce(ctx context.Context, in *insertion) error {
 		}
 	}
 	var b pgx.Batch
-	s.queueWrite(&b, slices.Concat([]statement{{sql: beImpatient}}, in.statements(), []statement{holders, {sql: confirmReads}})...)
+	s.queueWrite(&b, openImpatientWrite, append(in.statements(), holders, statement{sql: confirmReads})...)
 	s.queue(&b, afterCommit...)
 	if err := s.send(ctx, &b); err != nil {
 		return err

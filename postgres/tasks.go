@@ -87,7 +87,14 @@ func (s *taskStore) read(ctx context.Context, statements ...statement) error {
 // write runs the statements as one durable transaction, in one round trip.
 func (s *taskStore) write(ctx context.Context, statements ...statement) error {
 	var b pgx.Batch
-	s.queueWrite(&b, statements...)
+	s.queueWrite(&b, openWrite, statements...)
+	return s.send(ctx, &b)
+}
+
+// writeImpatiently is write with openImpatientWrite.
+func (s *taskStore) writeImpatiently(ctx context.Context, statements ...statement) error {
+	var b pgx.Batch
+	s.queueWrite(&b, openImpatientWrite, statements...)
 	return s.send(ctx, &b)
 }
 
@@ -97,16 +104,16 @@ func (s *taskStore) write(ctx context.Context, statements ...statement) error {
 const (
 	beginWriting = plainLookups + `, set_config('belfry.writing', 'on', true), set_config('belfry.refused', '', true)`
 
-	// beImpatient is for a write that may meet a caller's transaction, which can stay open for any time.
-	// Belfry's own transactions end sooner than this.
-	beImpatient = `SET LOCAL lock_timeout = '100ms'`
+	openWrite = beginWriting + `, ` + durableSettings
+
+	// openImpatientWrite is for a write that may meet a caller's transaction, which can stay open for any
+	// time. Belfry's own transactions end sooner than this.
+	openImpatientWrite = openWrite + `, set_config('lock_timeout', '100ms', true)`
 )
 
-func (s *taskStore) queueWrite(b *pgx.Batch, statements ...statement) {
-	durably(b, func() {
-		b.Queue(beginWriting)
-		s.queue(b, statements...)
-	})
+// queueWrite adds a transaction to b, which begins with one of the two statements above.
+func (s *taskStore) queueWrite(b *pgx.Batch, opening string, statements ...statement) {
+	durablyAfter(b, opening, func() { s.queue(b, statements...) })
 }
 
 func (s *taskStore) queue(b *pgx.Batch, statements ...statement) {

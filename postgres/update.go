@@ -153,12 +153,14 @@ func moves(tasks, left, highest, lowest, rank, wakeAt string) string {
 }
 
 // composeWriteOne returns a statement that gives the transaction's ID and returns the borrowed setting,
-// unless it refuses the write.
+// unless it refuses the write. Most of its cost is in setting it up, so it has as few parts as it can.
 func composeWriteOne(update, task, from, holds string) string {
 	limitIdling := `NOT ` + placeholder(paramLeased, "bool") + ` OR expires_at IS NULL OR ` + idleLimit("expires_at") + ` IS NOT NULL`
 	return `WITH written AS (
 			` + update + ` WHERE id = ` + task + ` AND CASE WHEN ` + holds + ` THEN ` + limitIdling + ` END RETURNING ` + arrivalColumns + `)
-		INSERT INTO ` + changeColumns + ` SELECT ` + moves("tasks", from, "priority", "priority", "rank", "wake_at") + ` FROM written
+		INSERT INTO ` + changeColumns + ` SELECT moved, coalesce(left_state, state), coalesce(left_reason, reason), queue, kind, priority, priority,
+			CASE WHEN moved > 0 THEN rank END, CASE WHEN moved > 0 THEN wake_at END
+		FROM written, (VALUES (1, NULL, NULL), (-1, ` + from + ` / 10, ` + from + ` % 10)) moves (moved, left_state, left_reason)
 		RETURNING xid::text, tasks > 0 AND (` + returnOneSetting + `)`
 }
 

@@ -75,9 +75,13 @@ func (e *editor) checkFence(c *driver.Change) error {
 
 func (e *editor) checkEntries(c *driver.Change) error {
 	for _, check := range c.Checks {
+		if e.passed[check] {
+			continue
+		}
 		if err := e.expect(check.Expect, selectEntryVersion, check.Space, check.Name); err != nil {
 			return err
 		}
+		e.passed[check] = true
 	}
 	for _, w := range c.Entries {
 		if err := e.expect(w.Expect, selectEntryVersion, w.Space, w.Name); err != nil {

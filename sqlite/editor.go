@@ -14,13 +14,16 @@ type editor struct {
 	now    time.Time
 	codec  sqlstore.Codec
 	counts countChanges
+	passed map[driver.EntryCheck]bool // no change of a call writes an entry that another checks
 
 	lastNumber   int64           // of the sequence, or 0 if the call has taken none
 	marked       map[string]bool // the marks that the call has added
 	withMetadata []int64         // the rows of the new tasks that have some
 }
 
-func newEditor(tx *txn) *editor { return &editor{tx: tx, now: now(), counts: countChanges{}} }
+func newEditor(tx *txn) *editor {
+	return &editor{tx: tx, now: now(), counts: countChanges{}, passed: map[driver.EntryCheck]bool{}}
+}
 
 // Statements about tasks say OR FAIL, which spares each a journal of its own. An error undoes the
 // whole call in any case.

@@ -53,9 +53,11 @@ CREATE INDEX "{prefix}tasks_by_queue_wake" ON "{prefix}tasks" (queue, priority, 
 CREATE INDEX "{prefix}tasks_by_freed_key" ON "{prefix}tasks" (freed_key, id) WHERE freed_key IS NOT NULL;
 CREATE INDEX "{prefix}tasks_by_parent" ON "{prefix}tasks" (parent, id) WHERE parent IS NOT NULL;
 CREATE INDEX "{prefix}tasks_by_partition" ON "{prefix}tasks" (partition, id) WHERE partition IS NOT NULL;
-CREATE INDEX "{prefix}tasks_by_position" ON "{prefix}tasks" (partition, queue, reason > 1, position)
-    WHERE partition IS NOT NULL AND state <= 2;
 CREATE INDEX "{prefix}tasks_held" ON "{prefix}tasks" (partition, queue, kind, priority DESC, position) WHERE partition IS NOT NULL AND reason = 4;
+-- This leaves out the held tasks of priority 0, which tasks_held has by position. It then stays small, and a
+-- commit writes one page for each partition in the place of two.
+CREATE INDEX "{prefix}tasks_by_position" ON "{prefix}tasks" (partition, queue, reason > 1, position)
+    WHERE partition IS NOT NULL AND state <= 2 AND (reason <> 4 OR priority <> 0);
 
 -- How many of the queued tasks in task_counts wait for each reason. The rest are ready.
 CREATE TABLE "{prefix}task_reason_counts" (

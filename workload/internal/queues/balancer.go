@@ -25,6 +25,7 @@ type Balancer struct {
 
 	// Within a process one batch is planned at a time, or they would mostly refuse each other.
 	planning *semaphore.Weighted
+	ahead    lookAhead
 
 	mu       sync.Mutex
 	settings map[string]Settings // each write checks that these are still current
@@ -204,11 +205,11 @@ func (d DuePartitions) Do(ctx context.Context) (time.Time, error) {
 const maxCachedSettings = 10_000
 
 // settingsOf returns the settings of the requests' queues, as this process last read them.
-func (b *Balancer) settingsOf(ctx context.Context, all requests) (map[string]Settings, error) {
+func (b *Balancer) settingsOf(ctx context.Context, list []*request) (map[string]Settings, error) {
 	found := map[string]Settings{}
 	var missing []string
 	b.mu.Lock()
-	for _, r := range all.list {
+	for _, r := range list {
 		if _, seen := found[r.queue]; seen {
 			continue
 		}

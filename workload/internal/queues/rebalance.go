@@ -36,6 +36,12 @@ func (r *request) holdUntil(t time.Time) {
 	}
 }
 
+// isCompletion reports whether the request is for nothing but the completion of one task.
+func (r *request) isCompletion() bool {
+	writes := r.change.Writes
+	return len(writes) == 1 && writes[0].State == driver.Completed && r.heldUntil.IsZero()
+}
+
 // requests has at most one request for each partition, in the order in which they were first asked for.
 type requests struct {
 	list   []*request
@@ -82,32 +88,73 @@ func (b *Balancer) rebalanceLocked(ctx context.Context, all requests) error {
 		return nil
 	}
 
-	settings, err := b.settingsOf(ctx, all)
-	if err != nil {
-		return err
+	outOfDate, err := b.planAndApply(ctx, all.list)
+	if err == nil && len(outOfDate) > 0 {
+		_, err = b.planAndApply(ctx, outOfDate)
 	}
-	queries := make([]driver.PartitionQuery, len(all.list))
-	for i, r := range all.list {
-		r.want = min(r.want, settings[r.queue].Limits.mostStartsAtOnce())
-		queries[i] = r.query(settings[r.queue].Limits)
-	}
-	fronts, now, err := b.client.Partitions(ctx, queries)
-	if err != nil {
-		return err
-	}
+	return err
+}
 
-	changes := make([]driver.Change, len(all.list))
-	for i, r := range all.list {
-		changes[i] = b.plan(r, &fronts[i], settings[r.queue], now)
+// sight is what a plan is made from.
+type sight struct {
+	front      *driver.Partition
+	depth      int // how many waiting tasks were asked for
+	remembered bool
+}
+
+// planAndApply returns the requests that were planned from memory, and refused.
+func (b *Balancer) planAndApply(ctx context.Context, list []*request) (outOfDate []*request, err error) {
+	settings, err := b.settingsOf(ctx, list)
+	if err != nil {
+		return nil, err
+	}
+	sights, now, err := b.look(ctx, list, settings)
+	if err != nil {
+		return nil, err
+	}
+	changes := make([]driver.Change, len(list))
+	for i, r := range list {
+		changes[i] = b.plan(r, sights[i].front, settings[r.queue], now)
 	}
 	applied, err := b.client.ApplyAll(ctx, changes)
 	for i, ok := range applied {
-		all.list[i].applied = ok
-		if !ok {
-			b.forgetSettings(all.list[i].queue) // they may be what has changed
+		r := list[i]
+		r.applied = ok
+		switch {
+		case ok && settings[r.queue].Limits.Ordered:
+			b.ahead.keep(r, sights[i].front, sights[i].depth, &changes[i])
+		case !ok && sights[i].remembered:
+			outOfDate = append(outOfDate, r)
+		case !ok:
+			b.forgetSettings(r.queue) // they may be what has changed
 		}
 	}
-	return err
+	return outOfDate, err
+}
+
+// look returns the front of each request's partition, and the store's time. It reads those that it does
+// not remember.
+func (b *Balancer) look(ctx context.Context, list []*request, settings map[string]Settings) ([]sight, time.Time, error) {
+	sights := make([]sight, len(list))
+	var queries []driver.PartitionQuery
+	var unread []*sight
+	for i, r := range list {
+		limits, s := settings[r.queue].Limits, &sights[i]
+		r.want = min(r.want, limits.mostStartsAtOnce())
+		s.front, s.depth = b.ahead.take(r, limits)
+		s.remembered = s.front != nil
+		if !s.remembered {
+			queries, unread = append(queries, r.query(limits, s.depth)), append(unread, s)
+		}
+	}
+	if len(queries) == 0 {
+		return sights, b.client.Now(), nil
+	}
+	fronts, now, err := b.client.Partitions(ctx, queries)
+	for i := range fronts {
+		unread[i].front = &fronts[i]
+	}
+	return sights, now, err
 }
 
 // rebalanceUntilDone tries the requests again until each has been applied.
@@ -130,10 +177,10 @@ func (b *Balancer) rebalanceUntilDone(ctx context.Context, all requests) error {
 	return nil
 }
 
-func (r *request) query(limits Limits) driver.PartitionQuery {
+func (r *request) query(limits Limits, depth int) driver.PartitionQuery {
 	q := driver.PartitionQuery{Queue: r.queue, Partition: r.partition, Ordered: limits.Ordered, Limit: r.want}
 	if limits.Ordered {
-		q.Limit = 1
+		q.Limit = depth
 	} else if limits.PartitionConcurrency > 0 {
 		q.Limit = min(q.Limit, limits.PartitionConcurrency)
 	}
@@ -172,11 +219,16 @@ func (b *Balancer) plan(r *request, front *driver.Partition, settings Settings, 
 	if !plan.Empty {
 		entry.Version = ident.NewVersion()
 	}
-	same := len(change.Writes) == 0 && bytes.Equal(entry.Data, front.Entry.Data) && entry.WakeAt.Equal(front.Entry.WakeAt)
-	if (r.mustWrite || !same) && (entry.Version != 0 || front.Entry.Version != 0) {
+	sameEntry := bytes.Equal(entry.Data, front.Entry.Data) && entry.WakeAt.Equal(front.Entry.WakeAt)
+	change.Checks = []driver.EntryCheck{{EntryKey: queueKey(r.queue), Expect: settings.entry.Version}}
+	switch {
+	case sameEntry && input.Limits.Ordered && r.isCompletion() && len(plan.MakeReady) == 1 && len(plan.Hold) == 0:
+		// The turn passes straight on. A rival plan finds it taken both before and after, so it is right either way.
+		change.Checks = append(change.Checks, driver.EntryCheck{EntryKey: entry.EntryKey, Expect: front.Entry.Version})
+	case sameEntry && len(change.Writes) == 0 && !r.mustWrite:
+	case entry.Version != 0 || front.Entry.Version != 0:
 		change.Entries = []driver.EntryWrite{{Entry: entry, Expect: front.Entry.Version}}
 	}
-	change.Checks = []driver.EntryCheck{{EntryKey: queueKey(r.queue), Expect: settings.entry.Version}}
 	return change
 }
 

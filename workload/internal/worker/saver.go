@@ -58,7 +58,7 @@ func (s *saver) add(l *Leased, outcome rules.Command) {
 		go s.retry(l, nil) // it has most likely been recorded, which a read will show
 	default:
 		// Only a drain waits for that read. Made one by one, those reads take an eighth of all the CPU, so they gather.
-		const gather = 4 * time.Millisecond
+		const gather = 10 * time.Millisecond
 		time.AfterFunc(gather-time.Duration(time.Now().UnixNano())%gather, func() { s.retry(l, nil) })
 	}
 }
