@@ -51,9 +51,9 @@ func (a *bulkAction) applies(f *workload.Filter) bool {
 	return f.State == 0 || slices.Contains(a.states, f.State)
 }
 
-// bulkFilter refuses a request that has no filter, even if the viewer's scope would give it one.
-func (r *request) bulkFilter(a *bulkAction) (workload.Filter, error) {
-	if err := r.checkNoBlankFilter(); err != nil {
+// readBulkFilter refuses a request that has no filter, even if the viewer's scope would give it one.
+func readBulkFilter(r *request, a *bulkAction) (workload.Filter, error) {
+	if err := checkNoBlankFilter(r); err != nil {
 		return workload.Filter{}, err
 	}
 	if !selectsSome(r.params) {
@@ -62,7 +62,7 @@ func (r *request) bulkFilter(a *bulkAction) (workload.Filter, error) {
 	if r.params.Get("error") != "" && a.Verb != RetryAll {
 		return workload.Filter{}, badRequest("only %s takes an error", RetryAll)
 	}
-	return r.taskFilter()
+	return readTaskFilter(r)
 }
 
 func selectsSome(params url.Values) bool { return bulkTarget(params) != "" }
@@ -80,7 +80,7 @@ func (b bulkChanges) endpoints() (all []endpoint) {
 }
 
 func (b bulkChanges) changeAll(ctx context.Context, r *request, a *bulkAction) (result, error) {
-	filter, err := r.bulkFilter(a)
+	filter, err := readBulkFilter(r, a)
 	if err != nil {
 		return result{}, err
 	}
@@ -206,7 +206,7 @@ func (b bulkChanges) confirm(r *request) (any, error) {
 		return nil, badParam("action", r.typed("action"), "retry-all, cancel-all or delete-all")
 	}
 	a := bulkActions[i]
-	filter, err := r.bulkFilter(a)
+	filter, err := readBulkFilter(r, a)
 	if err != nil {
 		return nil, err
 	}
@@ -237,7 +237,7 @@ type bulkLink struct{ Label, Address string }
 // BulkLinks returns those that the viewer may use on a list. A search counts as a filter if it has found
 // tasks in only one way.
 func (p page) BulkLinks(list taskList) []bulkLink {
-	params := p.r.filledFilter()
+	params := filledFilter(p.r)
 	if p.r.typed("q") != "" {
 		if len(list.Meanings) != 1 {
 			return nil
@@ -255,9 +255,9 @@ func (p page) BulkLinks(list taskList) []bulkLink {
 
 // RetryLinks returns the link that retries a group of failures, if the viewer may.
 func (p page) RetryLinks(g *failureGroup) []bulkLink {
-	params := p.r.filledFilter()
+	params := filledFilter(p.r)
 	params.Set("error", g.ID)
-	filter, _ := p.r.taskFilter() // which this page has already checked
+	filter, _ := readTaskFilter(p.r) // which this page has already checked
 	return p.bulkLinks(params, filter, bulkActions[:1])
 }
 

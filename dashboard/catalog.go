@@ -139,7 +139,7 @@ func (c *catalog) rows(names []string) []schedule {
 	rows := make([]schedule, 0, len(names))
 	for i, report := range reports {
 		if report != nil {
-			rows = append(rows, c.r.newSchedule(report, histories[i]))
+			rows = append(rows, newSchedule(c.r, report, histories[i]))
 		}
 	}
 	return rows

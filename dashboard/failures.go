@@ -41,7 +41,7 @@ func (g *failureGroup) Examples() []workload.TaskID { return g.Tasks[:min(len(g.
 type failuresPage struct{ tasks *workload.Scheduler }
 
 func (p failuresPage) load(r *request) (any, error) {
-	filter, err := r.taskFilter()
+	filter, err := readTaskFilter(r)
 	if err != nil {
 		return nil, err
 	}

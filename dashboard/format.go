@@ -32,13 +32,6 @@ type moment struct {
 	away time.Duration // positive in the future
 }
 
-func (r *request) at(t time.Time) moment {
-	if t.IsZero() {
-		return moment{}
-	}
-	return moment{t.In(r.now.Location()), t.Sub(r.now)}
-}
-
 // Relative returns text such as "in 3m 20s" or "2h ago".
 func (m moment) Relative() string {
 	switch away := m.away.Abs(); {

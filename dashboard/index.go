@@ -22,6 +22,9 @@ const (
 	// largeIndex is the size from which an index is read in the background. A smaller one is read anew for each page.
 	largeIndex = 2000
 
+	// firstWait is for how long the first page waits for a large index, which is enough for several thousand.
+	firstWait = 80 * time.Millisecond
+
 	// readingOutlasts is how long the background reading goes on after the last page.
 	readingOutlasts = time.Minute
 )
@@ -56,21 +59,26 @@ func (x *storedIndex) isLarge() bool {
 
 func (x *storedIndex) isLargeLocked() bool { return len(x.entries) >= largeIndex }
 
+// pagesWaitLocked reports whether a page waits for the reading to end.
+func (x *storedIndex) pagesWaitLocked() bool {
+	return !x.isLargeLocked() || x.asOf.IsZero() && time.Since(x.passBegan) < firstWait
+}
+
 // watch keeps the reading going. It waits until a small index is up to date, or has turned out to be large.
 func (x *storedIndex) watch(ctx context.Context) error {
 	x.mu.Lock()
 	x.viewer, x.lookedAt = context.WithoutCancel(ctx), time.Now()
-	wasLarge := x.isLargeLocked()
+	waits := x.pagesWaitLocked()
 	if !x.reading {
 		x.reading, x.caughtUp = true, make(chan struct{})
-		if !wasLarge {
+		if !x.isLargeLocked() {
 			x.after = ""
 		}
 		go x.readNextPart()
 	}
 	caughtUp := x.caughtUp
 	x.mu.Unlock()
-	if wasLarge {
+	if !waits {
 		return nil
 	}
 
@@ -115,14 +123,17 @@ func (x *storedIndex) readNextPart() {
 		}
 	}
 	x.reading = err == nil && (part.Next != "" || x.isLargeLocked()) && time.Since(x.lookedAt) < readingOutlasts
-	if !x.reading || x.isLargeLocked() {
+	pagesWait := x.reading && x.pagesWaitLocked()
+	if !pagesWait {
 		select {
 		case <-x.caughtUp:
 		default:
 			close(x.caughtUp)
 		}
 	}
-	if x.reading {
+	if pagesWait {
+		go x.readNextPart()
+	} else if x.reading {
 		time.AfterFunc(x.restLocked(time.Since(began)), x.readNextPart)
 	}
 }
@@ -130,11 +141,8 @@ func (x *storedIndex) readNextPart() {
 // restLocked returns how long to wait after a part, so that the first pass keeps the store busy for half of the
 // time, and later ones for a tenth.
 func (x *storedIndex) restLocked(took time.Duration) time.Duration {
-	switch {
-	case !x.isLargeLocked():
-		return 0 // a page is waiting
-	case x.asOf.IsZero():
-		return max(took, time.Millisecond)
+	if x.asOf.IsZero() {
+		return took
 	}
 	return max(9*took, 100*time.Millisecond)
 }
@@ -257,22 +265,22 @@ func (x *storedIndex) find(name string) (indexEntry, bool) {
 	return x.entries[i], true
 }
 
-// indexState tells a viewer how far a large index can be trusted.
+// indexState tells a viewer how far an index can be trusted.
 type indexState struct {
 	Schedules int    `json:"schedules"`     // that it has
 	Complete  bool   `json:"complete"`      // it has read them all
 	AsOf      moment `json:"asOf,omitzero"` // when the oldest of its entries may have been read
 }
 
-// state returns nil for an index that has just been read whole. It adds a warning if the reading has failed.
+// state returns nil for a small index that has been read whole. It adds a warning if the reading has failed.
 func (x *storedIndex) state(r *request) *indexState {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	if !x.isLargeLocked() {
-		return nil
-	}
 	if x.err != nil && !isRefusal(x.err) { // which would have been another viewer's
 		r.warn("The counts and the order of stored schedules are out of date", x.err)
+	}
+	if !x.isLargeLocked() && !x.asOf.IsZero() {
+		return nil
 	}
 	return &indexState{Schedules: len(x.entries), Complete: !x.asOf.IsZero(), AsOf: r.at(x.asOf)}
 }

@@ -18,27 +18,25 @@ import (
 	"github.com/belfry-go/belfry/workload/driver"
 )
 
-// listingStore counts the lists of stored schedules, and can make them slow or make them fail.
+// listingStore counts the parts that an index reads, makes each take some time, and can make them fail.
 type listingStore struct {
 	workload.Store
-	lists        atomic.Int64
-	slow, broken atomic.Bool
+	parts, partTime atomic.Int64
+	broken          atomic.Bool
 }
 
 func (s *listingStore) ListEntries(ctx context.Context, f driver.EntryFilter) ([]driver.Entry, error) {
-	if f.Space == "schedule" {
-		s.lists.Add(1)
-		if s.slow.Load() {
-			time.Sleep(time.Second)
-		}
-		if s.broken.Load() && f.Limit > 100 { // only the background reading asks for so many
+	if f.Space == "schedule" && f.Limit > 500 { // no page in the test asks for so many
+		s.parts.Add(1)
+		time.Sleep(time.Duration(s.partTime.Load()))
+		if s.broken.Load() {
 			return nil, errors.New("the disk is on fire")
 		}
 	}
 	return s.Store.ListEntries(ctx, f)
 }
 
-// In fake time, the background reading goes on only while the test sleeps.
+// In fake time, the background reading goes on only while the test or a page waits.
 func TestManyStoredSchedules(t *testing.T) {
 	inFakeTime(t, func(t *testing.T, h *belfrytest.Harness) {
 		const many = 2200
@@ -63,6 +61,13 @@ func TestManyStoredSchedules(t *testing.T) {
 			return strings.ReplaceAll(getJSON[scheduleList](d, "/api/"+path).String(), " waiting", "")
 		}
 
+		// The first page waits for what can be read in a moment.
+		store.partTime.Store(int64(10 * time.Millisecond))
+		wantText(t, open(t, dashboard.Options{Tasks: w}).get("/api/stored?q=societe"), "z La Société", `"complete":true`)
+		store.partTime.Store(int64(time.Second))
+		time.Sleep(2 * time.Minute)
+		store.partTime.Store(int64(30 * time.Millisecond))
+
 		// Before the index is whole, a page says so, and has what the store can look up.
 		wantText(t, d.get("/stored?q=societe"), "Still reading the stored schedules: 2,000 so far", "No stored schedules match so far")
 		wantText(t, d.get("/api/timeline?limit=1"), `"storedIndex":{"schedules":2000,"complete":false}`)
@@ -82,7 +87,7 @@ func TestManyStoredSchedules(t *testing.T) {
 		add("y Über", "", "")
 		must(t, w.Schedules().Delete(t.Context(), "n0700"))
 		must(t, w.Schedules().Pause(t.Context(), "n1500"))
-		time.Sleep(time.Second)
+		time.Sleep(4 * time.Second)
 		equal(t, "words", names("stored?q=NORD+societe"), "z La Société")
 		equal(t, "a new one", names("timeline?q=uber"), "y Über")
 		equal(t, "paused", names("stored?show=paused"), "n1500 paused")
@@ -108,12 +113,30 @@ func TestManyStoredSchedules(t *testing.T) {
 		refuse.Store(false)
 
 		// The reading keeps the store busy for a tenth of the time, and ends a minute after the last page.
-		store.slow.Store(true)
-		before := store.lists.Load()
+		store.partTime.Store(int64(time.Second))
+		before := store.parts.Load()
 		d.get("/")
 		time.Sleep(time.Hour)
-		equal(t, "lists of a second each", store.lists.Load()-before, 7)
-		store.slow.Store(false)
+		equal(t, "parts of a second each", store.parts.Load()-before, 7)
+		store.partTime.Store(int64(30 * time.Millisecond))
 		wantText(t, d.get("/stored?limit=1"), "Still reading") // so the memory was freed
+		store.broken.Store(true)
+		time.Sleep(time.Second) // for the reading to end
+	})
+}
+
+func TestSlowStoredSchedulesDoNotHoldUpTheFrontPage(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, h *belfrytest.Harness) {
+		store := &listingStore{Store: workload.NewMemoryStore(nil)}
+		store.partTime.Store(int64(time.Second))
+		store.broken.Store(true)
+		d := open(t, dashboard.Options{Scheduler: h.Start(belfry.Options{}), Tasks: startTasks(t, workload.Options{Store: store})})
+		wantText(t, d.get("/"), "No schedules yet", "Still reading")
+		time.Sleep(2 * time.Second)
+		wantText(t, d.get("/"), "No schedules yet", "the disk is on fire")
+		time.Sleep(2 * time.Second)
+		store.partTime.Store(0)
+		store.broken.Store(false)
+		wantNoText(t, d.get("/"), "Still reading", "the disk is on fire")
 	})
 }

@@ -29,7 +29,7 @@ func newIndexEntry(s *workload.StoredSchedule) indexEntry {
 	e := indexEntry{
 		key: s.Name + storedMark, foldedGroup: fold(s.Group), trigger: unique.Make(s.Trigger), hash: crc32.ChecksumIEEE([]byte(s.Name)),
 		standing: standingOf(belfry.Summary{
-			Running: s.Running, Paused: s.Paused, Troubled: len(operate.ProblemsOf(s)) > 0, LastOutcome: s.Last.Outcome,
+			Running: s.Running, Paused: s.Paused, Troubled: len(operate.ProblemsOfStored(s)) > 0, LastOutcome: s.Last.Outcome,
 		}),
 	}
 	e.foldedName = fold(e.name()) // which shares the key's bytes if it is the same

@@ -29,13 +29,13 @@ func limitWords(l operate.Limits) (words []string) {
 	return words
 }
 
-// limits reads a whole set of limits. One that is left out is lifted.
-func (r *request) limits() (l workload.Limits, err error) {
+// readLimits reads a whole set of limits. One that is left out is lifted.
+func readLimits(r *request) (l workload.Limits, err error) {
 	var errs [5]error
-	l.Concurrency, errs[0] = r.countParam("concurrency")
-	l.Rate, errs[1] = r.rateParam("rate", "burst")
-	l.PartitionConcurrency, errs[2] = r.countParam("partitionConcurrency")
-	l.PartitionRate, errs[3] = r.rateParam("partitionRate", "partitionBurst")
+	l.Concurrency, errs[0] = readCount(r, "concurrency")
+	l.Rate, errs[1] = readRate(r, "rate", "burst")
+	l.PartitionConcurrency, errs[2] = readCount(r, "partitionConcurrency")
+	l.PartitionRate, errs[3] = readRate(r, "partitionRate", "partitionBurst")
 	if text := r.typed("ordered"); text != "" {
 		l.Ordered, err = strconv.ParseBool(text)
 		if err != nil {
@@ -56,7 +56,7 @@ func parseCount(text string) (int, bool) {
 	return n, err == nil && n >= 0
 }
 
-func (r *request) countParam(name string) (int, error) {
+func readCount(r *request, name string) (int, error) {
 	text := r.typed(name)
 	n, ok := parseCount(text)
 	if !ok && text != "" {
@@ -65,9 +65,9 @@ func (r *request) countParam(name string) (int, error) {
 	return n, nil
 }
 
-// rateParam reads text such as "100/1m", "100/min" or "5 per second".
-func (r *request) rateParam(name, burstName string) (workload.Rate, error) {
-	burst, err := r.countParam(burstName)
+// readRate reads text such as "100/1m", "100/min" or "5 per second".
+func readRate(r *request, name, burstName string) (workload.Rate, error) {
+	burst, err := readCount(r, burstName)
 	text := r.typed(name)
 	if err != nil || text == "" && burst == 0 {
 		return workload.Rate{}, err

@@ -34,7 +34,7 @@ type paging struct {
 	rows  []position // the first after the cursor, in order
 }
 
-func (r *request) paging() (*paging, error) {
+func readPaging(r *request) (*paging, error) {
 	size, err := r.pageSize()
 	cursor := r.params.Get("after")
 	if err != nil || cursor == "" {

@@ -42,16 +42,16 @@ type scheduleQuery struct {
 	counts scheduleCounts
 }
 
-func (r *request) scheduleQuery() (q *scheduleQuery, err error) {
+func readScheduleQuery(r *request) (q *scheduleQuery, err error) {
 	q = &scheduleQuery{show: strings.ToLower(r.typed("show"))}
 	if !slices.Contains([]string{"", "attention", "running", "paused"}, q.show) {
 		return nil, badParam("show", q.show, "attention, running or paused")
 	}
-	q.search, err = r.nameSearch()
+	q.search, err = readNameSearch(r)
 	if err != nil {
 		return nil, err
 	}
-	q.page, err = r.paging()
+	q.page, err = readPaging(r)
 	return q, err
 }
 

@@ -145,11 +145,11 @@ func (p *queuePages) readQueue(r *request, name string) (queue, error) {
 }
 
 func (p *queuePages) list(r *request) (any, error) {
-	search, err := r.nameSearch()
+	search, err := readNameSearch(r)
 	if err != nil {
 		return nil, err
 	}
-	page, err := r.paging()
+	page, err := readPaging(r)
 	if err != nil {
 		return nil, err
 	}
@@ -308,7 +308,7 @@ func (p *queuePages) endpoints() (all []endpoint) {
 	add(PauseQueue, callAction(func(ctx context.Context, name string) error { return p.tasks.Queue(name).Pause(ctx) }, "Paused the queue"))
 	add(ResumeQueue, callAction(func(ctx context.Context, name string) error { return p.tasks.Queue(name).Resume(ctx) }, "Resumed the queue"))
 	add(SetLimits, func(ctx context.Context, r *request, name string) (result, error) {
-		l, err := r.limits()
+		l, err := readLimits(r)
 		if err != nil {
 			return result{}, err
 		}

@@ -102,3 +102,11 @@ func (r *request) timeParam(name string) (time.Time, error) {
 	}
 	return at, nil
 }
+
+// at returns a time as the answer shows it.
+func (r *request) at(t time.Time) moment {
+	if t.IsZero() {
+		return moment{}
+	}
+	return moment{t.In(r.now.Location()), t.Sub(r.now)}
+}

@@ -26,7 +26,7 @@ type run struct {
 	Task            workload.TaskID `json:"task,omitzero"` // of a stored schedule
 }
 
-func (r *request) newRun(record belfry.RunRecord) *run {
+func newRun(r *request, record belfry.RunRecord) *run {
 	out := &run{
 		Outcome: record.Outcome, DueAt: r.at(record.DueAt), StartedAt: r.at(record.StartedAt), CompletedAt: r.at(record.CompletedAt),
 		Attempt: record.Attempt, Manual: record.Manual, Instance: record.Instance, Task: workload.TaskID(record.Task),
@@ -53,12 +53,12 @@ type runs []run
 
 // historyOf returns a schedule's runs, newest first. Those of an exclusive schedule are the fleet's,
 // or only the last of them if the guard did not give the rest.
-func (r *request) historyOf(state *belfry.ScheduleState, fleetRuns []belfry.RunRecord) runs {
+func historyOf(r *request, state *belfry.ScheduleState, fleetRuns []belfry.RunRecord) runs {
 	own, history := state.Recent(), runs{}
 	if state.Fleet == nil {
 		for _, record := range slices.Backward(own) {
 			record.Instance = r.overview.Instance
-			history = append(history, *r.newRun(record))
+			history = append(history, *newRun(r, record))
 		}
 		return history
 	}
@@ -74,7 +74,7 @@ func (r *request) historyOf(state *belfry.ScheduleState, fleetRuns []belfry.RunR
 		if i >= 0 && record.Instance == r.overview.Instance {
 			record.Err = own[i].Err
 		}
-		history = append(history, *r.newRun(record))
+		history = append(history, *newRun(r, record))
 	}
 	return history
 }

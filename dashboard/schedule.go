@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/belfry-go/belfry"
+	"github.com/belfry-go/belfry/internal/operate"
 )
 
 // schedule is a row in a list of schedules.
@@ -39,40 +40,28 @@ type backfill struct {
 	Total int    `json:"total,omitzero"`
 }
 
-func (r *request) newBackfill(b *belfry.BackfillState) *backfill {
+func newBackfill(r *request, b *belfry.BackfillState) *backfill {
 	if b == nil {
 		return nil
 	}
 	return &backfill{r.at(b.From), r.at(b.Until), b.Done, b.Total}
 }
 
-// problemOwnerSilent is the dashboard's own kind of problem: the claim of a run has not been renewed.
-const problemOwnerSilent belfry.ProblemKind = "owner_silent"
-
-// leaseHasEnded reports whether a run's claim had run out when its record was read.
-func leaseHasEnded(f *belfry.FleetState) bool {
-	return f != nil && !f.LeaseUntil.IsZero() && f.LeaseUntil.Before(f.SeenAt)
-}
-
 // newSchedule takes the fleet's runs of an exclusive schedule, newest first, if they could be read.
-func (r *request) newSchedule(report *belfry.ScheduleReport, fleetRuns []belfry.RunRecord) schedule {
+func newSchedule(r *request, report *belfry.ScheduleReport, fleetRuns []belfry.RunRecord) schedule {
 	def, state := &report.Definition, &report.State
 	s := schedule{
 		Name: def.Name, Group: def.Group, Trigger: fmt.Sprint(def.Trigger), Explanation: belfry.Explain(def.Trigger),
 		Exclusive: def.Exclusive, Elsewhere: def.Exclusive && def.Job == nil, Paused: state.Paused, Ended: state.Ended,
-		NextDue: r.at(state.NextDue), NextStart: r.at(state.NextStart), Backfill: r.newBackfill(state.Backfill),
-		Problems: state.Problems, report: report,
+		NextDue: r.at(state.NextDue), NextStart: r.at(state.NextStart), Backfill: newBackfill(r, state.Backfill),
+		Problems: operate.ProblemsOfState(state), report: report,
 	}
-	s.setRuns(r.historyOf(state, fleetRuns))
+	s.setRuns(historyOf(r, state, fleetRuns))
 	if state.Running {
-		s.Current = r.newRun(belfry.RunRecord{StartedAt: state.LastStartedAt, Instance: r.overview.Instance})
+		s.Current = newRun(r, belfry.RunRecord{StartedAt: state.LastStartedAt, Instance: r.overview.Instance})
 	}
 	if f := state.Fleet; f != nil && !f.LeaseUntil.IsZero() {
-		s.Current = r.newRun(f.Current)
-		if leaseHasEnded(f) {
-			detail := fmt.Sprintf("%s stopped renewing its claim, which ended %s", f.Current.Instance, r.at(f.LeaseUntil).Relative())
-			s.Problems = append(slices.Clone(s.Problems), belfry.Problem{Kind: problemOwnerSilent, Schedule: s.Name, Detail: detail})
-		}
+		s.Current = newRun(r, f.Current)
 	}
 	s.Status = s.status()
 	return s
@@ -185,18 +174,18 @@ func (s scheduleDetail) Definition() belfry.ScheduleDefinition { return s.report
 
 func (s scheduleDetail) heading() string { return s.Name }
 
-func (r *request) newScheduleDetail(row schedule, fleetRuns []belfry.RunRecord) scheduleDetail {
+func newScheduleDetail(r *request, row schedule, fleetRuns []belfry.RunRecord) scheduleDetail {
 	state := &row.report.State
-	s := scheduleDetail{schedule: row, History: r.historyOf(state, fleetRuns), Warnings: r.warnings}
-	s.upcomingRuns = r.upcomingRunsOf(&s.schedule)
+	s := scheduleDetail{schedule: row, History: historyOf(r, state, fleetRuns), Warnings: r.warnings}
+	s.upcomingRuns = upcomingRunsOf(r, &s.schedule)
 	s.LastError, s.LastSuccess = s.History.lastError(), s.History.lastSuccess()
 	if f := state.Fleet; f != nil {
 		s.SeenAt, s.Lease = r.at(f.SeenAt), r.at(f.LeaseUntil)
 		if s.LastError == nil && f.LastFailure.Outcome != 0 { // older than the history
-			s.LastError = r.newRun(f.LastFailure)
+			s.LastError = newRun(r, f.LastFailure)
 		}
 		if s.LastSuccess == nil && f.LastSuccess.Outcome != 0 {
-			s.LastSuccess = r.newRun(f.LastSuccess)
+			s.LastSuccess = newRun(r, f.LastSuccess)
 		}
 	}
 	return s

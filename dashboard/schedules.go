@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/belfry-go/belfry"
+	"github.com/belfry-go/belfry/internal/operate"
 )
 
 // scheduleList is the front page.
@@ -34,7 +35,7 @@ type schedulePages struct {
 }
 
 func (p *schedulePages) list(r *request) (any, error) {
-	query, err := r.scheduleQuery()
+	query, err := readScheduleQuery(r)
 	if err != nil {
 		return nil, err
 	}
@@ -42,7 +43,7 @@ func (p *schedulePages) list(r *request) (any, error) {
 	for s := range schedules.matching(query.search) {
 		if s.Running && !s.Troubled {
 			report, ok := schedules.report(s.Name)
-			s.Troubled = ok && leaseHasEnded(report.State.Fleet)
+			s.Troubled = ok && len(operate.ProblemsOfState(&report.State)) > 0
 		}
 		standing := standingOf(s)
 		query.offer(position{query.search.rank(s.Name, int64(standing.rank)), s.Name}, standing)
@@ -61,7 +62,7 @@ func (p *schedulePages) detail(r *request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := r.newScheduleDetail(r.newSchedule(report, fleetRuns), fleetRuns)
+	s := newScheduleDetail(r, newSchedule(r, report, fleetRuns), fleetRuns)
 	s.Report = report
 	return s, nil
 }

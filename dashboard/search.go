@@ -16,7 +16,7 @@ type nameSearch struct {
 	words  []string
 }
 
-func (r *request) nameSearch() (nameSearch, error) {
+func readNameSearch(r *request) (nameSearch, error) {
 	const longest = 1000
 	typed := r.typed("q")
 	if len(typed) > longest {

@@ -52,7 +52,7 @@ type storedCounts struct {
 // count makes do with what the index last knew, rather than hold up the front page. It returns nil if the viewer
 // may not know.
 func (p *storedPages) count(r *request, search nameSearch) *storedCounts {
-	ctx, cancel := context.WithTimeout(r.Context(), 120*time.Millisecond)
+	ctx, cancel := context.WithTimeout(r.Context(), 150*time.Millisecond)
 	defer cancel()
 	index, err := p.index(ctx, r)
 	if index == nil || isRefusal(err) {
@@ -69,7 +69,7 @@ func (p *storedPages) count(r *request, search nameSearch) *storedCounts {
 
 func (p *storedPages) list(r *request) (any, error) {
 	ctx := r.Context()
-	query, err := r.scheduleQuery()
+	query, err := readScheduleQuery(r)
 	if err != nil {
 		return nil, err
 	}
@@ -134,13 +134,13 @@ func reportOfStored(s *workload.StoredSchedule) *belfry.ScheduleReport {
 		},
 		State: belfry.ScheduleState{
 			Name: s.Name, Paused: s.Paused, Ended: s.Ended, NextDue: s.NextDue, NextStart: s.NextStart, Backfill: s.Backfill,
-			Problems: operate.ProblemsOf(s), Fleet: &belfry.FleetState{Last: s.Last, LastSuccess: s.LastSuccess, LastFailure: s.LastFailure},
+			Problems: operate.ProblemsOfStored(s), Fleet: &belfry.FleetState{Last: s.Last, LastSuccess: s.LastSuccess, LastFailure: s.LastFailure},
 		},
 	}
 }
 
-func (r *request) newStored(s *workload.StoredSchedule, history []belfry.RunRecord) schedule {
-	row := r.newSchedule(reportOfStored(s), history)
+func newStored(r *request, s *workload.StoredSchedule, history []belfry.RunRecord) schedule {
+	row := newSchedule(r, reportOfStored(s), history)
 	row.Stored = &storedFields{s.Kind, s.Queue, s.Partition, s.Metadata, s.Calendar, s.Overlap, s.Tasks}
 	if len(s.Tasks) > 0 {
 		row.Current = &run{Task: s.Tasks[len(s.Tasks)-1]}
@@ -162,13 +162,13 @@ func (p *storedPages) rows(ctx context.Context, r *request, found []workload.Sto
 	reads.SetLimit(4)
 	for i := range found {
 		s := &found[i]
-		rows[i] = r.newStored(s, nil)
+		rows[i] = newStored(r, s, nil)
 		if s.Last.Outcome == 0 || p.tasks.Admit(ctx, rows[i].storedRequest(workload.OpReadSchedule)) != nil {
 			continue
 		}
 		reads.Go(func() error {
 			history, err := p.history.recent(ctx, p.tasks.Schedules().Runs, s.Name, s.Last.CompletedAt)
-			rows[i].setRuns(r.historyOf(&rows[i].report.State, history))
+			rows[i].setRuns(historyOf(r, &rows[i].report.State, history))
 			if isAny(err, workload.ErrNotFound) { // it has just been deleted
 				return nil
 			}
@@ -188,7 +188,7 @@ func (p *storedPages) detail(r *request) (any, error) {
 	if err != nil {
 		r.warn("Its runs could not be read", err)
 	}
-	detail := storedDetail{scheduleDetail: r.newScheduleDetail(r.newStored(&s, history), history), Hidden: contentsOff}
+	detail := storedDetail{scheduleDetail: newScheduleDetail(r, newStored(r, &s, history), history), Hidden: contentsOff}
 	if p.showContents {
 		detail.Hidden = ""
 		detail.Args, err = stored.Args(r.Context(), name)

@@ -16,7 +16,7 @@ import (
 // task is a row in the list of tasks.
 type task struct{ operate.Task[moment] }
 
-func (r *request) newTask(s *workload.Status) task { return task{operate.NewTask(s, r.now, r.at)} }
+func newTask(r *request, s *workload.Status) task { return task{operate.NewTask(s, r.now, r.at)} }
 
 // shortID returns the half of an ID that differs between one process's tasks.
 func shortID(id workload.TaskID) string { return string(id[:min(len(id), 16)]) + "…" }
@@ -25,7 +25,7 @@ func shortID(id workload.TaskID) string { return string(id[:min(len(id), 16)]) +
 func (t task) Status() string {
 	switch {
 	case t.OwnerSilent:
-		return string(problemOwnerSilent)
+		return string(operate.ProblemOwnerSilent)
 	case t.State == workload.Queued && t.Reason != 0:
 		return t.Reason.String()
 	}
@@ -114,7 +114,7 @@ func (p taskPage) load(r *request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	t := taskDetail{task: r.newTask(&status), Hidden: contentsOff}
+	t := taskDetail{task: newTask(r, &status), Hidden: contentsOff}
 	if p.showContents {
 		// Admit may refuse the contents to someone who can see the rest.
 		c, err := p.tasks.Contents(r.Context(), status.ID)

@@ -30,7 +30,7 @@ func isBlank(name, value string) bool {
 
 // checkNoBlankFilter refuses a filter that was given without a value, as by a script's unset variable.
 // To ignore it would select more tasks than were meant.
-func (r *request) checkNoBlankFilter() error {
+func checkNoBlankFilter(r *request) error {
 	for _, name := range filterParamsAnd("error") {
 		for _, value := range r.params[name] {
 			if isBlank(name, value) {
@@ -42,7 +42,7 @@ func (r *request) checkNoBlankFilter() error {
 }
 
 // filledFilter returns the filter's parameters, without the fields that a search form left blank.
-func (r *request) filledFilter() url.Values {
+func filledFilter(r *request) url.Values {
 	filled := url.Values{}
 	for _, name := range filterParamsAnd() {
 		for _, value := range r.params[name] {
@@ -54,10 +54,10 @@ func (r *request) filledFilter() url.Values {
 	return filled
 }
 
-// taskFilter reads the filter's parameters, and narrows it to the viewer's scope.
-func (r *request) taskFilter() (f workload.Filter, err error) {
+// readTaskFilter reads the filter's parameters, and narrows it to the viewer's scope.
+func readTaskFilter(r *request) (f workload.Filter, err error) {
 	if r.wantsJSON {
-		if err := r.checkNoBlankFilter(); err != nil {
+		if err := checkNoBlankFilter(r); err != nil {
 			return f, err
 		}
 	}

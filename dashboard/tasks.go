@@ -35,7 +35,7 @@ var allStates = []workload.State{workload.Queued, workload.Running, workload.Com
 type taskListPage struct{ tasks *workload.Scheduler }
 
 func (p taskListPage) load(r *request) (any, error) {
-	filter, err := r.taskFilter()
+	filter, err := readTaskFilter(r)
 	if err != nil {
 		return nil, err
 	}
@@ -68,7 +68,7 @@ func (p taskListPage) load(r *request) (any, error) {
 		return nil, err
 	}
 	for _, status := range p.withHeldTask(r, page.Tasks) {
-		list.Tasks = append(list.Tasks, r.newTask(&status))
+		list.Tasks = append(list.Tasks, newTask(r, &status))
 	}
 	return list, nil
 }

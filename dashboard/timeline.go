@@ -43,11 +43,11 @@ type timelinePage struct {
 const sampleSize = 2000
 
 func (p timelinePage) load(r *request) (any, error) {
-	search, err := r.nameSearch()
+	search, err := readNameSearch(r)
 	if err != nil {
 		return nil, err
 	}
-	page, err := r.paging()
+	page, err := readPaging(r)
 	if err != nil {
 		return nil, err
 	}
@@ -56,7 +56,7 @@ func (p timelinePage) load(r *request) (any, error) {
 		own = newCatalog(p.schedules, r)
 	}
 	today := day{r.now}
-	t := timeline{Day: today, From: r.at(r.now), To: r.at(today.end()), Totals: r.newHourTotals(), Page: page, Lanes: []lane{}}
+	t := timeline{Day: today, From: r.at(r.now), To: r.at(today.end()), Totals: newHourTotals(r), Page: page, Lanes: []lane{}}
 
 	// Pages go by name. By the next run, frequent schedules would move from page to page as time passes.
 	ctx, cancel := context.WithTimeout(r.Context(), requestTimeout/2) // the rest is for the other schedules
@@ -83,7 +83,7 @@ func (p timelinePage) load(r *request) (any, error) {
 		var stored []workload.StoredSchedule
 		stored, storedErr = index.readEach(ctx, storedNames, nil)
 		for i := range stored {
-			rows = append(rows, r.newStored(&stored[i], nil))
+			rows = append(rows, newStored(r, &stored[i], nil))
 		}
 	}
 	if storedErr != nil && !isRefusal(storedErr) {
@@ -132,7 +132,7 @@ func (t *timeline) offerOwn(r *request, own *catalog, search nameSearch) {
 	}
 	t.Totals.add(sample.Matched, sample.finish(""), func(name string) iter.Seq[time.Time] {
 		if report, ok := own.report(name); ok {
-			return r.upcoming(report, time.Minute)
+			return dueTimes(r, report, time.Minute)
 		}
 		return slices.Values([]time.Time{})
 	})
@@ -163,7 +163,7 @@ func (t *timeline) offerStored(index *storedIndex, search nameSearch) {
 // setLanes puts the soonest first, but all those within an hour go by name, so that they stay where they are.
 func (t *timeline) setLanes(r *request, rows []schedule, search nameSearch) {
 	for _, row := range rows {
-		t.Lanes = append(t.Lanes, lane{row, r.marksOf(&row)})
+		t.Lanes = append(t.Lanes, lane{row, marksOf(r, &row)})
 	}
 	soonest := func(l lane) int64 {
 		if l.NextStart.IsZero() {
@@ -187,7 +187,7 @@ type hourTotal struct {
 	Runs int    `json:"runs"`
 }
 
-func (r *request) newHourTotals() (t hourTotals) {
+func newHourTotals(r *request) (t hourTotals) {
 	// Truncate alone would be wrong in a zone that is half an hour off UTC.
 	first := r.now.Truncate(time.Minute).Add(-time.Duration(r.now.Minute()) * time.Minute)
 	for from := first; from.Before(day{r.now}.end()); from = from.Add(time.Hour) {

@@ -7,16 +7,16 @@ import (
 	"github.com/belfry-go/belfry"
 )
 
-// upcoming yields the times at which a schedule will be due, and may pass over those that come less
+// dueTimes yields the times at which a schedule will be due, and may pass over those that come less
 // than gap after the one before.
-func (r *request) upcoming(report *belfry.ScheduleReport, gap time.Duration) iter.Seq[time.Time] {
+func dueTimes(r *request, report *belfry.ScheduleReport, gap time.Duration) iter.Seq[time.Time] {
 	if report.Definition.Job != nil {
 		return r.options.Scheduler.Upcoming(report.Definition.Name, gap)
 	}
 	return occurrencesFrom(report.Definition.Trigger, report.State.NextDue, gap)
 }
 
-// occurrencesFrom is upcoming for a schedule of which only the trigger and the next time are known.
+// occurrencesFrom is dueTimes for a schedule of which only the trigger and the next time are known.
 func occurrencesFrom(trigger belfry.Trigger, next time.Time, gap time.Duration) iter.Seq[time.Time] {
 	return func(yield func(time.Time) bool) {
 		for due := next; !due.IsZero() && yield(due) && trigger != nil; {
@@ -45,12 +45,12 @@ type marks struct {
 	thinned bool
 }
 
-func (r *request) marksOf(s *schedule) marks {
+func marksOf(r *request, s *schedule) marks {
 	const most = int(24 * time.Hour / markWidth)
 	today := day{r.now}
 	m := marks{Due: []moment{}}
 	known := 0
-	for due := range r.upcoming(s.report, 0) {
+	for due := range dueTimes(r, s.report, 0) {
 		known++
 		if due.After(today.end()) || len(m.Due) > most {
 			break
@@ -69,7 +69,7 @@ func (r *request) marksOf(s *schedule) marks {
 
 	m = marks{Note: "Too many runs to mark each", thinned: true}
 	lastSlot := time.Duration(-1)
-	for due := range r.upcoming(s.report, time.Minute) {
+	for due := range dueTimes(r, s.report, time.Minute) {
 		if !due.Before(today.end()) {
 			break
 		}
@@ -87,9 +87,9 @@ type upcomingRuns struct {
 	Marks    marks    `json:"-"`
 }
 
-func (r *request) upcomingRunsOf(s *schedule) upcomingRuns {
-	o := upcomingRuns{Upcoming: []moment{}, Day: day{r.now}, Marks: r.marksOf(s)}
-	for due := range r.upcoming(s.report, 0) {
+func upcomingRunsOf(r *request, s *schedule) upcomingRuns {
+	o := upcomingRuns{Upcoming: []moment{}, Day: day{r.now}, Marks: marksOf(r, s)}
+	for due := range dueTimes(r, s.report, 0) {
 		o.Upcoming = append(o.Upcoming, r.at(due))
 		if len(o.Upcoming) == 10 {
 			break

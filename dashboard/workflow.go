@@ -58,8 +58,8 @@ func earlier(from int64) string {
 	return strconv.FormatInt(max(from-excerptLength, 0), 10)
 }
 
-// offsetParam reads where an excerpt begins. It returns -1, for the end, if the parameter is empty.
-func (r *request) offsetParam(name string) (int64, error) {
+// readOffset reads where an excerpt begins. It returns -1, for the end, if the parameter is empty.
+func readOffset(r *request, name string) (int64, error) {
 	if r.typed(name) == "" {
 		return -1, nil
 	}
@@ -100,7 +100,7 @@ func (wr workflowReader) read() (w workflow, err error) {
 	}
 	w.MoreChildren = children.Next != ""
 	for i := range children.Tasks {
-		w.Tasks = append(w.Tasks, r.newTask(&children.Tasks[i]))
+		w.Tasks = append(w.Tasks, newTask(r, &children.Tasks[i]))
 	}
 	if !wr.withContents {
 		return w, nil
@@ -128,7 +128,7 @@ func (wr workflowReader) read() (w workflow, err error) {
 
 func (wr workflowReader) readSteps(w *workflow) error {
 	r, status := wr.r, wr.status
-	from, err := r.offsetParam("stepsFrom")
+	from, err := readOffset(r, "stepsFrom")
 	if err != nil {
 		return err
 	}
@@ -192,7 +192,7 @@ func (e *excerpt[T]) Earlier() string { return earlier(e.From) }
 // refuses this output.
 func readExcerpt[V, T any](wr workflowReader, output workload.Output[V], param string, convert func(workload.Item[V]) T) (*excerpt[T], error) {
 	r, id := wr.r, wr.status.ID
-	from, err := r.offsetParam(param)
+	from, err := readOffset(r, param)
 	if err != nil {
 		return nil, err
 	}

@@ -25,7 +25,7 @@ var (
 	reasonNames = []string{"ready", "scheduled", "backing-off", "held", "suspended"}
 )
 
-func (a *app) addFilterFlags(cmd *cobra.Command) *filterFlags {
+func (c taskCommands) addFilterFlags(cmd *cobra.Command) *filterFlags {
 	var f filterFlags
 	flags := cmd.Flags()
 	flags.StringArrayVar(&f.states, "state", nil, "only tasks in these `states`: "+list(stateNames...))
@@ -42,7 +42,7 @@ func (a *app) addFilterFlags(cmd *cobra.Command) *filterFlags {
 	for flag, complete := range map[string]cobra.CompletionFunc{
 		"state":  cobra.FixedCompletions(stateNames, cobra.ShellCompDirectiveNoFileComp),
 		"reason": cobra.FixedCompletions(reasonNames, cobra.ShellCompDirectiveNoFileComp),
-		"queue":  a.completeQueues(),
+		"queue":  c.completeQueues(),
 	} {
 		cobra.CheckErr(cmd.RegisterFlagCompletionFunc(flag, complete))
 	}
@@ -55,14 +55,14 @@ func (f *filterFlags) isEmpty() bool {
 
 // parseFilter reads the flags. A queue or a kind that the store does not have is an error, since an empty
 // list would pass for good news.
-func (a *app) parseFilter(ctx context.Context, w *workload.Scheduler, flags *filterFlags) (workload.Filter, error) {
+func (c taskCommands) parseFilter(ctx context.Context, w *workload.Scheduler, flags *filterFlags) (workload.Filter, error) {
 	f := workload.Filter{Key: flags.key, Partition: flags.partition}
 	var errs [8]error
 	f.States, errs[0] = parseNames[workload.State]("state", flags.states, stateNames)
 	f.Reasons, errs[1] = parseNames[workload.Reason]("reason", flags.reasons, reasonNames)
 	f.Metadata, errs[2] = parseMetadata(flags.metadata)
-	f.Since, errs[3] = a.parseTime("since", flags.since)
-	f.Until, errs[4] = a.parseTime("until", flags.until)
+	f.Since, errs[3] = c.parseTime("since", flags.since)
+	f.Until, errs[4] = c.parseTime("until", flags.until)
 	f.Kind, errs[5] = findKind(ctx, w, flags.kind)
 	if flags.queue != "" {
 		var names []string
@@ -78,7 +78,7 @@ func (a *app) parseFilter(ctx context.Context, w *workload.Scheduler, flags *fil
 		return f, err
 	}
 	if !f.Until.IsZero() && f.Until.Before(f.Since) {
-		return f, fmt.Errorf("--until (%s) is before --since (%s)", a.timeText(f.Until), a.timeText(f.Since))
+		return f, fmt.Errorf("--until (%s) is before --since (%s)", c.timeText(f.Until), c.timeText(f.Since))
 	}
 	return f, nil
 }
@@ -126,8 +126,8 @@ func findKind(ctx context.Context, w *workload.Scheduler, typed string) (string,
 		return "", err
 	}
 	var kinds []string
-	for _, c := range counts {
-		kinds = append(kinds, c.Kind)
+	for _, count := range counts {
+		kinds = append(kinds, count.Kind)
 	}
 	slices.Sort(kinds)
 	return findName("task of kind", typed, slices.Compact(kinds))

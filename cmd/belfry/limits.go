@@ -23,7 +23,7 @@ func limitsText(l operate.Limits) string {
 	)
 }
 
-func (a *app) limitCommand() *cobra.Command {
+func (c queueCommands) limitCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "limit QUEUE...",
 		Aliases: []string{"limits"},
@@ -48,7 +48,7 @@ put its own back.`,
 	flags.BoolVar(&clearAll, "clear", false, "remove every limit that is not named")
 	cmd.MarkFlagsOneRequired("concurrency", "rate", "burst", "partition-concurrency", "partition-rate", "partition-burst", "ordered", "clear")
 
-	return a.queueChangeCommand(cmd, func(q *workload.Queue, ctx context.Context) error {
+	return c.queueChangeCommand(cmd, func(q *workload.Queue, ctx context.Context) error {
 		stats, err := q.Stats(ctx)
 		if err != nil {
 			return err

@@ -76,7 +76,7 @@ postgres:// or redis:// URL. Only "migrate" creates or migrates anything.`,
 	flags.BoolVar(&a.asJSON, "json", false, "print JSON, for scripts")
 	flags.Var(&a.zone, "zone", "the time zone in which times are shown and read, such as Europe/Paris or Local")
 
-	root.AddCommand(a.migrateCommand(), a.schedulesCommand(), a.tasksCommand(), a.queuesCommand(), a.dashboardCommand(), a.cronCommand())
+	root.AddCommand(a.migrateCommand(), a.schedulesCommand(), taskCommands{a}.command(), queueCommands{a}.command(), a.dashboardCommand(), a.cronCommand())
 	root.SetFlagErrorFunc(usageError)
 	completeBuiltInCommands(root)
 	return root

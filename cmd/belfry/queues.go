@@ -13,7 +13,10 @@ import (
 	"github.com/belfry-go/belfry/workload"
 )
 
-func (a *app) queuesCommand() *cobra.Command {
+// queueCommands is the subcommands of "queues".
+type queueCommands struct{ *app }
+
+func (c queueCommands) command() *cobra.Command {
 	parent := &cobra.Command{
 		Use:     "queues",
 		Aliases: []string{"queue"},
@@ -28,44 +31,44 @@ func (a *app) queuesCommand() *cobra.Command {
 		Example: `  belfry queues list
   belfry queues list mail --json`,
 		Args:              checkArguments,
-		ValidArgsFunction: a.completeQueues(),
-		RunE:              a.onTasks(readOnly, a.listQueues),
+		ValidArgsFunction: c.completeQueues(),
+		RunE:              c.onTasks(readOnly, c.listQueues),
 	}
 	return withList(parent, listCommand,
-		a.queueChangeCommand(&cobra.Command{
+		c.queueChangeCommand(&cobra.Command{
 			Use:     "pause QUEUE...",
 			Short:   "Keep a queue's tasks from starting, in the whole fleet",
 			Example: "  belfry queues pause mail",
 		}, (*workload.Queue).Pause),
-		a.queueChangeCommand(&cobra.Command{
+		c.queueChangeCommand(&cobra.Command{
 			Use:     "resume QUEUE...",
 			Short:   "End a queue's pause",
 			Example: "  belfry queues resume mail",
 		}, (*workload.Queue).Resume),
-		a.limitCommand(),
+		c.limitCommand(),
 	)
 }
 
-func (a *app) listQueues(ctx context.Context, w *workload.Scheduler, typed []string) error {
+func (c queueCommands) listQueues(ctx context.Context, w *workload.Scheduler, typed []string) error {
 	if len(typed) > 0 {
 		names, err := findQueues(ctx, w, typed...)
 		if err != nil {
 			return err
 		}
-		return a.printNamedQueues(ctx, w, names)
+		return c.printNamedQueues(ctx, w, names)
 	}
 	all, err := w.Queues(ctx)
 	if err != nil {
 		return err
 	}
-	return a.printQueues(all)
+	return c.printQueues(all)
 }
 
 // queueChangeCommand makes cmd change each queue that it is given, and then show them.
-func (a *app) queueChangeCommand(cmd *cobra.Command, change func(*workload.Queue, context.Context) error) *cobra.Command {
+func (c queueCommands) queueChangeCommand(cmd *cobra.Command, change func(*workload.Queue, context.Context) error) *cobra.Command {
 	isNew := cmd.Flags().Bool("new", false, "accept a queue that has no tasks, limits or pause yet")
-	cmd.Args, cmd.ValidArgsFunction = checkArguments, a.completeQueues()
-	cmd.RunE = a.onTasks(readWrite, func(ctx context.Context, w *workload.Scheduler, names []string) (err error) {
+	cmd.Args, cmd.ValidArgsFunction = checkArguments, c.completeQueues()
+	cmd.RunE = c.onTasks(readWrite, func(ctx context.Context, w *workload.Scheduler, names []string) (err error) {
 		// A queue needs no creating, so a mistyped name would be paused while the real queue ran on.
 		if *isNew {
 			for i := range names {
@@ -82,12 +85,12 @@ func (a *app) queueChangeCommand(cmd *cobra.Command, change func(*workload.Queue
 				return fmt.Errorf("queue %q: %w", name, err)
 			}
 		}
-		return a.printNamedQueues(ctx, w, names)
+		return c.printNamedQueues(ctx, w, names)
 	})
 	return cmd
 }
 
-func (a *app) printNamedQueues(ctx context.Context, w *workload.Scheduler, names []string) error {
+func (c queueCommands) printNamedQueues(ctx context.Context, w *workload.Scheduler, names []string) error {
 	var all []workload.QueueStats
 	for _, name := range names {
 		stats, err := w.Queue(name).Stats(ctx)
@@ -96,10 +99,10 @@ func (a *app) printNamedQueues(ctx context.Context, w *workload.Scheduler, names
 		}
 		all = append(all, stats)
 	}
-	return a.printQueues(all)
+	return c.printQueues(all)
 }
 
-func (a *app) printQueues(all []workload.QueueStats) error {
+func (c queueCommands) printQueues(all []workload.QueueStats) error {
 	queues := []operate.Queue{}
 	rows := [][]string{{"QUEUE", "STATUS", "READY", "RUNNING", "HELD", "SCHEDULED", "SUSPENDED", "OLDEST WAIT", "LIMITS"}}
 	for i := range all {
@@ -111,12 +114,12 @@ func (a *app) printQueues(all []workload.QueueStats) error {
 		}
 		rows = append(rows, append(row, when(q.OldestWait > 0, elapsedText(q.OldestWait)), limitsText(q.Limits)))
 	}
-	return a.result(map[string]any{"queues": queues}, func() {
+	return c.result(map[string]any{"queues": queues}, func() {
 		if len(all) == 0 {
-			a.note("No queue has tasks, limits or a pause.")
+			c.note("No queue has tasks, limits or a pause.")
 			return
 		}
-		a.table(rows)
+		c.table(rows)
 	})
 }
 

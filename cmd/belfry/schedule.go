@@ -64,7 +64,7 @@ func (s *store) exclusiveSchedule(r belfry.ScheduleReport) schedule {
 		Name: r.Definition.Name, Type: exclusiveType, Group: r.Definition.Group, Trigger: r.Definition.Trigger.String(), CatchUp: r.Definition.CatchUp,
 		Paused: state.Paused, Running: !fleet.Current.StartedAt.IsZero(), Ended: state.Ended, Current: fleet.Current,
 		NextDue: state.NextDue, NextStart: state.NextStart,
-		Last: fleet.Last, LastSuccess: fleet.LastSuccess, LastFailure: fleet.LastFailure, Backfill: state.Backfill, Problems: state.Problems,
+		Last: fleet.Last, LastSuccess: fleet.LastSuccess, LastFailure: fleet.LastFailure, Backfill: state.Backfill, Problems: operate.ProblemsOfState(&state),
 		control: s.exclusive,
 	}
 }
@@ -73,7 +73,7 @@ func (s *store) storedSchedule(r workload.StoredSchedule) schedule {
 	return schedule{
 		Name: r.Name, Type: storedType, Group: r.Group, Trigger: r.Trigger, Calendar: r.Calendar, CatchUp: r.CatchUp, Kind: r.Kind, Queue: r.Queue,
 		Paused: r.Paused, Running: r.Running, Ended: r.Ended, Tasks: r.Tasks, NextDue: r.NextDue, NextStart: r.NextStart,
-		Last: r.Last, LastSuccess: r.LastSuccess, LastFailure: r.LastFailure, Backfill: r.Backfill, Problems: operate.ProblemsOf(&r),
+		Last: r.Last, LastSuccess: r.LastSuccess, LastFailure: r.LastFailure, Backfill: r.Backfill, Problems: operate.ProblemsOfStored(&r),
 		control: s.tasks.Schedules(),
 	}
 }

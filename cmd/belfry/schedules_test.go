@@ -4,7 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -65,6 +68,40 @@ func TestExclusiveSchedules(t *testing.T) {
 		f.ok("schedules", "cancel-backfill", name)
 		lacks(t, f.ok("schedules", "show", name), "backfilling")
 	})
+}
+
+// cutOff is a guard whose writes can be made to fail, which to others looks as if its instance had died.
+type cutOff struct {
+	belfry.Guard
+	down atomic.Bool
+}
+
+func (g *cutOff) Swap(ctx context.Context, writes []belfry.GuardWrite) ([]belfry.GuardRecord, error) {
+	if g.down.Load() {
+		return nil, errors.New("cut off")
+	}
+	return g.Guard.Swap(ctx, writes)
+}
+
+func TestClaimOfADeadInstance(t *testing.T) {
+	t.Parallel()
+	f := sqliteFleet(t)
+	guard := &cutOff{Guard: f.guard}
+	s, err := belfry.New(belfry.Options{Guard: guard, Logger: quiet, Instance: "web-1"})
+	must(t, err)
+	t.Cleanup(func() { s.Close() })
+	must(t, s.Add(belfry.ScheduleDefinition{
+		Name: "report", Trigger: belfry.FixedRate(time.Second), Exclusive: true, Lease: time.Second,
+		Job: func(context.Context, belfry.ScheduledRun) error {
+			guard.down.Store(true)
+			<-t.Context().Done()
+			return nil
+		},
+	}))
+	must(t, s.Start(t.Context()))
+	eventually(t, "the claim has ended", func() bool { return strings.Contains(f.ok("schedules"), "owner silent") })
+	contains(t, f.ok("schedules", "show", "report"), "web-1 stopped renewing its claim")
+	guard.down.Store(false)
 }
 
 func TestStoredSchedules(t *testing.T) {

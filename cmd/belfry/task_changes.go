@@ -23,8 +23,11 @@ type taskChange struct {
 	all func(*workload.Scheduler, context.Context, workload.Filter) (int, error)
 }
 
-func (a *app) retryCommand() *cobra.Command {
-	return a.taskChangeCommand(&cobra.Command{
+// taskChangeCommands is the subcommands of "tasks" that change some.
+type taskChangeCommands struct{ taskCommands }
+
+func (c taskChangeCommands) retryCommand() *cobra.Command {
+	return c.taskChangeCommand(&cobra.Command{
 		Use:   "retry [ID...]",
 		Short: "Queue failed, canceled or expired tasks again",
 		Example: `  belfry tasks retry 1a2b3c4d5e6f7a8b
@@ -36,8 +39,8 @@ func (a *app) retryCommand() *cobra.Command {
 	})
 }
 
-func (a *app) cancelCommand() *cobra.Command {
-	return a.taskChangeCommand(&cobra.Command{
+func (c taskChangeCommands) cancelCommand() *cobra.Command {
+	return c.taskChangeCommand(&cobra.Command{
 		Use:   "cancel [ID...]",
 		Short: "Cancel queued tasks, and ask running ones to stop",
 		Example: `  belfry tasks cancel 1a2b3c4d5e6f7a8b
@@ -49,8 +52,8 @@ func (a *app) cancelCommand() *cobra.Command {
 	})
 }
 
-func (a *app) deleteCommand() *cobra.Command {
-	return a.taskChangeCommand(&cobra.Command{
+func (c taskChangeCommands) deleteCommand() *cobra.Command {
+	return c.taskChangeCommand(&cobra.Command{
 		Use:     "delete",
 		Short:   "Delete the finished tasks that match, for good",
 		Example: "  belfry tasks delete --state failed --until 7d",
@@ -61,7 +64,7 @@ func (a *app) deleteCommand() *cobra.Command {
 	})
 }
 
-func (a *app) runTaskCommand() *cobra.Command {
+func (c taskChangeCommands) runTaskCommand() *cobra.Command {
 	runNow := taskChange{
 		verb: "run", states: []workload.State{workload.Queued},
 		one: func(w *workload.Scheduler, ctx context.Context, id workload.TaskID) error {
@@ -75,14 +78,14 @@ func (a *app) runTaskCommand() *cobra.Command {
 		Example:           "  belfry tasks run 1a2b3c4d5e6f7a8b",
 		Args:              checkArguments,
 		ValidArgsFunction: cobra.NoFileCompletions,
-		RunE: a.onTasks(readWrite, func(ctx context.Context, w *workload.Scheduler, ids []string) error {
-			return a.changeNamedTasks(ctx, w, runNow, ids)
+		RunE: c.onTasks(readWrite, func(ctx context.Context, w *workload.Scheduler, ids []string) error {
+			return c.changeNamedTasks(ctx, w, runNow, ids)
 		}),
 	}
 }
 
-func (a *app) taskChangeCommand(cmd *cobra.Command, change taskChange) *cobra.Command {
-	flags := a.addFilterFlags(cmd)
+func (c taskChangeCommands) taskChangeCommand(cmd *cobra.Command, change taskChange) *cobra.Command {
+	flags := c.addFilterFlags(cmd)
 	yes := addYesFlag(cmd)
 	cmd.ValidArgsFunction = cobra.NoFileCompletions
 	cmd.Args = func(cmd *cobra.Command, ids []string) error {
@@ -96,22 +99,22 @@ func (a *app) taskChangeCommand(cmd *cobra.Command, change taskChange) *cobra.Co
 		}
 		return checkArguments(cmd, ids)
 	}
-	cmd.RunE = a.onTasks(readWrite, func(ctx context.Context, w *workload.Scheduler, ids []string) error {
+	cmd.RunE = c.onTasks(readWrite, func(ctx context.Context, w *workload.Scheduler, ids []string) error {
 		if len(ids) > 0 {
-			return a.changeNamedTasks(ctx, w, change, ids)
+			return c.changeNamedTasks(ctx, w, change, ids)
 		}
-		filter, err := a.parseFilter(ctx, w, flags)
+		filter, err := c.parseFilter(ctx, w, flags)
 		if err != nil {
 			return err
 		}
-		return a.changeMatchingTasks(ctx, w, change, filter, *yes)
+		return c.changeMatchingTasks(ctx, w, change, filter, *yes)
 	})
 	return cmd
 }
 
 // changeNamedTasks changes nothing if an ID is wrong. Otherwise it changes the tasks that it can, and shows
 // them as they then are.
-func (a *app) changeNamedTasks(ctx context.Context, w *workload.Scheduler, change taskChange, typed []string) error {
+func (c taskChangeCommands) changeNamedTasks(ctx context.Context, w *workload.Scheduler, change taskChange, typed []string) error {
 	var named []workload.Status
 	seen := map[workload.TaskID]bool{}
 	for _, text := range typed {
@@ -139,7 +142,7 @@ func (a *app) changeNamedTasks(ctx context.Context, w *workload.Scheduler, chang
 		}
 	}
 	if len(page.Tasks) > 0 {
-		failures = append(failures, a.result(page, func() { a.printTasks(page.Tasks) }))
+		failures = append(failures, c.result(page, func() { c.printTasks(page.Tasks) }))
 	}
 	return errors.Join(failures...)
 }
@@ -163,7 +166,7 @@ type bulkResult struct {
 	Changed int `json:"changed"`
 }
 
-func (a *app) changeMatchingTasks(ctx context.Context, w *workload.Scheduler, change taskChange, f workload.Filter, yes bool) error {
+func (c taskChangeCommands) changeMatchingTasks(ctx context.Context, w *workload.Scheduler, change taskChange, f workload.Filter, yes bool) error {
 	// The count must leave out the tasks that the change would pass over.
 	if len(f.States) == 0 {
 		f.States = change.states
@@ -177,7 +180,7 @@ func (a *app) changeMatchingTasks(ctx context.Context, w *workload.Scheduler, ch
 		return err
 	}
 	if matched == 0 {
-		return a.result(bulkResult{}, func() { a.line("There is no matching task to %s.", change.verb) })
+		return c.result(bulkResult{}, func() { c.line("There is no matching task to %s.", change.verb) })
 	}
 	if !yes {
 		f.Until, err = operate.EndOfMatches(ctx, w, f, time.Now())
@@ -185,9 +188,9 @@ func (a *app) changeMatchingTasks(ctx context.Context, w *workload.Scheduler, ch
 			return err
 		}
 	}
-	a.note("This will %s %s.", change.verb, plural(matched, "task"))
+	c.note("This will %s %s.", change.verb, plural(matched, "task"))
 	if !yes {
-		if err := a.confirm(ctx); err != nil {
+		if err := c.confirm(ctx); err != nil {
 			return err
 		}
 		if err := checkNoMoreMatch(ctx, w, f, matched); err != nil {
@@ -195,16 +198,16 @@ func (a *app) changeMatchingTasks(ctx context.Context, w *workload.Scheduler, ch
 		}
 	}
 
-	stopProgress := a.showProgress(ctx, w, f, matched)
+	stopProgress := c.showProgress(ctx, w, f, matched)
 	changed, err := change.all(w, ctx, f)
 	stopProgress()
 	if err != nil {
 		return fmt.Errorf("stopped after %d of %s: %w", changed, plural(matched, "task"), err)
 	}
 	if changed < matched {
-		a.note("Passed over %s that no longer matched, or %s.", plural(matched-changed, "task"), change.passedOver)
+		c.note("Passed over %s that no longer matched, or %s.", plural(matched-changed, "task"), change.passedOver)
 	}
-	return a.result(bulkResult{matched, changed}, func() { a.line("%s %s.", change.done, plural(changed, "task")) })
+	return c.result(bulkResult{matched, changed}, func() { c.line("%s %s.", change.done, plural(changed, "task")) })
 }
 
 // checkNoMoreMatch fails if tasks have come to match, by changing state, while the user was thinking.
@@ -222,7 +225,7 @@ func checkNoMoreMatch(ctx context.Context, w *workload.Scheduler, f workload.Fil
 const progressEvery = time.Second
 
 // showProgress says now and then how many tasks still match, until stop is called.
-func (a *app) showProgress(ctx context.Context, w *workload.Scheduler, f workload.Filter, total int) (stop func()) {
+func (c taskChangeCommands) showProgress(ctx context.Context, w *workload.Scheduler, f workload.Filter, total int) (stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	stopped := make(chan struct{})
 	go func() {
@@ -230,7 +233,7 @@ func (a *app) showProgress(ctx context.Context, w *workload.Scheduler, f workloa
 		for sleep(ctx, progressEvery) == nil {
 			left, err := w.Count(ctx, f)
 			if err == nil { // a store that fails ends the change too, with its own error
-				a.note("%d of %d left", min(left, total), total)
+				c.note("%d of %d left", min(left, total), total)
 			}
 		}
 	}()

@@ -28,7 +28,7 @@ type taskDetails struct {
 	Result     json.RawMessage `json:"result,omitempty"`
 }
 
-func (a *app) showTaskCommand() *cobra.Command {
+func (c taskCommands) showTaskCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "show ID",
 		Short: "Show one task, with its errors and its steps",
@@ -38,12 +38,12 @@ func (a *app) showTaskCommand() *cobra.Command {
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}
 	withContents := cmd.Flags().Bool("show-contents", false, "show its payload, checkpoint and result, and the values of its steps and signals")
-	cmd.RunE = a.onTasks(readOnly, func(ctx context.Context, w *workload.Scheduler, args []string) error {
+	cmd.RunE = c.onTasks(readOnly, func(ctx context.Context, w *workload.Scheduler, args []string) error {
 		details, err := readTask(ctx, w, args[0], *withContents)
 		if err != nil {
 			return err
 		}
-		return a.result(details, func() { a.printTask(details) })
+		return c.result(details, func() { c.printTask(details) })
 	})
 	return cmd
 }
@@ -71,7 +71,7 @@ func readTask(ctx context.Context, w *workload.Scheduler, typed string, withCont
 	return d, err
 }
 
-func (a *app) printTask(d *taskDetails) {
+func (c taskCommands) printTask(d *taskDetails) {
 	fields := [][]string{
 		{"ID", string(d.ID)},
 		{"Kind", d.Kind},
@@ -86,42 +86,42 @@ func (a *app) printTask(d *taskDetails) {
 		{"Held by", list(d.HeldBy...)},
 		{"Waits for signal", list(d.WaitingForSignals...)},
 		{"Waits for call", list(d.WaitingForCalls...)},
-		{"Waiting since", a.timeText(d.WaitingSince)},
-		{"Waiting until", a.timeText(d.WaitingUntil)},
+		{"Waiting since", c.timeText(d.WaitingSince)},
+		{"Waiting until", c.timeText(d.WaitingUntil)},
 		{"Attempt", d.attemptText()},
 		{"Retried", when(d.Retries > 0, plural(d.Retries, "time"))},
 		{"Owner", d.Owner},
-		{"Lease ends", a.timeText(d.LeaseExpiresAt)},
+		{"Lease ends", c.timeText(d.LeaseExpiresAt)},
 		{"Progress", list(when(d.Progress > 0, fmt.Sprintf("%d%%", int(d.Progress*100+1e-9))), d.Message)},
-		{"Submitted", a.timeText(d.CreatedAt)},
-		{"Started", a.timeText(d.StartedAt)},
-		{"Finished", a.timeText(d.FinishedAt)},
-		{"Deadline", a.timeText(d.Deadline)},
+		{"Submitted", c.timeText(d.CreatedAt)},
+		{"Started", c.timeText(d.StartedAt)},
+		{"Finished", c.timeText(d.FinishedAt)},
+		{"Deadline", c.timeText(d.Deadline)},
 		{"Note", when(d.NeedsNewerRelease, "only a later release of Belfry can run or change this task")},
 	}
 	for _, name := range slices.Sorted(maps.Keys(d.Metadata)) {
 		fields = append(fields, []string{"Metadata", name + "=" + d.Metadata[name]})
 	}
-	a.fields(fields)
-	a.printSteps(d.Steps)
-	a.printPendingSignals(d.PendingSignals)
-	a.printAttemptErrors(d.EarlierErrors, ", before a retry")
-	a.printAttemptErrors(d.Errors, "")
-	a.printContent("Payload", d.Payload)
-	a.printContent("Checkpoint", d.Checkpoint)
-	a.printContent("Result", d.Result)
+	c.fields(fields)
+	c.printSteps(d.Steps)
+	c.printPendingSignals(d.PendingSignals)
+	c.printAttemptErrors(d.EarlierErrors, ", before a retry")
+	c.printAttemptErrors(d.Errors, "")
+	c.printContent("Payload", d.Payload)
+	c.printContent("Checkpoint", d.Checkpoint)
+	c.printContent("Result", d.Result)
 }
 
-func (a *app) printAttemptErrors(newestFirst []operate.AttemptError[time.Time], remark string) {
+func (c taskCommands) printAttemptErrors(newestFirst []operate.AttemptError[time.Time], remark string) {
 	for _, e := range slices.Backward(newestFirst) {
-		a.section(fmt.Sprintf("Attempt %d failed at %s%s", e.Attempt, a.timeText(e.At), remark), e.Message)
+		c.section(fmt.Sprintf("Attempt %d failed at %s%s", e.Attempt, c.timeText(e.At), remark), e.Message)
 	}
 }
 
-func (a *app) printContent(title string, value json.RawMessage) {
+func (c taskCommands) printContent(title string, value json.RawMessage) {
 	var indented bytes.Buffer
 	if json.Indent(&indented, value, "", "  ") == nil { // which it is not if there is no value
-		a.section(title, indented.String())
+		c.section(title, indented.String())
 	}
 }
 

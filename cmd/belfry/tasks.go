@@ -33,7 +33,10 @@ func (t *task) attemptText() string {
 	return strconv.Itoa(t.Attempt) + when(t.MaxAttempts > 0, fmt.Sprintf(" of %d", t.MaxAttempts))
 }
 
-func (a *app) tasksCommand() *cobra.Command {
+// taskCommands is the subcommands of "tasks".
+type taskCommands struct{ *app }
+
+func (c taskCommands) command() *cobra.Command {
 	parent := &cobra.Command{
 		Use:     "tasks",
 		Aliases: []string{"task"},
@@ -42,8 +45,9 @@ func (a *app) tasksCommand() *cobra.Command {
   belfry tasks list order-1042
   belfry tasks retry --state failed --kind send-mail`,
 	}
-	return withList(parent, a.listTasksCommand(), a.countTasksCommand(), a.showTaskCommand(), a.logCommand(), a.signalCommand(),
-		a.retryCommand(), a.cancelCommand(), a.deleteCommand(), a.runTaskCommand())
+	changes := taskChangeCommands{c}
+	return withList(parent, c.listTasksCommand(), c.countTasksCommand(), c.showTaskCommand(), c.logCommand(), c.signalCommand(),
+		changes.retryCommand(), changes.cancelCommand(), changes.deleteCommand(), changes.runTaskCommand())
 }
 
 type taskPage struct {
@@ -51,7 +55,7 @@ type taskPage struct {
 	Next  workload.TaskID `json:"next,omitzero"` // the --before of the next page
 }
 
-func (a *app) listTasksCommand() *cobra.Command {
+func (c taskCommands) listTasksCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "list [TEXT]",
 		Aliases: []string{"ls", "search"},
@@ -64,11 +68,11 @@ beginning, their whole key, their partition, or a name=value of their metadata.`
 		Args:              checkArguments,
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}
-	flags := a.addFilterFlags(cmd)
+	flags := c.addFilterFlags(cmd)
 	limitFlag := addLimitFlag(cmd, 50)
 	before := cmd.Flags().String("before", "", "only tasks older than the one with this `ID`, for the next page")
-	cmd.RunE = a.onTasks(readOnly, func(ctx context.Context, w *workload.Scheduler, args []string) error {
-		filter, err := a.parseFilter(ctx, w, flags)
+	cmd.RunE = c.onTasks(readOnly, func(ctx context.Context, w *workload.Scheduler, args []string) error {
+		filter, err := c.parseFilter(ctx, w, flags)
 		if err != nil {
 			return err
 		}
@@ -91,46 +95,46 @@ beginning, their whole key, their partition, or a name=value of their metadata.`
 		for _, status := range found.Tasks {
 			page.Tasks = append(page.Tasks, taskOf(status))
 		}
-		return a.result(page, func() {
-			a.printTaskPage(page, len(args) > 0 || flags.key+flags.partition != "" || len(flags.metadata) > 0)
+		return c.result(page, func() {
+			c.printTaskPage(page, len(args) > 0 || flags.key+flags.partition != "" || len(flags.metadata) > 0)
 		})
 	})
 	return cmd
 }
 
-func (a *app) printTaskPage(page taskPage, byText bool) {
+func (c taskCommands) printTaskPage(page taskPage, byText bool) {
 	if len(page.Tasks) == 0 {
-		a.note("No task matches.%s", when(byText, " A key, a partition or a name=value must match whole, with its capitals and spaces."))
+		c.note("No task matches.%s", when(byText, " A key, a partition or a name=value must match whole, with its capitals and spaces."))
 		return
 	}
-	a.printTasks(page.Tasks)
+	c.printTasks(page.Tasks)
 	if page.Next != "" {
-		a.note("There are more: add --before %s, or raise --limit.", page.Next)
+		c.note("There are more: add --before %s, or raise --limit.", page.Next)
 	}
 }
 
-func (a *app) printTasks(tasks []task) {
+func (c taskCommands) printTasks(tasks []task) {
 	rows := [][]string{{"ID", "KIND", "QUEUE", "KEY", "STATE", "ATTEMPT", "SUBMITTED", "LAST ERROR"}}
 	for _, t := range tasks {
 		lastError := ""
 		if len(t.Errors) > 0 && t.State != workload.Completed {
 			lastError = brief(t.Errors[0].Message)
 		}
-		rows = append(rows, []string{string(t.ID), t.Kind, t.Queue, brief(t.Key), t.stateText(), t.attemptText(), a.timeText(t.CreatedAt), lastError})
+		rows = append(rows, []string{string(t.ID), t.Kind, t.Queue, brief(t.Key), t.stateText(), t.attemptText(), c.timeText(t.CreatedAt), lastError})
 	}
-	a.table(rows)
+	c.table(rows)
 }
 
-func (a *app) countTasksCommand() *cobra.Command {
+func (c taskCommands) countTasksCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "count",
 		Short:   "Count the tasks that match",
 		Example: "  belfry tasks count --state failed --since 1h",
 		Args:    checkArguments,
 	}
-	flags := a.addFilterFlags(cmd)
-	cmd.RunE = a.onTasks(readOnly, func(ctx context.Context, w *workload.Scheduler, _ []string) error {
-		filter, err := a.parseFilter(ctx, w, flags)
+	flags := c.addFilterFlags(cmd)
+	cmd.RunE = c.onTasks(readOnly, func(ctx context.Context, w *workload.Scheduler, _ []string) error {
+		filter, err := c.parseFilter(ctx, w, flags)
 		if err != nil {
 			return err
 		}
@@ -138,7 +142,7 @@ func (a *app) countTasksCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return a.result(map[string]int{"count": n}, func() { a.line("%d", n) })
+		return c.result(map[string]int{"count": n}, func() { c.line("%d", n) })
 	})
 	return cmd
 }

@@ -36,39 +36,39 @@ func (s *step) label() string {
 	return s.Name + when(s.Pass() > 0, fmt.Sprintf(" #%d", s.Pass()))
 }
 
-func (a *app) printSteps(steps []step) {
+func (c taskCommands) printSteps(steps []step) {
 	if len(steps) == 0 {
 		return
 	}
 	rows := [][]string{{"STEP", "TYPE", "STARTED", "TOOK", "STATUS"}}
 	for _, s := range steps {
-		status := strings.ReplaceAll(s.Status, "_", " ") + when(s.Status == "waiting" && !s.Until.IsZero(), " until "+a.timeText(s.Until))
+		status := strings.ReplaceAll(s.Status, "_", " ") + when(s.Status == "waiting" && !s.Until.IsZero(), " until "+c.timeText(s.Until))
 		stepType := string(s.Type) + when(s.Children > 0, fmt.Sprintf(" (%d)", s.Children))
-		rows = append(rows, []string{s.label(), stepType, a.timeText(s.StartedAt), spanText(s.StartedAt, s.FinishedAt), status})
+		rows = append(rows, []string{s.label(), stepType, c.timeText(s.StartedAt), spanText(s.StartedAt, s.FinishedAt), status})
 	}
-	a.line("")
-	a.table(rows)
+	c.line("")
+	c.table(rows)
 	for _, s := range steps {
-		a.section("Error of "+s.label(), s.Error)
-		a.printContent("Result of "+s.label(), s.Result)
+		c.section("Error of "+s.label(), s.Error)
+		c.printContent("Result of "+s.label(), s.Result)
 	}
 }
 
-func (a *app) printPendingSignals(pending operate.PendingSignals[time.Time]) {
+func (c taskCommands) printPendingSignals(pending operate.PendingSignals[time.Time]) {
 	if len(pending.Signals) == 0 {
 		return
 	}
 	rows := [][]string{{"SIGNAL NOT RECEIVED", "SENT"}}
 	for _, s := range pending.Signals {
-		rows = append(rows, []string{s.Name, a.timeText(s.SentAt)})
+		rows = append(rows, []string{s.Name, c.timeText(s.SentAt)})
 	}
-	a.line("")
-	a.table(rows)
+	c.line("")
+	c.table(rows)
 	if pending.MoreSignals {
-		a.line("These are only the first %d.", len(pending.Signals))
+		c.line("These are only the first %d.", len(pending.Signals))
 	}
 	for _, s := range pending.Signals {
-		a.printContent("Value of "+s.Name, s.Value)
+		c.printContent("Value of "+s.Name, s.Value)
 	}
 }
 
@@ -79,7 +79,7 @@ type logLine struct {
 	workload.LogLine
 }
 
-func (a *app) logCommand() *cobra.Command {
+func (c taskCommands) logCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "log ID",
 		Aliases: []string{"logs"},
@@ -92,7 +92,7 @@ task ends, and fail unless it completed. With --json, each line is an object.`,
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}
 	follow := cmd.Flags().BoolP("follow", "f", false, "wait for more lines until the task ends")
-	cmd.RunE = a.onTasks(readOnly, func(ctx context.Context, w *workload.Scheduler, args []string) error {
+	cmd.RunE = c.onTasks(readOnly, func(ctx context.Context, w *workload.Scheduler, args []string) error {
 		status, err := findTask(ctx, w, args[0])
 		if err != nil {
 			return err
@@ -110,25 +110,25 @@ task ends, and fail unless it completed. With --json, each line is an object.`,
 				return fmt.Errorf("task %s: %w", status.ID, err)
 			}
 			line := logLine{item.Offset, item.Attempt, item.Value}
-			if err := a.result(line, func() { a.printLogLine(line) }); err != nil {
+			if err := c.result(line, func() { c.printLogLine(line) }); err != nil {
 				return err
 			}
 			printed++
 		}
 		if printed == 0 {
-			a.note("The task has logged nothing.")
+			c.note("The task has logged nothing.")
 		}
 		return nil
 	})
 	return cmd
 }
 
-func (a *app) printLogLine(l logLine) {
+func (c taskCommands) printLogLine(l logLine) {
 	attempt := when(l.Attempt > 1, fmt.Sprintf("(attempt %d) ", l.Attempt))
-	a.line("%s  %-5s  %s%s%s", a.timeText(l.Time), l.Level, attempt, l.Message, when(len(l.Attrs) > 0, "  "+string(l.Attrs)))
+	c.line("%s  %-5s  %s%s%s", c.timeText(l.Time), l.Level, attempt, l.Message, when(len(l.Attrs) > 0, "  "+string(l.Attrs)))
 }
 
-func (a *app) signalCommand() *cobra.Command {
+func (c taskCommands) signalCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "signal ID NAME VALUE",
 		Short: "Send a signal to a workflow",
@@ -140,7 +140,7 @@ of the type that the workflow expects: this command cannot check that.`,
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}
 	key := cmd.Flags().String("key", "", "makes it safe to repeat: the task receives only the first signal with this name and `key`")
-	cmd.RunE = a.onTasks(readWrite, func(ctx context.Context, w *workload.Scheduler, args []string) error {
+	cmd.RunE = c.onTasks(readWrite, func(ctx context.Context, w *workload.Scheduler, args []string) error {
 		name := strings.TrimSpace(args[1])
 		var value json.RawMessage
 		if err := json.Unmarshal([]byte(args[2]), &value); err != nil {
@@ -167,9 +167,9 @@ of the type that the workflow expects: this command cannot check that.`,
 			return err
 		}
 		if isUnexpected {
-			a.note("The task waits for %q, not for %q. It keeps this signal until it asks for it.", awaited, name)
+			c.note("The task waits for %q, not for %q. It keeps this signal until it asks for it.", awaited, name)
 		}
-		return a.result(map[string]any{"id": status.ID, "signal": name}, func() { a.line("Sent %q to task %s.", name, status.ID) })
+		return c.result(map[string]any{"id": status.ID, "signal": name}, func() { c.line("Sent %q to task %s.", name, status.ID) })
 	})
 	return cmd
 }

@@ -55,10 +55,12 @@ func scenes(t *testing.T) map[string][]byte {
 		busyQueue(t, w, func() { record(board, map[string]string{"queue": "/queue?name=webhooks"}) })
 		failed, order := busyTasks(t, w), startOrder(t, w)
 		record(board, map[string]string{
-			"timeline": "/timeline", "tasks": "/tasks?limit=16", "task": "/task?id=" + string(failed), "workflow": "/task?id=" + string(order),
+			"front": "/?show=attention", "timeline": "/timeline", "tasks": "/tasks?limit=16", "task": "/task?id=" + string(failed), "workflow": "/task?id=" + string(order),
 			"queues": "/queues", "queue": "/queue?name=webhooks", "failures": "/failures", "confirm": "/confirm?action=retry-all&state=failed&queue=webhooks",
 			"stored": "/stored", "stored-schedule": "/stored-schedule?name=acme/usage",
 		})
+
+		record(killedWorker(t), map[string]string{"tasks-silent": "/tasks", "queue-unused": "/queue?name=mial"})
 
 		board, task := longNames(t, h)
 		record(board, map[string]string{
@@ -70,8 +72,36 @@ func scenes(t *testing.T) map[string][]byte {
 		paris, err := time.LoadLocation("Europe/Paris")
 		must(t, err)
 		record(clockChange(t, paris), map[string]string{"clock-change": "/timeline"})
+		record(manyStored(t), map[string]string{"stored-many": "/stored?q=societe&limit=3"})
 	})
 	return pages
+}
+
+// manyStored has so many stored schedules that they are read in the background.
+func manyStored(t *testing.T) http.Handler {
+	w := startTasks(t)
+	digest := workload.NewKind[int, int]("digest.send", workload.TaskOptions{})
+	for i := range 2000 {
+		customer := []string{"Société Générale", "Initech"}[i%2]
+		must(t, digest.Schedule(t.Context(), w, fmt.Sprint(customer, "/", i), belfry.Cron("0 7 * * *"), i, workload.ScheduleOptions{Group: customer}))
+	}
+	return dashboard.New(dashboard.Options{Tasks: w, Authorize: allow})
+}
+
+// killedWorker has a task on each of two replicas, one of which has stopped renewing its lease.
+func killedWorker(t *testing.T) http.Handler {
+	w, err := workload.New(workload.Options{Logger: quiet, Store: workload.NewMemoryStore(nil)})
+	must(t, err)
+	t.Cleanup(func() { must(t, w.Close()) })
+	export := workload.NewKind[int, int]("export.csv", workload.TaskOptions{})
+	for _, owner := range []string{"web-2", "web-1"} {
+		_, err := export.Submit(t.Context(), w, 0, workload.TaskOptions{})
+		must(t, err)
+		_, err = export.Acquire(t.Context(), w, owner, 0)
+		must(t, err)
+		time.Sleep(8 * time.Second)
+	}
+	return dashboard.New(dashboard.Options{Tasks: w, Authorize: allow})
 }
 
 func clockChange(t *testing.T, zone *time.Location) http.Handler {
@@ -288,6 +318,7 @@ func startOrder(t *testing.T, w *workload.Scheduler) workload.TaskID {
 	}))
 	result, err := order.Submit(t.Context(), w, "A-1042", workload.TaskOptions{Key: "order/A-1042"})
 	must(t, err)
+	must(t, workload.NewSignal[map[string]string]("address").Send(t.Context(), w, result.ID(), map[string]string{"city": "Lyon"}, workload.SignalOptions{}))
 	time.Sleep(3 * time.Second)
 	return result.ID()
 }
