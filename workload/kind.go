@@ -101,12 +101,16 @@ func (k Kind[A, R]) Submit(ctx context.Context, s *Scheduler, args A, o TaskOpti
 	if o.Replace {
 		submission.Replace, submission.MayReplace = []bool{true}, s.admitReplace
 	}
+	began := s.waits.Now()
 	ids, err := s.submit(ctx, submission, o.Backpressure)
 	if err != nil {
 		return nil, err
 	}
 	result := k.Result(s, ids[0])
 	result.existed = ids[0] != records[0].ID
+	if !result.existed && o.Tx == nil {
+		result.stored.submitted = began
+	}
 	return result, nil
 }
 

@@ -11,6 +11,7 @@ import (
 	"github.com/belfry-go/belfry/workload/internal/codec"
 	"github.com/belfry-go/belfry/workload/internal/rules"
 	"github.com/belfry-go/belfry/workload/internal/taskid"
+	"github.com/belfry-go/belfry/workload/internal/waits"
 )
 
 // AsyncResult is a handle on a task and its result. Its methods are safe for concurrent use.
@@ -25,6 +26,8 @@ type AsyncResult[R any] struct {
 type storedResult struct {
 	id   TaskID
 	kind string
+
+	submitted waits.Moment // just before Submit stored the task, or zero
 
 	// pinned keeps the last record of a task in the scheduler's own memory, so that its result does not
 	// depend on how many other tasks finish before it is awaited.
@@ -69,7 +72,7 @@ func (r *AsyncResult[R]) Await(ctx context.Context) (R, error) {
 func (h *storedResult) await(ctx context.Context, s *Scheduler) (result []byte, err error) {
 	var last *driver.Record
 	var readErr error
-	err = s.waits.FollowToResult(ctx, h.id, func(r *driver.Record) (more bool) {
+	err = s.waits.FollowToResult(ctx, h.id, h.submitted, func(r *driver.Record) (more bool) {
 		last = r
 		if r.Kind != h.kind || r.State != Completed {
 			return r.Kind == h.kind && !r.State.Terminal()

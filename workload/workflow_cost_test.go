@@ -142,20 +142,36 @@ func TestKeptJournalGivesWayToARestoredStore(t *testing.T) {
 	})
 }
 
-func TestAwaitOfATaskThatRunsHereReadsItOnce(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		store := &meteredStore{Store: workload.NewMemoryStore(nil)}
-		s := started(t, Options{Store: store, PollInterval: time.Hour})
-		ok(t, double.Handle(s, func(ctx context.Context, task *Task, n int) (int, error) {
-			time.Sleep(time.Second)
-			return doubled(ctx, task, n)
-		}))
-		result := must(double.Submit(bg, s, 21, TaskOptions{}))
-		synctest.Wait()
-		store.recordsRead.Store(0)
-		equal(t, "the result", must(result.Await(bg)), 42)
-		equal(t, "reads", store.recordsRead.Load(), 1)
-	})
+// withoutNotices leaves a scheduler to hear only of its own writes. A store in memory would announce claims too.
+type withoutNotices struct{ workload.Store }
+
+func (withoutNotices) Listen(func(driver.Notice)) (stop func()) { return func() {} }
+
+func TestAwaitOfATaskThatRunsHereSeldomReadsIt(t *testing.T) {
+	for _, c := range []struct {
+		name              string
+		runsFor, awaitsAt time.Duration
+		reads             int64
+	}{
+		{"a short task", 10 * time.Millisecond, time.Millisecond, 0},
+		{"a long task", time.Second, time.Millisecond, 1},
+		{"one that has ended", time.Millisecond, 2 * time.Millisecond, 1},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			store := &meteredStore{Store: workload.NewMemoryStore(nil)}
+			s := started(t, Options{Store: withoutNotices{store}, PollInterval: time.Hour})
+			ok(t, double.Handle(s, func(ctx context.Context, task *Task, n int) (int, error) {
+				time.Sleep(c.runsFor)
+				return doubled(ctx, task, n)
+			}))
+			began, result := time.Now(), must(double.Submit(bg, s, 21, TaskOptions{}))
+			time.Sleep(c.awaitsAt)
+			store.recordsRead.Store(0)
+			equal(t, "the result of "+c.name, must(result.Await(bg)), 42)
+			equal(t, "the fake time for "+c.name, time.Since(began), max(c.runsFor, c.awaitsAt))
+			equal(t, "reads of "+c.name, store.recordsRead.Load(), c.reads)
+		})
+	}
 }
 
 func TestSuspendedWorkflowsCostNoReads(t *testing.T) {

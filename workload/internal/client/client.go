@@ -70,6 +70,7 @@ type Client struct {
 	subscribers   []func(driver.Notice)
 	listen        sync.Once
 	stopListening func()
+	isListening   atomic.Bool
 }
 
 type lane struct {
@@ -152,7 +153,15 @@ func (c *Client) Announce(n driver.Notice) {
 
 // Listen subscribes to the store's own notices, if it has not yet, until Close. It is not done from the
 // start because it may cost a connection, which a process that only submits has no use for.
-func (c *Client) Listen() { c.listen.Do(func() { c.stopListening = c.store.Listen(c.Announce) }) }
+func (c *Client) Listen() {
+	c.listen.Do(func() {
+		c.stopListening = c.store.Listen(c.Announce)
+		c.isListening.Store(true)
+	})
+}
+
+// IsListening reports whether Listen has subscribed.
+func (c *Client) IsListening() bool { return c.isListening.Load() }
 
 // Close stops listening. The other methods go on working.
 func (c *Client) Close() {

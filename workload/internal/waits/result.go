@@ -2,17 +2,41 @@ package waits
 
 import (
 	"context"
+	"time"
 
+	"github.com/belfry-go/belfry/internal/lifecycle"
 	"github.com/belfry-go/belfry/workload/driver"
 )
 
 // FollowToResult is [Waits.Follow] for a caller who wants only to know how a stored task ends. If this process
-// runs the task, that spares two reads of three: none follows the claim, and the completion is handed over.
-func (ws *Waits) FollowToResult(ctx context.Context, id driver.TaskID, more func(*driver.Record) bool) error {
+// runs the task, no read follows the claim, and the completion is handed over. submitted is a moment just
+// before this process stored the task, or zero.
+func (ws *Waits) FollowToResult(ctx context.Context, id driver.TaskID, submitted Moment, more func(*driver.Record) bool) error {
 	w := ws.newWait(ctx)
 	// A handler's wait needs every state, to find deadlocks, and one that does not poll needs the lease's end.
 	w.onlyResult = w.handler == nil && ws.config.LosesNotices
+	w.submitted = submitted
 	return ws.follow(ctx, w, id, more)
+}
+
+// awaitNews puts off the first read of a task that has only just been submitted. A caller with little time
+// reads at once, so that its error can say what the task is waiting for.
+func (ws *Waits) awaitNews(ctx context.Context, w *wait) {
+	deadline, hasDeadline := ctx.Deadline()
+	if !w.onlyResult || hasDeadline && time.Until(deadline) < 4*freshFor || ws.config.Host.Life.Phase() != lifecycle.Running {
+		return
+	}
+	quiet := ws.news.quietFor(w.id, w.submitted)
+	if quiet <= 0 {
+		return
+	}
+	timer := time.NewTimer(quiet)
+	defer timer.Stop()
+	select {
+	case <-ctx.Done():
+	case <-w.changed:
+	case <-timer.C:
+	}
 }
 
 // Claimed implements [client.Watcher].

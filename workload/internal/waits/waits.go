@@ -44,6 +44,7 @@ type Config struct {
 // Waits is safe for concurrent use. Under its lock it calls only the pool.
 type Waits struct {
 	config   Config
+	news     news
 	watching atomic.Int64 // so that a notice takes no lock while nobody waits
 
 	mu        sync.Mutex
@@ -59,6 +60,7 @@ type wait struct {
 
 	// Of a wait for only the result: see result.go.
 	onlyResult   bool
+	submitted    Moment
 	hasStarted   atomic.Bool                   // in this process
 	isCompleting bool                          // this process is writing the completion; guarded by the lock
 	completed    atomic.Pointer[driver.Record] // as this process has written it
@@ -97,6 +99,7 @@ func New(config Config) *Waits {
 
 // Notice wakes those who follow the tasks that a notice names.
 func (ws *Waits) Notice(n driver.Notice) {
+	ws.news.observe(&n)
 	if ws.watching.Load() == 0 {
 		return
 	}
@@ -185,6 +188,7 @@ func (ws *Waits) follow(ctx context.Context, w *wait, id driver.TaskID, more fun
 	}
 	defer ws.watch(w)()
 
+	ws.awaitNews(ctx, w)
 	var failure, waiting error // why the wait has gone on
 	for polls := 0; ; polls++ {
 		phase := ws.config.Host.Life.Phase()
