@@ -41,7 +41,7 @@ func (s *Scheduler) Retry(ctx context.Context, id TaskID) error {
 	if s.takesNoMore() {
 		return belfry.ErrStopped
 	}
-	return control.One(ctx, s.client, id, control.Retry)
+	return control.RetryOne(ctx, s.client, id)
 }
 
 // Reschedule moves a queued task to another time, or makes it due if that is zero or has passed. If it has

@@ -95,7 +95,7 @@ func (s *Scheduler) AcquireLease(ctx context.Context, id TaskID, owner string, d
 	if id := taskid.Clean(id); taskid.IsStored(id) {
 		r, err = s.worker.Acquire(ctx, id, terms)
 	} else {
-		r, err = s.closures.Update(ctx, id, &rules.Command{Verb: rules.Acquire, Owner: owner, Length: terms.Length})
+		r, err = s.closures.Update(ctx, id, &rules.Command{Verb: rules.Acquire, Owner: owner, Lease: terms.Length})
 	}
 	if err != nil {
 		return Lease{}, err
@@ -113,7 +113,7 @@ func (s *Scheduler) RenewLease(ctx context.Context, l Lease, d time.Duration) (L
 	if err := s.admitOn(ctx, OpRenew, l.Task, l.Owner); err != nil {
 		return Lease{}, err
 	}
-	r, err := s.updateUnder(driver.Renewal(ctx), l, rules.Command{Verb: rules.Renew, Length: length})
+	r, err := s.updateUnder(driver.Renewal(ctx), l, rules.Command{Verb: rules.Renew, Lease: length})
 	if err != nil {
 		return Lease{}, err
 	}

@@ -152,7 +152,7 @@ func (a *Attempt) Call(body Body) {
 // Decline ends an attempt whose handler has not been called. The task may be claimed again after wait.
 func (a *Attempt) Decline(wait time.Duration) {
 	outcome := a.Command(rules.Decline)
-	outcome.Length = wait
+	outcome.Wait = wait
 	a.finish(outcome)
 }
 
@@ -210,7 +210,7 @@ func (a *Attempt) outcome(err error) rules.Command {
 func FailWith(err error) rules.Command {
 	var snoozed Snoozed
 	if errors.As(err, &snoozed) && !Panicked(err) {
-		return rules.Command{Verb: rules.Snooze, Length: time.Duration(snoozed)}
+		return rules.Command{Verb: rules.Snooze, Wait: time.Duration(snoozed)}
 	}
 	return rules.Command{Verb: rules.Fail, Failure: rules.NewFailure(err)}
 }

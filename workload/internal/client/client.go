@@ -208,6 +208,19 @@ var contended = retry.Policy{Backoff: time.Millisecond, MaxBackoff: 250 * time.M
 // eagerTries go at once, since they have more likely lost a race than met a lock.
 const eagerTries = 4
 
+// UntilDone calls try until it reports that it is done or fails, and backs off between the calls. It is for
+// a conditional write, which is refused when another has come between it and its read.
+func UntilDone(ctx context.Context, try func() (done bool, err error)) error {
+	for tries := 0; ; tries++ {
+		if err := BackOff(ctx, tries); err != nil {
+			return err
+		}
+		if done, err := try(); done || err != nil {
+			return err
+		}
+	}
+}
+
 // BackOff waits before another try at something contended, given the number of tries so far. It passes in
 // real time, as a database's does, and returns an error if ctx has ended.
 func BackOff(ctx context.Context, tries int) error {

@@ -43,34 +43,27 @@ func (c *Client) resubmitIfHolderEnded(ctx context.Context, s Submission, ids []
 // replace stores a submission that may have to change the holders of its keys. It reads those, and then
 // writes one change, which is refused if a holder has started or a key has changed hands meanwhile. So a
 // debounce that races with a start either changes the arguments that run, or makes a new task.
-func (c *Client) replace(ctx context.Context, s Submission) ([]driver.TaskID, error) {
-	for tries := 0; ; tries++ {
-		if err := BackOff(ctx, tries); err != nil {
-			return nil, err
-		}
+func (c *Client) replace(ctx context.Context, s Submission) (ids []driver.TaskID, err error) {
+	err = UntilDone(ctx, func() (bool, error) {
 		holders, err := c.holdersOf(ctx, s)
 		if err != nil {
-			return nil, err
+			return false, err
 		}
 		expired, err := c.expireHolders(ctx, s.Tx, holders)
-		if err != nil {
-			return nil, err
-		}
-		if expired {
-			continue
+		if expired || err != nil {
+			return false, err
 		}
 		if err := s.checkReplacements(ctx, holders); err != nil {
-			return nil, err
+			return false, err
 		}
-		change, ids := c.planReplacements(s, holders)
-		applied, err := c.ApplyIn(ctx, s.Tx, &change)
-		if err != nil {
-			return nil, err
-		}
-		if applied {
-			return ids, nil
-		}
+		var change driver.Change
+		change, ids = c.planReplacements(s, holders)
+		return c.ApplyIn(ctx, s.Tx, &change)
+	})
+	if err != nil {
+		return nil, err
 	}
+	return ids, nil
 }
 
 func (s Submission) checkReplacements(ctx context.Context, holders map[driver.Key]*driver.Record) error {

@@ -51,29 +51,36 @@ func (c *Client) change(before, after *driver.Record, command *rules.Command, no
 	return rules.Change(before, after, command, c.config.Retention, now)
 }
 
-// Update reads a task, applies a command and writes the result, until no other write comes between. It
-// returns the new record or, with the rules' refusal, the one that it read. A command that has nothing
-// to change succeeds.
+// Update is Edit with the change that a command makes.
 func (c *Client) Update(ctx context.Context, id driver.TaskID, command *rules.Command) (*driver.Record, error) {
-	for tries := 0; ; tries++ {
-		if err := BackOff(ctx, tries); err != nil {
-			return nil, err
-		}
+	return c.Edit(ctx, id, func(r Reading) (driver.Change, error) { return c.ProposeCurrent(ctx, r, command) })
+}
+
+// Edit reads a task and makes the change that propose returns, until no other write comes between. The
+// change must write the task first. Edit returns the new record or, with propose's refusal, the one that
+// it read. [rules.ErrNoChange] counts as success.
+func (c *Client) Edit(ctx context.Context, id driver.TaskID, propose func(Reading) (driver.Change, error)) (*driver.Record, error) {
+	var latest *driver.Record
+	err := UntilDone(ctx, func() (bool, error) {
 		r, err := c.Get(ctx, id)
 		if err != nil {
-			return nil, err
+			return false, err
 		}
-		change, err := c.ProposeCurrent(ctx, r, command)
-		if errors.Is(err, rules.ErrNoChange) {
-			return r.Record, c.Confirm(ctx)
-		}
+		change, err := propose(r)
 		if err != nil {
-			return r.Record, err
+			latest = r.Record
+			return false, err
 		}
-		if applied, err := c.Apply(ctx, &change); applied || err != nil {
-			return change.Writes[0].Record, err
+		applied, err := c.Apply(ctx, &change)
+		if applied || err != nil {
+			latest = change.Writes[0].Record
 		}
+		return applied, err
+	})
+	if errors.Is(err, rules.ErrNoChange) {
+		err = c.Confirm(ctx)
 	}
+	return latest, err
 }
 
 // Confirm returns once all that has been read from the store is durable. A call that finds its work

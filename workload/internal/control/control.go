@@ -103,29 +103,16 @@ func Delete(_ context.Context, _ *client.Client, tasks []client.Reading) ([]Prop
 	return proposals, nil
 }
 
-// One does something to one task, or returns why not.
-func One(ctx context.Context, c *client.Client, id driver.TaskID, act Action) error {
-	for tries := 0; ; tries++ {
-		if err := client.BackOff(ctx, tries); err != nil {
-			return err
-		}
-		r, err := c.Get(ctx, id)
+// RetryOne is [Retry] for one task. It returns the refusal, if there is one.
+func RetryOne(ctx context.Context, c *client.Client, id driver.TaskID) error {
+	_, err := c.Edit(ctx, id, func(r client.Reading) (driver.Change, error) {
+		proposals, err := Retry(ctx, c, []client.Reading{r})
 		if err != nil {
-			return err
+			return driver.Change{}, err
 		}
-		proposals, err := act(ctx, c, []client.Reading{r})
-		switch {
-		case err != nil:
-			return err
-		case errors.Is(proposals[0].Refusal, rules.ErrNoChange):
-			return c.Confirm(ctx)
-		case proposals[0].Refusal != nil:
-			return proposals[0].Refusal
-		}
-		if applied, err := c.Apply(ctx, &proposals[0].Change); applied || err != nil {
-			return err
-		}
-	}
+		return proposals[0].Change, proposals[0].Refusal
+	})
+	return err
 }
 
 // Selection is the tasks of a bulk call.

@@ -34,14 +34,7 @@ func childrenOf(parent driver.TaskID, call *driver.Children) driver.Filter {
 // Cancel cancels the unfinished children of one of a task's calls or, if call is nil, of all. Each that ends
 // in turn leaves a mark for its own. It does nothing once the parent has been retried.
 func Cancel(ctx context.Context, c *client.Client, parent *driver.Record, call *driver.Children) error {
-	for tries := 1; ; tries++ {
-		if all, err := tryCancel(ctx, c, parent, call); all || err != nil {
-			return err
-		}
-		if err := client.BackOff(ctx, tries); err != nil {
-			return err
-		}
-	}
+	return client.UntilDone(ctx, func() (bool, error) { return tryCancel(ctx, c, parent, call) })
 }
 
 var errRetried = errors.New("the parent has been retried")

@@ -39,23 +39,20 @@ func (b *Balancer) SetLimits(ctx context.Context, queue string, limits Limits) e
 // edit changes a queue's settings, if change reports that there is anything to change, and returns them.
 func (b *Balancer) edit(ctx context.Context, queue string, change func(*Settings) bool) (Settings, error) {
 	defer b.forgetSettings(queue)
-	for tries := 0; ; tries++ {
-		if err := client.BackOff(ctx, tries); err != nil {
-			return Settings{}, err
-		}
+	var settings Settings
+	err := client.UntilDone(ctx, func() (bool, error) {
 		read, now, err := readSettings(ctx, b.client, []string{queue})
 		if err != nil {
-			return Settings{}, err
+			return false, err
 		}
-		settings := read[0]
+		settings = read[0]
 		if !change(&settings) {
-			return settings, b.client.Confirm(ctx)
+			return true, b.client.Confirm(ctx)
 		}
 		write := settings.write(now)
-		if applied, err := b.client.Apply(ctx, &write); applied || err != nil {
-			return settings, err
-		}
-	}
+		return b.client.Apply(ctx, &write)
+	})
+	return settings, err
 }
 
 // rebalanceQueue holds each of a queue's partitions to its limits, and then opens its gate, unless the

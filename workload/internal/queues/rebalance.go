@@ -159,13 +159,8 @@ func (b *Balancer) look(ctx context.Context, list []*request, settings map[strin
 
 // rebalanceUntilDone tries the requests again until each has been applied.
 func (b *Balancer) rebalanceUntilDone(ctx context.Context, all requests) error {
-	for tries := 0; len(all.list) > 0; tries++ {
-		if err := client.BackOff(ctx, tries); err != nil {
-			return err
-		}
-		if err := b.rebalance(ctx, all); err != nil {
-			return err
-		}
+	return client.UntilDone(ctx, func() (bool, error) {
+		err := b.rebalance(ctx, all)
 		var left requests
 		for _, r := range all.list {
 			if !r.applied {
@@ -173,8 +168,8 @@ func (b *Balancer) rebalanceUntilDone(ctx context.Context, all requests) error {
 			}
 		}
 		all = left
-	}
-	return nil
+		return len(all.list) == 0, err
+	})
 }
 
 func (r *request) query(limits Limits, depth int) driver.PartitionQuery {

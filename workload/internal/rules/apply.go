@@ -68,7 +68,7 @@ func Apply(r *driver.Record, c *Command, now time.Time) error {
 	case Hold:
 		r.Reason = driver.Held
 	case Renew:
-		extendLease(r, c.Length, now)
+		extendLease(r, c.Lease, now)
 		editNotes(r, func(n *driver.Notes) { n.RenewedAt = now.UTC() })
 	case Report:
 		editNotes(r, func(n *driver.Notes) { n.Progress, n.Message = c.Fraction, c.Message })
@@ -197,7 +197,7 @@ func acquire(r *driver.Record, c *Command, now time.Time) {
 	if r.KeyHold == driver.KeyHeldUntilClaim {
 		r.KeyHold = driver.KeyFree
 	}
-	extendLease(r, c.Length, now)
+	extendLease(r, c.Lease, now)
 }
 
 func extendLease(r *driver.Record, length time.Duration, now time.Time) {
@@ -287,7 +287,7 @@ func fail(r *driver.Record, f *Failure, steps int, now time.Time) {
 
 // skipShortBackoff makes a task due at once whose backoff will be over by the time that it is written.
 func skipShortBackoff(r *driver.Record, c *Command, now time.Time) {
-	if r.Reason == driver.BackingOff && !c.Failure.HasWait && r.RunAt.Sub(now) <= c.Length {
+	if r.Reason == driver.BackingOff && !c.Failure.HasWait && r.RunAt.Sub(now) <= c.NegligibleBackoff {
 		r.RunAt = now
 	}
 }
@@ -338,8 +338,8 @@ func handBack(r *driver.Record, c *Command, now time.Time) {
 		suspension.Since = now
 		editNotes(r, func(n *driver.Notes) { n.Suspension = &suspension })
 		requeue(r, driver.Suspended, c.At)
-	case c.Verb == Snooze || c.Length > 0:
-		requeue(r, driver.Scheduled, now.Add(max(c.Length, 0)))
+	case c.Verb == Snooze || c.Wait > 0:
+		requeue(r, driver.Scheduled, now.Add(max(c.Wait, 0)))
 	default:
 		resume(r, now)
 	}

@@ -45,7 +45,7 @@ type line struct {
 	want    string
 }
 
-var claimFor30s = Command{Verb: Acquire, Length: 30 * time.Second}
+var claimFor30s = Command{Verb: Acquire, Lease: 30 * time.Second}
 
 func failWith(err error) Command { return Command{Verb: Fail, Failure: NewFailure(err)} }
 
@@ -68,7 +68,7 @@ var transcripts = map[string]struct {
 		{0, do(Accept), "ready, at the back"},
 		{1, claimFor30s, "running, attempt 1, wakes 31"},
 		{2, claimFor30s, "workload: task is leased"},
-		{10, Command{Verb: Renew, Length: time.Minute}, "running, attempt 1, wakes 70"},
+		{10, Command{Verb: Renew, Lease: time.Minute}, "running, attempt 1, wakes 70"},
 		{69, do(Complete), "completed, attempt 1"},
 		{69, do(Complete), "workload: stale lease"},
 		{70, do(Cancel), "workload: nothing to change"},
@@ -97,7 +97,7 @@ var transcripts = map[string]struct {
 		{0, claimFor30s, "running, attempt 1, wakes 30"},
 		{1, do(Release), "ready"},
 		{1, claimFor30s, "running, attempt 1, wakes 31"},
-		{2, Command{Verb: Snooze, Length: time.Minute}, "scheduled, wakes 62"},
+		{2, Command{Verb: Snooze, Wait: time.Minute}, "scheduled, wakes 62"},
 		{3, do(Reschedule), "ready, at the back"},
 	}},
 	"an at-most-once task is handed back only before its handler is called": {driver.Record{Key: "k", Spec: &driver.Spec{AtMostOnce: true, MaxAttempts: 1, Unique: driver.UnlessFailed}}, []line{
@@ -111,7 +111,7 @@ var transcripts = map[string]struct {
 		{0, do(Accept), "ready, at the back"},
 		{0, claimFor30s, "running, attempt 1, wakes 30"},
 		{1, do(Cancel), "running, attempt 1, wakes 30, asked to stop"},
-		{2, Command{Verb: Snooze, Length: time.Minute}, "canceled, attempt 1, asked to stop"},
+		{2, Command{Verb: Snooze, Wait: time.Minute}, "canceled, attempt 1, asked to stop"},
 		{3, do(Retry), "ready, at the back"},
 		{3, claimFor30s, "running, attempt 1, wakes 33"},
 		{4, do(Cancel), "running, attempt 1, wakes 33, asked to stop"},
@@ -194,7 +194,7 @@ func TestBackoffTooShortForAWriteIsSkipped(t *testing.T) {
 	for backoff, want := range map[time.Duration]driver.Reason{time.Millisecond: driver.Ready, time.Second: driver.BackingOff} {
 		r := driver.Record{State: driver.Running, Attempt: 1, Spec: &driver.Spec{MaxAttempts: 2, Backoff: backoff}}
 		c := failWith(errBoom)
-		c.Length = time.Millisecond
+		c.NegligibleBackoff = time.Millisecond
 		if err := Apply(&r, &c, epoch); err != nil || r.Reason != want {
 			t.Errorf("a backoff of %v gave %v and %v, want %v", backoff, r.Reason, err, want)
 		}
@@ -209,7 +209,7 @@ func TestChangesLeaveTheirMarks(t *testing.T) {
 		want    string
 	}{
 		{driver.Record{}, do(Complete), ""},
-		{driver.Record{Partition: "p"}, Command{Verb: Renew, Length: time.Second}, ""},
+		{driver.Record{Partition: "p"}, Command{Verb: Renew, Lease: time.Second}, ""},
 		{driver.Record{Partition: "p"}, do(Complete), "p q\x1fp"},
 		{driver.Record{Partition: "p"}, failFor(5), "p q\x1fp until 5s"},
 		{driver.Record{Parent: "mother"}, do(Complete), "t mother"},

@@ -30,7 +30,7 @@ type Verb uint8
 const (
 	Accept     Verb = iota // it was submitted
 	Tick                   // time has passed; Steps
-	Acquire                // of a closure, as a store's Claim does for the rest; Owner, Length
+	Acquire                // of a closure, as a store's Claim does for the rest; Owner, Lease
 	Cancel                 // Failure, if there is a reason to record
 	Retry                  // by hand
 	Reschedule             // At
@@ -41,7 +41,7 @@ const (
 
 	// These need the lease: Owner and Token.
 
-	Renew      // Length
+	Renew      // Lease
 	Report     // Fraction, Message
 	Checkpoint // Data
 	Adopt      // it starts child tasks
@@ -49,11 +49,11 @@ const (
 	// These also end the attempt.
 
 	Complete // Data
-	Fail     // Failure, Steps; Length, the longest backoff that is not worth a write of its own
-	Snooze   // Length, Steps
+	Fail     // Failure, Steps, NegligibleBackoff
+	Snooze   // Wait, Steps
 	Suspend  // Suspension, At if the wait has a time limit, Steps
-	Release  // a stop or its owner hands it back
-	Decline  // it is handed back before its handler was called; Length, if it should then wait
+	Release  // a stop or its owner hands it back; Wait
+	Decline  // it is handed back before its handler was called; Wait
 )
 
 // NeedsLease reports whether only the task's owner may do this.
@@ -67,10 +67,15 @@ type Command struct {
 	Verb     Verb
 	TakeTurn bool // of an ordered partition, which the task keeps until it has finished
 
-	Owner  string
-	Token  uint64
-	Length time.Duration // a lease of length 0 never expires
-	At     time.Time
+	Owner string
+	Token uint64
+	Lease time.Duration // how long it lasts; 0 for ever
+
+	At   time.Time
+	Wait time.Duration // before a task that is handed back may start again
+
+	// NegligibleBackoff is the longest backoff that is not worth a write of its own.
+	NegligibleBackoff time.Duration
 
 	Fraction float64
 	Message  string

@@ -121,28 +121,23 @@ func (s *Schedules) update(ctx context.Context, tx driver.Tx, name string, space
 	if err := s.Client.CheckTx(tx); err != nil {
 		return err
 	}
-	for tries := 0; ; tries++ {
-		if err := client.BackOff(ctx, tries); err != nil {
-			return err
-		}
+	return client.UntilDone(ctx, func() (bool, error) {
 		found, err := s.read(ctx, tx, name, spaces...)
 		if err != nil {
-			return err
+			return false, err
 		}
 		change, err := decide(&found)
 		switch {
 		case err != nil:
-			return err
+			return false, err
 		case change == nil && tx == nil:
-			return s.Client.Confirm(ctx)
+			return true, s.Client.Confirm(ctx)
 		case change == nil:
 			// The caller's commit must find the schedule as it is now, as it would after a write.
 			change = &driver.Change{Checks: []driver.EntryCheck{{EntryKey: found.row.entry.EntryKey, Expect: found.row.entry.Version}}}
 		}
-		if applied, err := s.Client.ApplyIn(ctx, tx, change); applied || err != nil {
-			return err
-		}
-	}
+		return s.Client.ApplyIn(ctx, tx, change)
+	})
 }
 
 // replace returns the write that gives an entry, which need not exist, other data.

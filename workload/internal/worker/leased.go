@@ -99,9 +99,9 @@ func (l *Leased) End(outcome rules.Command) {
 	case outcome.Verb == rules.Complete:
 		outcome.Data = l.result
 	case outcome.Verb == rules.Fail && !l.worker.InMemory:
-		outcome.Length = time.Millisecond // a database takes about as long for this write and the next claim
+		outcome.NegligibleBackoff = time.Millisecond // a database takes about as long for this write and the next claim
 	case outcome.Verb == rules.Release && l.worker.DrainsBacklog:
-		outcome.Length = time.Hour // or the drain, which has just turned it away, would claim it again
+		outcome.Wait = time.Hour // or the drain, which has just turned it away, would claim it again
 	}
 	l.grant.endAttempt()
 	l.worker.saver.add(l, outcome)
@@ -138,7 +138,7 @@ func (l *Leased) lose() {
 func (l *Leased) renew(ctx context.Context) error {
 	l.awaitUpload(ctx)
 	command := l.Command(rules.Renew)
-	command.Length = l.grant.lease
+	command.Lease = l.grant.lease
 	began := l.worker.Host.Clock.Now()
 	r, err := l.worker.Client.Update(driver.Renewal(ctx), l.id, &command)
 	switch {

@@ -66,14 +66,7 @@ func Send(ctx context.Context, c *client.Client, credits *Credits, to client.Rea
 			credits.grant(key, inbox.Count, to.Now)
 		}
 	}
-	for tries := 1; ; tries++ {
-		if applied, err := c.ApplyIn(ctx, s.Tx, &change); applied || err != nil {
-			return err
-		}
-		if err := client.BackOff(ctx, tries); err != nil {
-			return err
-		}
-	}
+	return client.UntilDone(ctx, func() (bool, error) { return c.ApplyIn(ctx, s.Tx, &change) })
 }
 
 // refuseUnlessRepeated returns nil if the task has been sent a signal with the same key, and otherwise
