@@ -17,23 +17,32 @@ import (
 func TestRatesAndTurns(t *testing.T) {
 	OnEach(t, []Kind{SQLite, Postgres}, func(t *testing.T, store *Store) {
 		for _, perSecond := range sized([]int{50}, []int{1, 5, 50, 1000}) {
+			rate := workload.Rate{Starts: perSecond, Per: time.Second}
 			for _, partition := range []string{"", "partition"} {
-				t.Run(fmt.Sprint("Rate", perSecond, partition), func(t *testing.T) { deliverRate(t, store.Another(t), perSecond, partition) })
+				t.Run(fmt.Sprint("Rate", perSecond, partition), func(t *testing.T) { deliverRate(t, store.Another(t), rate, sized(1, 8), partition) })
+			}
+		}
+		if *long > 0 {
+			for _, partition := range []string{"", "partition"} {
+				t.Run("OneAMinute"+partition, func(t *testing.T) {
+					deliverRate(t, store.Another(t), workload.Rate{Starts: 1, Per: time.Minute}, 2, partition)
+				})
 			}
 		}
 		t.Run("Newcomer", func(t *testing.T) { newcomerBehindBacklog(t, store.Another(t)) })
 	})
 }
 
-// deliverRate has two workers work off a backlog under the rate of the queue, or of a partition.
-func deliverRate(t *testing.T, a Address, perSecond int, partition string) {
-	rate := workload.Rate{Starts: perSecond, Per: time.Second}
-	limits, burst := workload.Limits{Rate: rate}, max(perSecond/10, 1)
+// deliverRate has two workers work off a backlog under the rate of the queue, or of a partition, for so
+// many of the rate's periods.
+func deliverRate(t *testing.T, a Address, rate workload.Rate, periods int, partition string) {
+	perSecond := float64(rate.Starts) / rate.Per.Seconds()
+	limits, burst := workload.Limits{Rate: rate}, max(int(perSecond/10), 1)
 	if partition != "" {
 		limits = workload.Limits{PartitionRate: rate}
 	}
 	client := connect(t, a)
-	tasks, submitter := burst+perSecond*sized(1, 8), newTasks(t, workload.Options{Store: client.Tasks})
+	tasks, submitter := burst+rate.Starts*periods, newTasks(t, workload.Options{Store: client.Tasks})
 	check(t, submitter.Queue("").SetLimits(t.Context(), limits))
 	must(goodKind.SubmitMany(t.Context(), submitter, make([]int, tasks), workload.TaskOptions{Partition: partition}))
 	for _, store := range []workload.Store{client.Tasks, connect(t, a).Tasks} {
@@ -41,12 +50,13 @@ func deliverRate(t *testing.T, a Address, perSecond int, partition string) {
 		check(t, goodKind.Handle(s, echo))
 		check(t, s.Start(t.Context()))
 	}
+	time.Sleep(time.Duration(periods) * rate.Per) // it cannot end sooner, and the wait below has a limit
 	awaitCompleted(t, submitter, tasks)
 
 	var starts []time.Time
 	eachRecord(t, client.Tasks, func(r *driver.Record) { starts = append(starts, r.StartedAt) })
 	span := slices.MaxFunc(starts, time.Time.Compare).Sub(slices.MinFunc(starts, time.Time.Compare))
-	percent := 100 * float64(tasks-burst) / span.Seconds() / float64(perSecond)
+	percent := 100 * float64(tasks-burst) / span.Seconds() / perSecond
 	t.Logf("%s: %.1f%% of the rate", t.Name(), percent)
 	if percent > 100.1 || percent < 95 && *long > 0 { // only the long form can count on the CPU
 		t.Error("that is too far from the rate")
