@@ -29,15 +29,8 @@ func (b backlog) measure(library string, at site) result {
 	near := openQueue(library, at.near(), b.setup)
 	defer near.close()
 	storedBefore, completedBefore := near.stored(), near.completed() // of a fill
-	if b.staleStats {
-		d.analyze()
-	}
 	if !b.filled {
-		submitBacklog(near, b.setup, tasks)
-		storedBefore += tasks
-	}
-	if !b.staleStats && !b.filled {
-		d.analyze()
+		storedBefore += b.submit(near, d)
 	}
 	completed := func() int { return near.completed() - completedBefore }
 
@@ -59,6 +52,18 @@ func (b backlog) measure(library string, at site) result {
 		expect("transactions committed", countOrders(d), runs.total())
 	}
 	return res
+}
+
+// submit stores the backlog, gives PostgreSQL its statistics, and returns the number of tasks.
+func (b backlog) submit(q queue, d database) int {
+	if b.staleStats {
+		d.analyzeForTheLastTime()
+	}
+	submitBacklog(q, b.setup, scaled(b.tasks))
+	if !b.staleStats {
+		d.analyze()
+	}
+	return scaled(b.tasks)
 }
 
 // time returns the rate from the first start until the store shows every task completed. Workers that

@@ -76,22 +76,32 @@ func millionRows() []row {
 	return slices.Concat(rows, largeTransactionRows())
 }
 
-// largeTransactionRows are completions in the handler's transaction, at the sizes and with the
-// statistics that have led PostgreSQL to a bad plan.
-func largeTransactionRows() []row {
-	beside := func(name, job string, b backlog) row {
-		b.setup = setup{Slots: 32, CompleteInTx: true}
-		m := libraryMeasure(b.measure)
-		return row{
-			name: name, job: "Complete in the handler's transaction, " + job, store: onPostgres, unit: perSecond, slow: true,
-			contenders: []contender{m.ours(), m.peer(riverLibrary, 2)},
-		}
+// largeTransactionRows submit in the caller's transaction and complete in the handler's, at the sizes and
+// with the statistics that have led PostgreSQL to a bad plan.
+func largeTransactionRows() (rows []row) {
+	add := func(name, job string, target float64, m libraryMeasure) {
+		rows = append(rows, row{
+			name: name, job: job, store: onPostgres, unit: perSecond, slow: true,
+			contenders: []contender{m.ours(), m.peer(riverLibrary, target)},
+		})
 	}
-	return []row{
-		beside("complete-tx-1000", "of 1,000", backlog{tasks: 1000}),
-		beside("complete-tx-stale", "of 50,000, with stale statistics", backlog{tasks: 50_000, staleStats: true}),
-		beside("complete-tx-million", "of a million", backlog{tasks: million}),
+	for _, size := range []struct {
+		name, words string
+		tasks       int
+		staleStats  bool
+	}{
+		{"1000", "1,000", 1000, false},
+		{"1000-stale", "1,000, with stale statistics", 1000, true},
+		{"stale", "50,000, with stale statistics", 50_000, true},
+		{"million", "a million", million, false},
+		{"million-stale", "a million, with stale statistics", million, true},
+	} {
+		waiting := backlog{tasks: size.tasks, staleStats: size.staleStats, setup: setup{SubmitInTx: true}}
+		add("submit-tx-"+size.name, "Submit in the caller's transaction, among "+size.words, 1.5, submittingBehind(32, waiting))
+		waiting.setup = setup{Slots: 32, CompleteInTx: true}
+		add("complete-tx-"+size.name, "Complete in the handler's transaction, of "+size.words, 2, waiting.measure)
 	}
+	return rows
 }
 
 func withBelfry(at site, s setup, use func(*belfryQueue)) {

@@ -62,10 +62,18 @@ func (d database) exec(query string) {
 }
 
 // analyze gives PostgreSQL fresh statistics. It passes over the catalog, which would take longest.
-func (d database) analyze() {
+func (d database) analyze() { d.forEachTable("ANALYZE %s") }
+
+// analyzeForTheLastTime keeps autovacuum from bringing the statistics up to date during a long fill.
+func (d database) analyzeForTheLastTime() {
+	d.analyze()
+	d.forEachTable("ALTER TABLE %s SET (autovacuum_enabled = false)")
+}
+
+func (d database) forEachTable(format string) {
 	if d.isPostgres() {
 		d.exec(`DO $$ DECLARE t regclass; BEGIN
-			FOR t IN SELECT relid FROM pg_stat_user_tables LOOP EXECUTE 'ANALYZE ' || t; END LOOP;
+			FOR t IN SELECT relid FROM pg_stat_user_tables LOOP EXECUTE format('` + format + `', t); END LOOP;
 		END $$`)
 	}
 }

@@ -80,10 +80,20 @@ func openBoth(library string, at site, s setup) (near, measured queue) {
 
 // submitting measures callers who each submit one task at a time.
 func submitting(callers int, s setup) libraryMeasure {
+	return submittingBehind(callers, backlog{setup: s})
+}
+
+// submittingBehind is submitting to a store that has a backlog already.
+func submittingBehind(callers int, b backlog) libraryMeasure {
 	return func(library string, at site) result {
+		s := b.setup
 		near, q := openBoth(library, at, s)
 		defer near.close()
 		defer q.close()
+		waiting := 0
+		if b.tasks > 0 {
+			waiting = b.submit(near, at.near().Database)
+		}
 		var submitted atomic.Int64
 		perSecond := callRate(callers, func(n int) {
 			q.submit(job{N: n})
@@ -92,9 +102,9 @@ func submitting(callers int, s setup) libraryMeasure {
 		if s.Keyed {
 			q.submit(job{N: 0}) // its key is held, so it must add nothing
 		}
-		expect("tasks stored", near.stored(), int(submitted.Load()))
+		expect("tasks stored", near.stored(), waiting+int(submitted.Load()))
 		if s.SubmitInTx {
-			expect("transactions committed", countOrders(at.near().Database), near.stored())
+			expect("transactions committed", countOrders(at.near().Database), int(submitted.Load()))
 		}
 		return result{Value: perSecond}
 	}
