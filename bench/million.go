@@ -65,6 +65,8 @@ func millionRows() []row {
 		read("million-partition", "Search by partition, among a million", customers, 100, searchByPartition),
 		read("million-metadata", "Search by a common and a rare item of metadata, among a million", customers, 100, searchByMetadata),
 		read("million-tenant", "Search by a common item of metadata, among a million", customers, 100, searchByTenant),
+		read("million-count", "`Count` by a common item of metadata, a queue and a state, among a million", customers, 100, countTenant),
+		read("million-count-all", "`Count` a partition of a million", heldTasks, 100, countBlocked),
 		read("million-stats", "`Stats`, among a million", customers, 10, readStats),
 		{name: "million-retry", job: "`RetryAll` of 100,000, among a million", unit: perSecond, contenders: []contender{among(customers, retryATenth)}},
 		compared("million-partitions", "Work off ordered partitions, among a million", customers,
@@ -208,6 +210,16 @@ func searchByTenant(q *belfryQueue, i int) {
 	page := must(q.List(background, workload.Filter{Metadata: map[string]string{"tenant": tenant}}))
 	expect("tasks found", len(page.Tasks), 100)
 	expect("the last one's tenant", page.Tasks[99].Metadata["tenant"], tenant)
+}
+
+func countTenant(q *belfryQueue, i int) {
+	tenant := map[string]string{"tenant": customerSetup.metadataOf(job{N: i})["tenant"]}
+	f := workload.Filter{Metadata: tenant, Queue: workload.DefaultQueue, State: workload.Queued}
+	expect("tasks counted", must(q.Count(background, f)), scaled(million)/tenants)
+}
+
+func countBlocked(q *belfryQueue, _ int) {
+	expect("tasks counted", must(q.Count(background, workload.Filter{Partition: "blocked"})), scaled(million)+1)
 }
 
 func readStats(q *belfryQueue, _ int) {

@@ -143,6 +143,10 @@ var foldChanges = `WITH folds AS MATERIALIZED (
 	SELECT NOT ` + hasLock + ` OR EXISTS (SELECT FROM folds) AND NOT EXISTS (SELECT FROM added WHERE tasks < 0),
 		set_config('belfry.expired', EXISTS (SELECT FROM expired)::text, true) IS NULL`
 
+// A restore gives a task of the older release its tags twice: from the dump, and by the trigger on inserts.
+const deleteRepeatedTags = `DELETE FROM {schema}.belfry_task_tags WHERE ctid = ANY (ARRAY(
+	SELECT ctid FROM (SELECT ctid, row_number() OVER (PARTITION BY tag, task) AS copy FROM {schema}.belfry_task_tags) tags WHERE copy > 1))`
+
 // Queues come and go, and must leave nothing behind.
 const deleteEmptyTotals = `DELETE FROM {schema}.belfry_task_totals WHERE tasks = 0 AND current_setting('belfry.expired')::bool`
 
@@ -162,5 +166,6 @@ func (u *totalsUpdater) fold(ctx context.Context) error {
 	return s.writeImpatiently(ctx,
 		statement{sql: `SELECT pg_advisory_xact_lock(hashtext('belfry counts'), hashtext($1))`, args: []any{s.db.schema}},
 		statement{sql: `DELETE FROM {schema}.belfry_task_totals`},
+		statement{sql: deleteRepeatedTags},
 		statement{sql: recount})
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/belfry-go/belfry/postgres"
 	"github.com/belfry-go/belfry/workload/driver"
@@ -84,10 +85,54 @@ func TestCountsMendAfterARestore(t *testing.T) {
 
 	to.wantTrueCounts()
 	wantEqual(t, "ready", len(to.poll().Ready), 1)
-	found, err := to.Count(t.Context(), driver.Filter{Metadata: map[string]string{"all": "yes"}})
-	check(t, err)
-	wantEqual(t, "found by metadata", found, 6)
+	byMetadata := driver.Filter{Metadata: map[string]string{"all": "yes"}}
+	wantEqual(t, "found by metadata", to.count(byMetadata), 6)
 	to.wantSoundTotals()
+	wantEqual(t, "found by metadata, once the totals are mended", to.count(byMetadata), 6)
+}
+
+func (s *taskTables) count(f driver.Filter) int {
+	s.t.Helper()
+	n, err := s.Count(s.t.Context(), f)
+	check(s.t, err)
+	return n
+}
+
+func TestCountingACommonValueLooksUpFewTasks(t *testing.T) {
+	t.Parallel()
+	s := newMeasuredTables(t)
+	records := readyTasks(1200, func(i int, r *driver.Record) {
+		r.Spec = &driver.Spec{Metadata: map[string]string{"all": "yes", "third": fmt.Sprint(i % 3)}}
+		r.Kind, r.Partition = fmt.Sprint("kind", i%2), fmt.Sprint(i%4)
+		if i%50 == 0 {
+			r.Queue = "rare"
+		}
+	})
+	s.insert(records)
+	third := map[string]string{"third": "0"}
+	for name, f := range map[string]driver.Filter{
+		"metadata":             {Metadata: third},
+		"a partition":          {Partition: "0"},
+		"in most of the tasks": {Metadata: third, Queue: "queue"},
+		"between IDs":          {Metadata: third, Queue: "queue", After: records[99].ID, Before: records[1101].ID},
+		"in few of the tasks":  {Metadata: third, Queue: "rare"},
+		"in half of the tasks": {Metadata: third, Kind: "kind1"},
+		"three values":         {Metadata: map[string]string{"all": "yes", "third": "0"}, Partition: "1"},
+		"two values and times": {Metadata: third, Partition: "1", Since: time.Now().Add(time.Hour)},
+	} {
+		want := 0
+		for i := range records {
+			if f.Matches(&records[i]) {
+				want++
+			}
+		}
+		lookups := s.measure(`SELECT 'all', sum(idx_scan) FROM pg_stat_user_indexes WHERE schemaname = current_schema()`, func() {
+			wantEqual(t, name, s.count(f), want)
+		})
+		if lookups["all"] > 100 {
+			t.Errorf("%s: %d look-ups to count %d tasks", name, lookups["all"], want)
+		}
+	}
 }
 
 func TestPollDoesNotDependOnTheCounts(t *testing.T) {

@@ -24,6 +24,7 @@ type search struct {
 //	$1          the limit, or NULL
 //	$2, $3      the IDs to stay between
 //	$4 to $10   the rest of the filter: see matchesFilter
+//	$11         true for the tasks outside the filter's groups, in place of those inside
 const (
 	// These are the first two columns of the index belfry_tasks_list, and its condition.
 	hashOfRow   = `(hashtext(queue) # hashtext(kind))`
@@ -34,7 +35,7 @@ const (
 
 	// IS TRUE hides these conditions from the planner, which might choose an index by them.
 	matchesFilter = ` (created_at >= coalesce($4::timestamptz, '-infinity') AND created_at < coalesce($5::timestamptz, 'infinity')
-		AND $6::text IN ('', kind) AND $7::text IN ('', queue) AND (cardinality($8::int4[]) = 0 OR ` + phaseOfRow + ` = ANY ($8))
+		AND ($6::text IN ('', kind) AND $7::text IN ('', queue) AND (cardinality($8::int4[]) = 0 OR ` + phaseOfRow + ` = ANY ($8))) <> $11::bool
 		AND ($9::bytea IS NULL OR $9 = coalesce(key, released_key))
 		AND (cardinality($10::int8[]) = 0 OR NOT EXISTS (SELECT FROM unnest($10) wanted (tag)
 			WHERE NOT EXISTS (SELECT FROM {schema}.belfry_task_tags WHERE tag = wanted.tag AND task = id OFFSET 0)))) IS TRUE`
@@ -42,7 +43,7 @@ const (
 	searchAll = `SELECT id FROM {schema}.belfry_tasks WHERE` + betweenIDs + ` AND` + matchesFilter + ` ORDER BY id DESC LIMIT $1`
 
 	// A restore can leave a tag twice.
-	tasksWithTag = `SELECT DISTINCT task FROM {schema}.belfry_task_tags WHERE tag = $11::int8 AND task > $2::uuid AND task < $3::uuid ORDER BY task DESC`
+	tasksWithTag = `SELECT DISTINCT task FROM {schema}.belfry_task_tags WHERE tag = $12::int8 AND task > $2::uuid AND task < $3::uuid ORDER BY task DESC`
 
 	searchTag = `SELECT t.id FROM (` + tasksWithTag + `) tagged,
 		LATERAL (SELECT id FROM {schema}.belfry_tasks WHERE id = tagged.task AND` + matchesFilter + ` LIMIT 1) t LIMIT $1`
@@ -64,7 +65,7 @@ const (
 )
 
 // newestOfGroup gives up to so many tasks of a group named g, from each of the two indexes that have
-// them in order. $11 and $12 are the ranks that go with $2 and $3.
+// them in order. $12 and $13 are the ranks that go with $2 and $3.
 //
 // The index of ready tasks also has those that the first search covers. The bound from that search lets
 // the second pass over them without reading their rows.
@@ -77,7 +78,7 @@ func newestOfGroup(limit string) string {
 		SELECT id FROM listed
 		UNION ALL
 		(SELECT id FROM {schema}.belfry_tasks WHERE g.phase = 11 AND ready AND listed_by_rank AND queue = g.queue AND kind = g.kind AND priority = 0
-			AND rank BETWEEN $11::int8 AND $12::int8 AND id < $3 AND` + matchesFilter + `
+			AND rank BETWEEN $12::int8 AND $13::int8 AND id < $3 AND` + matchesFilter + `
 			AND id > (SELECT CASE WHEN count(*) = ` + limit + ` THEN min(id::text COLLATE "C")::uuid ELSE $2 END FROM listed)
 			ORDER BY rank DESC, id DESC LIMIT ` + limit + `)`
 }
@@ -91,7 +92,7 @@ var searchGroups = `WITH matching AS MATERIALIZED (
 			WHERE (` + totalsAreTrusted + `) GROUP BY 1, 2, 3 HAVING sum(tasks) <> 0
 			UNION ALL
 			SELECT DISTINCT ` + phaseOfRow + `, queue, kind FROM {schema}.belfry_tasks WHERE NOT (` + totalsAreTrusted + `)
-		) g WHERE $6::text IN ('', kind) AND $7::text IN ('', queue) AND (cardinality($8::int4[]) = 0 OR phase = ANY ($8))
+		) g WHERE ($6::text IN ('', kind) AND $7::text IN ('', queue) AND (cardinality($8::int4[]) = 0 OR phase = ANY ($8))) <> $11::bool
 	), groups AS (
 		SELECT * FROM matching g ORDER BY CASE WHEN (SELECT count(*) FROM matching) > $1::int8
 			THEN (SELECT id FROM (` + newestOfGroup("1") + `) t ORDER BY id DESC LIMIT 1) END DESC NULLS LAST
@@ -114,47 +115,73 @@ func idBounds(f *driver.Filter) (after, before pgtype.UUID) {
 	return after, before
 }
 
-// planSearch chooses the index that leads to the fewest tasks.
-func (s *taskStore) planSearch(ctx context.Context, f *driver.Filter, limit pgtype.Int8) (search, error) {
-	after, before := idBounds(f)
-	tags := appendTags(nil, f.Partition, f.Parent, f.Metadata)
-	args := func(tagsToTest []int64, more ...any) []any {
-		key := releasedKey(&record{Key: f.Key})
-		return append([]any{
-			limit, after, before, timestamp(f.Since), timestamp(f.Until), f.Kind, f.Queue, column(f.Phases, phaseNumber), key, array(tagsToTest),
-		}, more...)
-	}
-	rankOf := func(id pgtype.UUID) int64 { return int64(max(min(sqlstore.TimeInID(id.Bytes), math.MaxInt64), 1)) }
-	byGroup := search{searchGroups, args(tags, rankOf(after), rankOf(before))}
-	namesGroups := len(f.Phases) > 0 || f.Kind != "" || f.Queue != ""
-	switch {
-	case f.Key != "":
-		return search{searchKey, args(tags)}, nil
-	case len(tags) == 0 && namesGroups:
-		return byGroup, nil
-	case len(tags) == 0:
-		return search{searchAll, args(nil)}, nil
-	case len(tags) == 1 && !namesGroups:
-		return search{searchTag, args(nil, tags[0])}, nil
-	}
+// searcher makes the searches for one filter.
+type searcher struct {
+	*driver.Filter
+	limit         pgtype.Int8
+	after, before pgtype.UUID
+	tags          []int64
+	outsideGroups bool
+}
 
-	inGroups, sample := math.MaxInt, sampledTags
-	if namesGroups {
-		var err error
-		inGroups, err = s.countInGroups(ctx, f)
-		if err != nil {
-			return search{}, err
-		}
-		if !limit.Valid { // it will read every task that it is led to, so the choice is worth more
-			sample = inGroups + 1
-		}
+func newSearcher(f *driver.Filter, limit pgtype.Int8) searcher {
+	q := searcher{Filter: f, limit: limit, tags: appendTags(nil, f.Partition, f.Parent, f.Metadata)}
+	q.after, q.before = idBounds(f)
+	return q
+}
+
+func (q searcher) namesGroups() bool { return len(q.Phases) > 0 || q.Kind != "" || q.Queue != "" }
+
+// args returns the parameters that all searches take, and then any more.
+func (q searcher) args(tagsToTest []int64, more ...any) []any {
+	return append([]any{
+		q.limit, q.after, q.before, timestamp(q.Since), timestamp(q.Until), q.Kind, q.Queue, column(q.Phases, phaseNumber),
+		releasedKey(&record{Key: q.Key}), array(tagsToTest), q.outsideGroups,
+	}, more...)
+}
+
+func (q searcher) byGroup() search {
+	rankOf := func(id pgtype.UUID) int64 { return int64(max(min(sqlstore.TimeInID(id.Bytes), math.MaxInt64), 1)) }
+	return search{searchGroups, q.args(q.tags, rankOf(q.after), rankOf(q.before))}
+}
+
+func (q searcher) byTag(tag int64) search {
+	others := slices.DeleteFunc(slices.Clone(q.tags), func(other int64) bool { return other == tag })
+	return search{searchTag, q.args(others, tag)}
+}
+
+// obviousSearch returns the search for a filter that leaves no choice of an index.
+func (q searcher) obviousSearch() (_ search, ok bool) {
+	switch {
+	case q.Key != "":
+		return search{searchKey, q.args(q.tags)}, true
+	case len(q.tags) == 0 && q.namesGroups():
+		return q.byGroup(), true
+	case len(q.tags) == 0:
+		return search{searchAll, q.args(nil)}, true
+	case len(q.tags) == 1 && !q.namesGroups():
+		return q.byTag(q.tags[0]), true
 	}
-	rarest, tagged, err := s.rarestTag(ctx, tags, after, before, sample)
-	if err != nil || inGroups < tagged {
-		return byGroup, err
+	return search{}, false
+}
+
+// planList chooses the index that leads to the fewest tasks.
+func (s *taskStore) planList(ctx context.Context, q searcher) (search, error) {
+	if plan, ok := q.obviousSearch(); ok {
+		return plan, nil
 	}
-	others := slices.DeleteFunc(tags, func(tag int64) bool { return tag == rarest })
-	return search{searchTag, args(others, rarest)}, nil
+	rarest, tagged, err := s.rarestTag(ctx, q, sampledTags)
+	if err != nil || !q.namesGroups() || tagged <= q.Limit {
+		return q.byTag(rarest), err
+	}
+	if tagged == sampledTags {
+		tagged *= 4 // a guess, since there are more
+	}
+	inGroups, err := s.countInGroups(ctx, q.Filter)
+	if inGroups < tagged {
+		return q.byGroup(), err
+	}
+	return q.byTag(rarest), err
 }
 
 const (
@@ -166,12 +193,12 @@ const (
 	newestWithTag = ` FROM {schema}.belfry_task_tags WHERE tag = wanted.tag AND task > $2 AND task < $3 ORDER BY task DESC`
 )
 
-// rarestTag returns the tag that the fewest tasks have, and about how many. Of two that many have, it
-// takes the one whose newest tasks reach further back.
-func (s *taskStore) rarestTag(ctx context.Context, tags []int64, after, before pgtype.UUID, sample int) (rarest int64, tasks int, err error) {
+// rarestTag returns the tag that the fewest tasks have, and how many, up to sample. Of two that many
+// have, it takes the one whose newest tasks reach further back.
+func (s *taskStore) rarestTag(ctx context.Context, q searcher, sample int) (rarest int64, tasks int, err error) {
 	tasks = math.MaxInt
 	var reach uint64
-	err = s.read(ctx, statement{sql: sampleTags, args: []any{tags, after, before, sample}, each: func(row pgx.Row) error {
+	err = s.read(ctx, statement{sql: sampleTags, args: []any{q.tags, q.after, q.before, sample}, each: func(row pgx.Row) error {
 		var tag int64
 		var count int
 		var oldest pgtype.UUID
@@ -181,26 +208,11 @@ func (s *taskStore) rarestTag(ctx context.Context, tags []int64, after, before p
 		}
 		return err
 	}})
-	if tasks == sample {
-		tasks *= 4 // a guess, since there are more
-	}
 	return rarest, tasks, err
 }
 
-// countInGroups returns the number of tasks in the groups that f may select from.
-func (s *taskStore) countInGroups(ctx context.Context, f *driver.Filter) (int, error) {
-	counts, err := s.countsOf(ctx, driver.Source{Kind: f.Kind, Queue: f.Queue})
-	tasks := 0
-	for _, c := range counts {
-		if f.MatchesGroup(c.Group) {
-			tasks += c.Tasks
-		}
-	}
-	return tasks, err
-}
-
 func (s *taskStore) List(ctx context.Context, f driver.Filter) ([]record, error) {
-	plan, err := s.planSearch(ctx, &f, pgtype.Int8{Int64: int64(f.Limit), Valid: true})
+	plan, err := s.planList(ctx, newSearcher(&f, pgtype.Int8{Int64: int64(f.Limit), Valid: true}))
 	if err != nil {
 		return nil, err
 	}
@@ -212,26 +224,4 @@ func (s *taskStore) List(ctx context.Context, f driver.Filter) ([]record, error)
 		each: found.collect,
 	})
 	return found.records, err
-}
-
-// countTag needs no look at the tasks.
-const countTag = `SELECT count(DISTINCT task) FROM {schema}.belfry_task_tags WHERE tag = $1 AND task > $2 AND task < $3`
-
-func (s *taskStore) Count(ctx context.Context, f driver.Filter) (int, error) {
-	if f.SelectsGroups() {
-		return s.countInGroups(ctx, &f)
-	}
-	var count int
-	tags := appendTags(nil, f.Partition, f.Parent, f.Metadata)
-	if len(tags) == 1 && len(f.Phases) == 0 && f.Kind == "" && f.Queue == "" && f.Key == "" && f.Since.IsZero() && f.Until.IsZero() {
-		after, before := idBounds(&f)
-		err := s.read(ctx, statement{sql: countTag, args: []any{tags[0], after, before}, each: scanInto(&count)})
-		return count, err
-	}
-	plan, err := s.planSearch(ctx, &f, pgtype.Int8{})
-	if err != nil {
-		return 0, err
-	}
-	err = s.read(ctx, statement{sql: `SELECT count(*) FROM (` + plan.sql + `) matches`, args: plan.args, each: scanInto(&count)})
-	return count, err
 }

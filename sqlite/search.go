@@ -43,6 +43,7 @@ type search struct {
 type path struct {
 	condition string // on the task t
 	scans     []scan // which together give each such task once
+	tasks     int    // how many, if that is known without a scan
 }
 
 // scan is a range of an index, with the tasks in it as t.
@@ -50,6 +51,8 @@ type scan struct {
 	from  string // tables, and a WHERE clause
 	id    string // the column for the ID that is in the index
 	order string // by which the index gives the highest IDs first, if that is not the ID
+
+	alone string // from without the tasks, if it joins them to another table
 }
 
 func newSearch(ctx context.Context, tx *txn, f *driver.Filter) *search {
@@ -120,9 +123,9 @@ func (s *search) addGroup() {
 	}
 	var phases []string
 	for _, p := range f.Phases {
-		phases = append(phases, fmt.Sprintf("(%d, %d)", p.State, p.Reason))
+		phases = append(phases, strconv.Itoa(10*int(p.State)+int(p.Reason)))
 	}
-	s.group += " AND (+state, +reason) IN (VALUES " + strings.Join(phases, ", ") + ")"
+	s.group += " AND 10 * state + reason IN (" + strings.Join(phases, ", ") + ")"
 }
 
 // indexScan returns the scan of an index of the tasks.
@@ -132,7 +135,7 @@ func indexScan(index, where string) scan {
 
 func (s *search) addColumn(column string, value any) {
 	condition := "t." + column + " = " + s.param(value)
-	s.paths = append(s.paths, path{condition, []scan{indexScan("by_"+column, condition)}})
+	s.paths = append(s.paths, path{condition: condition, scans: []scan{indexScan("by_"+column, condition)}})
 }
 
 func (s *search) addKey() {
@@ -154,7 +157,11 @@ func (s *search) addMetadata(name, value string) {
 	pair := "m.name = " + s.param(name) + " AND m.value = " + s.param(value)
 	s.paths = append(s.paths, path{
 		condition: `EXISTS (SELECT 1 FROM "{prefix}task_metadata" m WHERE ` + pair + ` AND m.id = t.id)`,
-		scans:     []scan{{from: `"{prefix}task_metadata" m CROSS JOIN "{prefix}tasks" t ON t.n = m.task WHERE ` + pair, id: "m.id"}},
+		scans: []scan{{
+			from:  `"{prefix}task_metadata" m CROSS JOIN "{prefix}tasks" t ON t.n = m.task WHERE ` + pair,
+			alone: `"{prefix}task_metadata" m WHERE ` + pair,
+			id:    "m.id",
+		}},
 	})
 }
 
@@ -172,7 +179,7 @@ func (s *search) groupPath() path {
 	ranked := indexScan("by_rank", `r = 1 AND reason = 1 AND queue = q AND kind = k AND in_id_order = 1 AND priority = 0
 		AND rank BETWEEN :lowestRank AND :highestRank`)
 	ranked.from, ranked.order = eachGroup+ranked.from, "t.rank DESC, t.id DESC"
-	return path{s.group, []scan{listed, ranked, indexScan("running", "state = 2 AND "+s.group)}}
+	return path{condition: s.group, scans: []scan{listed, ranked, indexScan("running", "state = 2 AND "+s.group)}}
 }
 
 // bounded returns the scan's tables and WHERE clause, between the filter's IDs.
@@ -180,13 +187,20 @@ func (sc scan) bounded() string {
 	return sc.from + " AND " + sc.id + " > :after AND " + sc.id + " < :before"
 }
 
-// plan returns the scans to make, and the condition that their tasks must also meet.
-func (s *search) plan() (scans []scan, condition string, err error) {
+// plan returns the scans to make, and the condition that their tasks must also meet. To choose them, it
+// counts up to so many tasks of each path.
+func (s *search) plan(farthest int) (scans []scan, condition string, err error) {
 	paths := s.paths
 	if len(paths) == 0 || s.group != "1" {
 		paths = append(paths, s.groupPath())
 	}
-	best, err := s.shortest(paths)
+	if len(s.paths) > 0 && s.group != "1" && s.filter.After == "" && s.filter.Before == "" {
+		paths[len(paths)-1].tasks, err = s.countInGroups(s.group)
+		if err != nil {
+			return nil, "", err
+		}
+	}
+	best, err := s.shortest(paths, farthest)
 	if err != nil {
 		return nil, "", err
 	}
@@ -202,14 +216,14 @@ func (s *search) plan() (scans []scan, condition string, err error) {
 // shortest returns the index of the path that leads to the fewest tasks. It counts them a little
 // further each time, so that the long paths cost no more than a few times the shortest. Where all are
 // long, the matches are likely to be many and soon found, and it stops.
-func (s *search) shortest(paths []path) (int, error) {
+func (s *search) shortest(paths []path, farthest int) (int, error) {
 	if len(paths) == 1 {
 		return 0, nil
 	}
-	for _, far := range []int{200, 3000, 50_000} {
+	for _, far := range []int{200, 3000, farthest} {
 		best, fewest := -1, far
 		for i, p := range paths {
-			n, err := s.countScans(p.scans, "1", fewest)
+			n, err := s.length(p, fewest)
 			if err != nil {
 				return 0, err
 			}
@@ -224,8 +238,16 @@ func (s *search) shortest(paths []path) (int, error) {
 	return 0, nil
 }
 
+// length returns how many tasks a path leads to. It need not count past the limit.
+func (s *search) length(p path, limit int) (int, error) {
+	if p.tasks > 0 {
+		return p.tasks, nil
+	}
+	return s.countScans(p.scans, "1", limit)
+}
+
 func (s *search) list() ([]driver.Record, error) {
-	scans, condition, err := s.plan()
+	scans, condition, err := s.plan(50_000)
 	if err != nil {
 		return nil, err
 	}
@@ -241,12 +263,44 @@ func (s *search) list() ([]driver.Record, error) {
 	return found.records, err
 }
 
-func (s *search) count() (n int, err error) {
+func (s *search) count() (int, error) {
 	if s.filter.SelectsGroups() {
-		err = s.each(`SELECT sum(tasks) FROM "{prefix}task_groups" WHERE `+s.group, func(row row) { n = row.int() })
-		return n, err
+		return s.countInGroups(s.group)
 	}
-	scans, condition, err := s.plan()
+	if len(s.paths) != 1 || s.group == "1" || s.rest != "1" {
+		return s.countMatches()
+	}
+
+	// An index alone counts one condition eight times as fast as its tasks can be read. So if the groups
+	// have most of the tasks, it is quicker to count those that are outside them, and subtract.
+	otherGroups := "NOT (" + s.group + ")"
+	outside, err := s.countInGroups(otherGroups)
+	if err != nil {
+		return 0, err
+	}
+	inside, err := s.countInGroups(s.group)
+	if err != nil {
+		return 0, err
+	}
+	if outside > inside/2 {
+		return s.countMatches()
+	}
+	all, err := s.countScans(s.paths[0].scans, "1", math.MaxInt)
+	if err != nil || outside == 0 {
+		return all, err
+	}
+	s.group = otherGroups
+	excluded, err := s.countMatches()
+	return all - excluded, err
+}
+
+func (s *search) countInGroups(condition string) (n int, err error) {
+	err = s.each(`SELECT sum(tasks) FROM "{prefix}task_groups" WHERE `+condition, func(row row) { n = row.int() })
+	return n, err
+}
+
+func (s *search) countMatches() (int, error) {
+	scans, condition, err := s.plan(150_000) // it cannot stop early as a list does, so the choice is worth more
 	if err != nil {
 		return 0, err
 	}
@@ -256,8 +310,14 @@ func (s *search) count() (n int, err error) {
 // countScans counts the tasks that meet a condition, up to a limit.
 func (s *search) countScans(scans []scan, condition string, limit int) (n int, err error) {
 	for _, sc := range scans {
-		query := `SELECT count(*) FROM (SELECT 1 FROM ` + sc.bounded() + ` AND ` + condition + ` LIMIT ` + strconv.Itoa(limit-n) + `)`
-		if err := s.each(query, func(row row) { n += row.int() }); err != nil {
+		if condition == "1" {
+			sc.from = cmp.Or(sc.alone, sc.from)
+		}
+		tasks := sc.bounded() + ` AND ` + condition
+		if limit != math.MaxInt {
+			tasks = `(SELECT 1 FROM ` + tasks + ` LIMIT ` + strconv.Itoa(limit-n) + `)`
+		}
+		if err := s.each(`SELECT count(*) FROM `+tasks, func(row row) { n += row.int() }); err != nil {
 			return 0, err
 		}
 	}

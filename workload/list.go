@@ -112,7 +112,7 @@ func (s *Scheduler) List(ctx context.Context, f Filter) (Page, error) {
 }
 
 // Count returns how many tasks match f, whatever its Limit and Before. Unless f has only states, reasons,
-// a kind and a queue, it reads them all.
+// a kind and a queue, its cost grows with their number.
 func (s *Scheduler) Count(ctx context.Context, f Filter) (int, error) {
 	q, err := s.newSearch(ctx, OpList, f)
 	if err != nil || q.matchesNone {
