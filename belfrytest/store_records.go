@@ -147,6 +147,9 @@ func checkBriefReads(c *storeCheck) {
 	waiting := c.add()
 	want := []driver.Record{complete(10), {}, c.getAll(idsOf(waiting), 0)[0], complete(driver.SmallBytes + 1)}
 	ids := []driver.TaskID{want[0].ID, c.records(1)[0].ID, waiting.ID, want[3].ID}
+	for _, absent := range c.records(300) { // a store may read many in another way than few
+		ids, want = append(ids, absent.ID), append(want, driver.Record{})
+	}
 	brief := func(r driver.Record) driver.Record {
 		if r.State != driver.Completed {
 			return r

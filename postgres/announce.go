@@ -19,6 +19,10 @@ const (
 
 	// announceInterval is the least time between two notifications. What happens meanwhile goes in one.
 	announceInterval = 2 * time.Millisecond
+
+	// busyInterval takes its place while the process commits more than once a millisecond. Tasks then wait
+	// for each other anyway, and the notifications would take a twentieth of all the CPU.
+	busyInterval = 8 * time.Millisecond
 )
 
 // announcer tells other processes of this one's commits.
@@ -31,6 +35,7 @@ type announcer struct {
 
 	mu      sync.Mutex
 	unsent  *driver.Notice
+	commits int  // that unsent tells of
 	sending bool // a goroutine is running run
 }
 
@@ -41,6 +46,7 @@ func (a *announcer) add(n *driver.Notice) {
 		a.unsent = new(driver.Notice)
 	}
 	mergeNotice(a.unsent, n)
+	a.commits++
 	if !a.sending {
 		a.sending = true
 		a.db.spawn(a.run)
@@ -48,22 +54,28 @@ func (a *announcer) add(n *driver.Notice) {
 }
 
 // take returns what is to be sent, or nil if there is nothing and run must end.
-func (a *announcer) take() *driver.Notice {
+func (a *announcer) take() (n *driver.Notice, commits int) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	n := a.unsent
-	a.unsent, a.sending = nil, n != nil
-	return n
+	n, commits = a.unsent, a.commits
+	a.unsent, a.commits, a.sending = nil, 0, n != nil
+	return n, commits
 }
 
 // run goes on when the DB is being closed, so that a program which submits and exits is heard.
 func (a *announcer) run(closing context.Context) {
-	for n := a.take(); n != nil; n = a.take() {
+	interval := announceInterval
+	for n, commits := a.take(); n != nil; n, commits = a.take() {
 		err := a.send(closing, n) // if it fails, the others find out at their next poll
 		if err != nil && closing.Err() != nil {
 			return
 		}
-		time.Sleep(announceInterval)
+		if time.Duration(commits)*time.Millisecond > interval {
+			interval = busyInterval
+		} else {
+			interval = announceInterval
+		}
+		time.Sleep(interval)
 	}
 }
 

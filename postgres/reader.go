@@ -26,6 +26,9 @@ func readClock(now *time.Time) statement {
 }
 
 func (r reader) Get(ctx context.Context, ids []driver.TaskID, parts driver.Parts) ([]record, time.Time, error) {
+	if parts&driver.BriefIfCompleted != 0 && len(ids) >= manyCompleted {
+		return r.getBriefly(ctx, ids, parts)
+	}
 	records := make([]record, len(ids))
 	var now time.Time
 	err := r.session.read(ctx, statement{

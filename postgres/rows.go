@@ -36,19 +36,24 @@ var _ = [1]struct{}{}[driver.Format]
 
 // columnsWith is taskColumns with the given parts.
 func columnsWith(parts driver.Parts) string {
-	payload, checkpoint, result := "NULL::bytea", "NULL::bytea", "NULL::bytea"
+	payload, checkpoint := "NULL::bytea", "NULL::bytea"
 	if parts&driver.WithPayload != 0 {
 		payload = payloadOfRow
 	}
 	if parts&driver.WithCheckpoint != 0 {
 		checkpoint = "checkpoint"
 	}
-	if parts&driver.WithResult != 0 {
-		result = "result"
-	} else if parts&driver.WithSmallResult != 0 {
-		result = "CASE WHEN octet_length(result) <= " + strconv.Itoa(driver.SmallBytes) + " THEN result END"
+	return fixedColumns + ", " + payload + " AS payload, " + checkpoint + " AS checkpoint, " + resultColumn(parts) + " AS result"
+}
+
+func resultColumn(parts driver.Parts) string {
+	switch {
+	case parts&driver.WithResult != 0:
+		return "result"
+	case parts&driver.WithSmallResult != 0:
+		return "CASE WHEN octet_length(result) <= " + strconv.Itoa(driver.SmallBytes) + " THEN result END"
 	}
-	return fixedColumns + ", " + payload + " AS payload, " + checkpoint + " AS checkpoint, " + result + " AS result"
+	return "NULL::bytea"
 }
 
 // scanner turns rows into records.

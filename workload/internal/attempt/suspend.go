@@ -57,3 +57,6 @@ func (a *Attempt) Interruption() error {
 	}
 	return context.Cause(e.cause)
 }
+
+// EndsWithHandler reports whether ctx is the handler's context, perhaps with more values.
+func (a *Attempt) EndsWithHandler(ctx context.Context) bool { return ctx.Done() == a.context.Done() }

@@ -101,6 +101,9 @@ func (s *stepContext) Value(key any) any {
 
 func (c *call) newStepContext(given context.Context) (context.Context, func()) {
 	ctx, cancel := context.WithCancelCause(c.stepsCtx)
+	if c.lease.EndsWithHandler(given) { // so stepsCtx already ends whenever it should
+		return &stepContext{ctx, given, c}, func() { cancel(nil) }
+	}
 	stopTimer := func() {}
 	deadline, hasDeadline := given.Deadline()
 	if own, hasOwn := ctx.Deadline(); hasDeadline && (!hasOwn || deadline.Before(own)) {
