@@ -8,6 +8,9 @@ import (
 	"time"
 )
 
+// ampleBacklog outlasts the warm-up and the window of the fastest library, so that all are timed alike.
+const ampleBacklog = 120_000
+
 // taskRows are the durable tasks, beside River and Asynq.
 func taskRows() []row {
 	// beside returns a row at both distances, with the same target at each.
@@ -24,14 +27,14 @@ func taskRows() []row {
 		beside("submit-and-work", "Submit while workers run, until all have completed", perSecond, 4, submitWhileWorking),
 		beside("complete-tx", "Complete in the handler's transaction, of 50,000, 32 slots", perSecond, 2,
 			backlog{tasks: 50_000, setup: setup{Slots: 32, CompleteInTx: true}}.measure),
-		beside("backlog-64", "Work off a backlog", perSecond, 2, backlog{tasks: 40_000}.measure),
-		beside("backlog-500", "Work off a backlog, 500 slots", perSecond, 2, backlog{tasks: 50_000, setup: setup{Slots: 500}}.measure),
+		beside("backlog-64", "Work off a backlog", perSecond, 2, backlog{tasks: ampleBacklog}.measure),
+		beside("backlog-500", "Work off a backlog, 500 slots", perSecond, 2, backlog{tasks: ampleBacklog, setup: setup{Slots: 500}}.measure),
 		beside("processes", "Work off a backlog, four processes of 500 slots", perSecond, 2,
-			backlog{tasks: 50_000, processes: 4, setup: setup{Slots: 500}}.measure),
-		beside("queues", "Work off 100 queues", perSecond, 3, backlog{tasks: 30_000, setup: setup{Queues: 100}}.measure),
-		beside("mixed", "Work off 10 kinds, with 1 KB and metadata", perSecond, 2, backlog{tasks: 20_000, setup: mixed}.measure),
+			backlog{tasks: ampleBacklog, processes: 4, setup: setup{Slots: 500}}.measure),
+		beside("queues", "Work off 100 queues", perSecond, 3, backlog{tasks: ampleBacklog, setup: setup{Queues: 100}}.measure),
+		beside("mixed", "Work off 10 kinds, with 1 KB and metadata", perSecond, 2, backlog{tasks: ampleBacklog / 2, setup: mixed}.measure),
 		beside("mixed-2000", "Work off 10 kinds, with 1 KB and metadata, 2,000 slots", perSecond, 2,
-			backlog{tasks: 20_000, setup: mixedWide}.measure)[:1],
+			backlog{tasks: ampleBacklog / 2, setup: mixedWide}.measure)[:1],
 		// These run to the end, since half way no completion shows the work done on first attempts.
 		beside("retry", "Every task fails once", perSecond, 2, backlog{tasks: 6000, toTheEnd: true, setup: setup{FailOnce: true}}.measure),
 		beside("retry-2000", "Every task fails once, 2,000 slots", perSecond, 2,
@@ -50,7 +53,7 @@ func basicTaskRows() []row {
 	var (
 		submit = submitting(64, setup{})
 		bulk   = libraryMeasure(submitInBulk)
-		work   = libraryMeasure(backlog{tasks: 60_000, setup: setup{Slots: 2000}}.measure)
+		work   = libraryMeasure(backlog{tasks: ampleBacklog, setup: setup{Slots: 2000}}.measure)
 
 		// These two peers take long to fill, and do not get through more in the time.
 		asynqWork     = libraryMeasure(backlog{tasks: 20_000, setup: setup{Slots: 2000}}.measure)

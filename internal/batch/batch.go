@@ -26,9 +26,11 @@ type Batcher[In, Out any] struct {
 
 	// Patience is how long a batch has the store to itself before another lane sends the next. A near store
 	// answers sooner, and there the fixed cost of two small batches is more than the wait that they save.
+	// A store that has lately never answered so soon is far away, and gets every lane at once.
 	Patience time.Duration
 
 	mu      sync.Mutex
+	fastest time.Duration   // of the recent answers
 	sent    *batch[In, Out] // the latest, while it is in flight
 	open    *batch[In, Out] // the one that calls may still join
 	batches *Queue[*batch[In, Out]]
@@ -115,15 +117,17 @@ func (b *Batcher[In, Out]) send(one []*batch[In, Out]) {
 	if b.sent == bt {
 		b.sent = nil
 	}
+	took := time.Since(bt.sentAt)
+	b.fastest = min(took, b.fastest+took/16)
 	b.mu.Unlock()
 }
 
 // awaitTurn waits until the batch in flight has its answer, or has had its Patience.
 func (b *Batcher[In, Out]) awaitTurn() {
 	b.mu.Lock()
-	sent := b.sent
+	sent, far := b.sent, b.fastest > b.Patience
 	b.mu.Unlock()
-	if sent == nil || time.Since(sent.sentAt) >= b.Patience {
+	if sent == nil || far || time.Since(sent.sentAt) >= b.Patience {
 		return
 	}
 	timer := time.NewTimer(b.Patience - time.Since(sent.sentAt))

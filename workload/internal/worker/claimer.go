@@ -80,21 +80,24 @@ func (c *claimer) reserve(q queueSnapshot) *queueClaim {
 	}
 	limit := free
 	if q.quick {
-		// Its slots would stand empty for most of each round trip. Claiming for two rounds of them works
-		// off short tasks about a third faster, at 2 ms from the database.
-		limit *= 2
+		// Its slots would stand empty for most of each round trip. Claiming for several rounds of them
+		// works off short tasks twice as fast, at 2 ms from the database.
+		limit *= quickRounds
 	}
 	return &queueClaim{QueueClaim: driver.QueueClaim{Queue: q.queue, Kinds: q.kinds, Limit: min(limit, leasesLeft)}, freeSlots: free}
 }
 
-// maxLeases bounds how far a queue runs ahead of its store: by three claims. A slot goes to the next task
+// quickRounds is how many tasks a claim takes for each free slot, while they are quicker than the claim.
+const quickRounds = 4
+
+// maxLeases bounds how far a queue runs ahead of its store. A slot goes to the next task
 // while the last one's outcome is being written, but a queue of one slot is a sequence, and waits for the write.
 func maxLeases(slots int, quick bool) int {
 	switch {
 	case slots == 1:
 		return 1
 	case quick:
-		return 6 * slots
+		return 2 * quickRounds * slots
 	}
 	return 3 * slots
 }
