@@ -3,7 +3,7 @@ package sqlstore
 import (
 	"cmp"
 	"encoding/binary"
-	"sort"
+	"slices"
 
 	"github.com/belfry-go/belfry/workload/driver"
 )
@@ -12,10 +12,28 @@ import (
 // that as its rank, so an index by rank also lists such tasks in the order of their IDs.
 func TimeInID(id [16]byte) uint64 { return binary.BigEndian.Uint64(id[:]) }
 
-// SortClaimed puts records in the order of a [driver.Claim]. It compares them in place, as they are large.
+// SortClaimed puts records in the order of a [driver.Claim]. They are large, so it sorts their indexes, and then
+// moves each record that is out of place once.
 func SortClaimed(records []driver.Record) {
-	sort.Slice(records, func(i, j int) bool {
+	from := make([]int, len(records)) // for each place, where its record is now
+	for i := range from {
+		from[i] = i
+	}
+	slices.SortFunc(from, func(i, j int) int {
 		a, b := &records[i], &records[j]
-		return cmp.Or(cmp.Compare(b.Priority, a.Priority), cmp.Compare(a.Rank, b.Rank), cmp.Compare(a.ID, b.ID)) < 0
+		if order := cmp.Or(cmp.Compare(b.Priority, a.Priority), cmp.Compare(a.Rank, b.Rank)); order != 0 {
+			return order
+		}
+		return cmp.Compare(a.ID, b.ID)
 	})
+	for start := range from {
+		for i := start; from[i] != i; {
+			next := from[i]
+			from[i] = i
+			if next != start {
+				records[i], records[next] = records[next], records[i]
+				i = next
+			}
+		}
+	}
 }

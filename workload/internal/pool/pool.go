@@ -117,13 +117,13 @@ func (p *Pool) Remove(t *Ticket) bool {
 	return true
 }
 
-// Reserve returns how many tasks a claim on a queue may take, and keeps one slot for it until AddLeased.
-// If that is none, Config.OnSlot will say when to ask again.
-func (p *Pool) Reserve(queue string) (free int) {
+// Reserve returns how many tasks a claim on a queue may take, if so many may wait for a slot, and keeps one
+// slot for it until AddLeased. If that is none, Config.OnSlot will say when to ask again.
+func (p *Pool) Reserve(queue string, mayWait int) (free int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	q := p.queueLocked(queue)
-	free = q.slots - q.running - q.waiting.Len()
+	free = q.slots + mayWait - q.running - q.waiting.Len()
 	if q.reserved {
 		free = max(free, 1)
 	}

@@ -34,6 +34,7 @@ type queueBacklog struct {
 	isListed bool
 	gated    bool         // the last claim found it paused or at a limit
 	quick    bool         // the tasks of its last claim were done sooner than another claim could be
+	fragile  bool         // a crash would have failed one of them
 	reopen   *alarm.Alarm // for when its rate allows more; or nil
 }
 
@@ -91,10 +92,17 @@ func (b *backlog) take(n int) []queueSnapshot {
 	for i := range snapshots {
 		q := b.toClaim[i]
 		q.isListed = false
-		snapshots[i] = queueSnapshot{q.name, q.kinds, q.leases, q.lastGave, q.quick}
+		snapshots[i] = queueSnapshot{q.name, q.kinds, q.leases, q.lastGave, q.quick && !q.fragile}
 	}
 	b.toClaim = slices.Delete(b.toClaim, 0, len(snapshots))
 	return snapshots
+}
+
+// listed returns how many queues are listed for a claim.
+func (b *backlog) listed() int {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return len(b.toClaim)
 }
 
 // putBack returns queues that were taken, and not claimed from, to the head of the list.
@@ -116,6 +124,7 @@ func (b *backlog) putBack(snapshots []queueSnapshot) {
 type claimResult struct {
 	leases   int
 	hasMore  bool
+	fragile  bool
 	gated    bool
 	reopenAt time.Time // if it is gated by its rate
 }
@@ -126,7 +135,7 @@ func (b *backlog) settle(queue string, r claimResult) {
 	defer b.mu.Unlock()
 	q := b.queues[queue]
 	q.leases += r.leases
-	q.quick, q.lastGave = false, 0
+	q.fragile, q.lastGave = r.fragile, 0
 	if r.hasMore {
 		q.lastGave = r.leases
 	}
@@ -148,12 +157,14 @@ func (b *backlog) settle(queue string, r claimResult) {
 	b.dropIfIdleLocked(q)
 }
 
-// markQuick notes that the tasks of a queue's last claim are already done.
-func (b *backlog) markQuick(queue string) {
+// noteSpeed records whether the tasks of a claim were done in half the time that the claim took.
+func (b *backlog) noteSpeed(quick bool, queues ...string) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if q := b.queues[queue]; q != nil {
-		q.quick = true
+	for _, queue := range queues {
+		if q := b.queues[queue]; q != nil {
+			q.quick = quick
+		}
 	}
 }
 

@@ -24,7 +24,8 @@ type claimer struct {
 // queueClaim is one queue's part of a claim.
 type queueClaim struct {
 	driver.QueueClaim
-	freeSlots int
+	room      int // how many tasks this process could take
+	freeSlots int // and start at once
 	tasks     []*Leased
 }
 
@@ -70,24 +71,27 @@ func (c *claimer) plan(queues []queueSnapshot, tasks int) (parts []*queueClaim) 
 
 // reserve returns the most that a claim may take from a queue, or nil if that is nothing.
 func (c *claimer) reserve(q queueSnapshot) *queueClaim {
-	leasesLeft := maxLeases(c.Pool.Slots(q.queue), q.quick) - q.leases
+	slots := c.Pool.Slots(q.queue)
+	leasesLeft := maxLeases(slots, q.quick) - q.leases
 	if leasesLeft <= 0 {
 		return nil // the end of a lease lists the queue again
 	}
-	free := c.Pool.Reserve(q.queue)
-	if free == 0 {
+	mayWait := 0
+	if q.quick {
+		mayWait = (quickRounds - 1) * slots
+	}
+	room := c.Pool.Reserve(q.queue, mayWait)
+	if room == 0 {
 		return nil // and so does the pool, when a slot is free
 	}
-	limit := free
-	if q.quick {
-		// Its slots would stand empty for most of each round trip. Claiming for several rounds of them
-		// works off short tasks twice as fast, at 2 ms from the database.
-		limit *= quickRounds
+	return &queueClaim{
+		QueueClaim: driver.QueueClaim{Queue: q.queue, Kinds: q.kinds, Limit: min(room, leasesLeft)},
+		room:       room, freeSlots: max(room-mayWait, 0),
 	}
-	return &queueClaim{QueueClaim: driver.QueueClaim{Queue: q.queue, Kinds: q.kinds, Limit: min(limit, leasesLeft)}, freeSlots: free}
 }
 
-// quickRounds is how many tasks a claim takes for each free slot, while they are quicker than the claim.
+// quickRounds is how many tasks a queue may have in hand for each slot, while they are quicker than a claim.
+// Its slots would otherwise stand empty for most of each round trip, and it would work off half as many.
 const quickRounds = 4
 
 // maxLeases bounds how far a queue runs ahead of its store. A slot goes to the next task
@@ -130,10 +134,18 @@ func (c *claimer) claim(parts []*queueClaim, terms allowance) {
 	}
 
 	c.lease(claimed.Records, parts, g)
-	full := c.settle(parts, claimed)
+	c.settle(parts, claimed)
+	if c.InMemory || took == 0 || err != nil { // a claim on a store in memory is quicker than any task
+		c.start(parts, g)
+		return
+	}
+	quickBy := time.Now().Add(min(took/2, maxWaitForSlot/4))
+	queues := queuesWithTasks(parts)
+	g.onFinish = func() { c.backlog.noteSpeed(time.Now().Before(quickBy), queues...) }
 	c.start(parts, g)
-	if len(full) > 0 && err == nil {
-		c.awaitQuickTasks(g, full, took)
+	// The next claim would otherwise go out for the first slot that fell free.
+	if c.isShortOfRoom(parts) && !g.finishesBy(quickBy) {
+		c.backlog.noteSpeed(false, queues...)
 	}
 }
 
@@ -181,9 +193,8 @@ func (c *claimer) lease(records []driver.Record, parts []*queueClaim, g *grant) 
 	g.hold(c.Host.Clock, tasks)
 }
 
-// settle tells the backlog and the partitions how a claim went, and returns the queues that may be claimed
-// ahead for if their tasks are quick.
-func (c *claimer) settle(parts []*queueClaim, claimed driver.Claimed) (full []string) {
+// settle tells the backlog and the partitions how a claim went.
+func (c *claimer) settle(parts []*queueClaim, claimed driver.Claimed) {
 	gated := make(map[string]time.Time, len(claimed.Gated))
 	for _, g := range claimed.Gated {
 		gated[g.Queue] = g.Until
@@ -196,20 +207,16 @@ func (c *claimer) settle(parts []*queueClaim, claimed driver.Claimed) (full []st
 				continue
 			}
 			until, isGated := gated[part.Queue]
-			isFull := len(part.tasks) >= part.Limit
 			c.backlog.settle(part.Queue, claimResult{
-				leases: len(part.tasks), hasMore: isFull || claimed.Truncated, gated: isGated, reopenAt: c.Client.LocalTime(until),
+				leases: len(part.tasks), hasMore: len(part.tasks) >= part.Limit || claimed.Truncated,
+				fragile: slices.ContainsFunc(part.tasks, hasNoAttemptToSpare), gated: isGated, reopenAt: c.Client.LocalTime(until),
 			})
-			if isFull && !slices.ContainsFunc(part.tasks, hasNoAttemptToSpare) {
-				full = append(full, part.Queue)
-			}
 			refills = c.refillPartitions(part, isGated) || refills
 		}
 	}
 	if refills {
 		c.Upkeep.Notice(driver.Notice{}) // which wakes the chore that does them
 	}
-	return full
 }
 
 // hasNoAttemptToSpare reports whether a crash would fail a task. Such a task should not be claimed before
@@ -273,7 +280,11 @@ func (c *claimer) start(parts []*queueClaim, g *grant) {
 		pool.AddLeased(c.Pool, part.Queue, runnable)
 		if len(runnable) > part.freeSlots {
 			ahead := runnable[part.freeSlots:]
-			time.AfterFunc(maxWaitForSlot, func() { handBackWaiting(ahead) })
+			time.AfterFunc(maxWaitForSlot, func() {
+				if handBackWaiting(ahead) {
+					c.backlog.noteSpeed(false, part.Queue)
+				}
+			})
 		}
 	}
 	if c.working.Err() != nil { // stopping began just now, and may have missed them
@@ -281,25 +292,30 @@ func (c *claimer) start(parts []*queueClaim, g *grant) {
 	}
 }
 
-func handBackWaiting(tasks []*Leased) {
+// handBackWaiting reports whether any of the tasks was still waiting for a slot.
+func handBackWaiting(tasks []*Leased) (found bool) {
 	for _, l := range tasks {
-		l.handBackIfWaiting()
+		found = l.handBackIfWaiting() || found
 	}
+	return found
 }
 
-// awaitQuickTasks waits a little for the tasks of a claim to be done, and marks their queues as quick if
-// they are. Otherwise the next claim would go out for the first slot that fell free.
-func (c *claimer) awaitQuickTasks(g *grant, queues []string, claimTook time.Duration) {
-	if c.InMemory || claimTook == 0 {
-		return // a claim on a store in memory is quicker than any wait
-	}
-	timer := time.NewTimer(min(claimTook/2, maxWaitForSlot/4))
-	defer timer.Stop()
-	select {
-	case <-g.finished:
-		for _, queue := range queues {
-			c.backlog.markQuick(queue)
+func queuesWithTasks(parts []*queueClaim) (queues []string) {
+	for _, part := range parts {
+		if len(part.tasks) > 0 {
+			queues = append(queues, part.Queue)
 		}
-	case <-timer.C:
 	}
+	return queues
+}
+
+// isShortOfRoom reports whether a claim that followed this one at once would be a much smaller one.
+func (c *claimer) isShortOfRoom(parts []*queueClaim) bool {
+	taken, left := 0, 0
+	for _, part := range parts {
+		if len(part.tasks) >= part.Limit {
+			taken, left = taken+len(part.tasks), left+part.room-len(part.tasks)
+		}
+	}
+	return left < taken/2 && c.backlog.listed() <= len(parts)
 }

@@ -21,6 +21,7 @@ type grant struct {
 
 	unfinished atomic.Int32  // attempts
 	finished   chan struct{} // closed when the last has ended
+	onFinish   func()        // called just before that; or nil
 
 	mu    sync.Mutex
 	tasks []*Leased // nil in the place of each that has been released
@@ -67,8 +68,24 @@ func (g *grant) appendHeld(tasks []*Leased) []*Leased {
 
 // endAttempt notes that one of the tasks has an outcome.
 func (g *grant) endAttempt() {
-	if g.unfinished.Add(-1) == 0 {
-		close(g.finished)
+	if g.unfinished.Add(-1) > 0 {
+		return
+	}
+	if g.onFinish != nil {
+		g.onFinish()
+	}
+	close(g.finished)
+}
+
+// finishesBy waits until all the tasks have outcomes, and reports false if the given time comes first.
+func (g *grant) finishesBy(t time.Time) bool {
+	timer := time.NewTimer(time.Until(t))
+	defer timer.Stop()
+	select {
+	case <-g.finished:
+		return true
+	case <-timer.C:
+		return false
 	}
 }
 

@@ -123,10 +123,12 @@ func (l *Leased) interrupt(cause error) {
 	l.handBackIfWaiting()
 }
 
-func (l *Leased) handBackIfWaiting() {
-	if l.worker.Pool.Remove(&l.ticket) {
+func (l *Leased) handBackIfWaiting() bool {
+	waiting := l.worker.Pool.Remove(&l.ticket)
+	if waiting {
 		l.Decline(0)
 	}
+	return waiting
 }
 
 func (l *Leased) lose() {
