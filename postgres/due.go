@@ -104,7 +104,7 @@ const (
 		SELECT queue, min(due_at) FROM ranges GROUP BY queue`
 
 	firstHeld = `SELECT kind, priority, ` + dueAt + ` FROM {schema}.belfry_tasks WHERE NOT ready AND reason = 4 AND queue = q.queue`
-	heldOrder = ` ORDER BY kind, priority DESC, rank, id LIMIT 1`
+	heldOrder = ` ORDER BY kind, priority DESC, rank LIMIT 1`
 
 	selectOldestHeld = `WITH RECURSIVE held AS (
 			SELECT queue, first.*, 0 AS steps FROM unnest($1::text[]) q (queue), LATERAL (` + firstHeld + heldOrder + `) first

@@ -4,7 +4,6 @@ package batch
 import (
 	"context"
 	"fmt"
-	"runtime"
 	"sync"
 	"time"
 
@@ -24,14 +23,7 @@ type Batcher[In, Out any] struct {
 	Weight    func(In) int
 	MaxWeight int
 
-	// Patience is how long a batch has the store to itself before another lane sends the next. A near store
-	// answers sooner, and there the fixed cost of two small batches is more than the wait that they save.
-	// A store that has lately never answered so soon is far away, and gets every lane at once.
-	Patience time.Duration
-
 	mu      sync.Mutex
-	fastest time.Duration   // of the recent answers
-	sent    *batch[In, Out] // the latest, while it is in flight
 	open    *batch[In, Out] // the one that calls may still join
 	batches *Queue[*batch[In, Out]]
 }
@@ -43,7 +35,6 @@ type batch[In, Out any] struct {
 	ctx     context.Context // ends when the last of them gives up
 	cancel  context.CancelFunc
 
-	sentAt  time.Time
 	done    chan struct{}
 	results []Out
 	err     error
@@ -99,12 +90,10 @@ func (b *Batcher[In, Out]) join(item In) (*batch[In, Out], int) {
 func (b *Batcher[In, Out]) send(one []*batch[In, Out]) {
 	bt := one[0]
 	one[0] = nil // the queue's array may outlive the batch
-	b.awaitTurn()
 	b.mu.Lock()
 	if b.open == bt {
 		b.open = nil
 	}
-	b.sent, bt.sentAt = bt, time.Now()
 	b.mu.Unlock()
 
 	bt.results, bt.err = Call(bt.ctx, b.Timeout, b.Flush, bt.items)
@@ -113,30 +102,6 @@ func (b *Batcher[In, Out]) send(one []*batch[In, Out]) {
 	}
 	close(bt.done)
 	bt.cancel()
-	b.mu.Lock()
-	if b.sent == bt {
-		b.sent = nil
-	}
-	took := time.Since(bt.sentAt)
-	b.fastest = min(took, b.fastest+took/16)
-	b.mu.Unlock()
-}
-
-// awaitTurn waits until the batch in flight has its answer, or has had its Patience.
-func (b *Batcher[In, Out]) awaitTurn() {
-	b.mu.Lock()
-	sent, far := b.sent, b.fastest > b.Patience
-	b.mu.Unlock()
-	if sent == nil || far || time.Since(sent.sentAt) >= b.Patience {
-		return
-	}
-	timer := time.NewTimer(b.Patience - time.Since(sent.sentAt))
-	defer timer.Stop()
-	select {
-	case <-sent.done:
-		runtime.Gosched() // its callers may be about to join this one
-	case <-timer.C:
-	}
 }
 
 // Call makes one call to a store that cannot be trusted to return. It comes back by timeout, in

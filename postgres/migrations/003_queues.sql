@@ -84,7 +84,7 @@ UPDATE {schema}.belfry_tasks SET reason = 3 WHERE state = 1 AND NOT ready AND at
 
 -- Besides the primary key, an ordinary task is in one index while it waits, in one while it runs,
 -- and in two once it is finished.
-CREATE INDEX belfry_tasks_ready ON {schema}.belfry_tasks (ready, queue, kind, priority DESC, rank, id) WHERE ready OR reason = 4;
+CREATE INDEX belfry_tasks_ready ON {schema}.belfry_tasks (queue, kind, priority DESC, rank, id) WHERE ready;
 CREATE INDEX belfry_tasks_due ON {schema}.belfry_tasks (queue, priority DESC, wake_at) WHERE wake_at IS NOT NULL AND state <> 2;
 CREATE INDEX belfry_tasks_prune ON {schema}.belfry_tasks (coalesce(keep, 0), (CASE WHEN keep > 0 THEN prune_at ELSE finished_at END)) WHERE state > 2;
 CREATE INDEX belfry_tasks_released_key ON {schema}.belfry_tasks (released_key, id) WHERE released_key IS NOT NULL;
@@ -100,6 +100,7 @@ CREATE INDEX belfry_tasks_list ON {schema}.belfry_tasks
 -- The tasks of a partition that are ready or running come first, at 0.
 CREATE INDEX belfry_tasks_partition ON {schema}.belfry_tasks (partition, queue, (CASE WHEN ready OR state = 2 THEN 0 ELSE position END))
     WHERE partition IS NOT NULL AND state < 3;
+CREATE INDEX belfry_tasks_held_by_rank ON {schema}.belfry_tasks (queue, kind, priority DESC, rank) WHERE reason = 4 AND NOT ready;
 CREATE INDEX belfry_tasks_held ON {schema}.belfry_tasks (partition, queue, kind, priority DESC, position)
     WHERE partition IS NOT NULL AND reason = 4;
 

@@ -85,6 +85,7 @@ func New(config Config) *Client {
 	c.initLane(&c.urgent, driver.Urgent)
 	c.initLane(&c.renewals, driver.Renewal)
 	initBatcher(&c.inserts, c.insertBatch, func(r *driver.Record) int { return len(r.Payload) })
+	c.inserts.Lanes = 4 // a submitter waits less for a lane, which is a fifth of its time at 2 ms from the store
 	initBatcher(&c.logs, c.Logs, func(q driver.LogQuery) int { return q.MaxBytes / 64 }) // most pages are far from full
 	return c
 }
@@ -99,8 +100,7 @@ func (c *Client) initLane(l *lane, label func(context.Context) context.Context) 
 }
 
 func initBatcher[In, Out any](b *batch.Batcher[In, Out], flush func(context.Context, []In) ([]Out, error), size func(In) int) {
-	b.Flush, b.Size, b.Lanes = flush, BatchSize, 4
-	b.Patience = 2 * time.Millisecond
+	b.Flush, b.Size, b.Lanes = flush, BatchSize, 2
 	b.Weight, b.MaxWeight = size, BatchBytes
 	b.Timeout = time.Hour // each call to the store has a deadline of its own, by its size
 }
