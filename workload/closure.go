@@ -78,7 +78,7 @@ func (s *Scheduler) submitClosure(ctx context.Context, name string, body closure
 	}
 	submission := closures.Submission{
 		Name: name, Queue: o.Queue, Key: o.Key, Priority: o.Priority, RunAt: o.RunAt, Spec: spec,
-		Body: body, Values: attempt.ValuesOf(ctx), Audience: audience, Ref: ref,
+		Body: body, Values: attempt.ValuesOf(ctx), Audience: audience, Ref: ref, NeedsRecord: s.opts.Admit != nil,
 	}
 	hasRoom := s.capacity.TryTake(1)
 	holder, err := s.closures.Submit(&submission, hasRoom)

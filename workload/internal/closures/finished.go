@@ -59,13 +59,18 @@ func (t *Table) retainIfDoneLocked(c *closure) {
 	if !c.State.Terminal() || c.attempt != nil || c.inPool || c.retained.list != nil {
 		return
 	}
-	f, limits := &t.finished, &t.config.Retention
 	if t.isOrdinaryLocked(c) {
-		*f.summaries.push() = summarize(c)
-		t.recycleLocked(c)
+		t.finished.summaries.add(c, c.StartedAt, c.FinishedAt)
+		t.dropLocked(c)
 	} else {
 		t.retainWholeLocked(c)
 	}
+	t.trimLocked()
+}
+
+// trimLocked follows the addition of one finished closure.
+func (t *Table) trimLocked() {
+	f, limits := &t.finished, &t.config.Retention
 	if f.retryable.Len() > limits.Functions {
 		t.forgetLocked(f.retryable.First())
 	}
@@ -162,12 +167,13 @@ func (t *Table) dropLocked(c *closure) {
 	if c.KeyHold != driver.KeyFree {
 		delete(t.keys, driver.Key{Kind: c.Kind, Key: c.Key})
 	}
+	c.Record, c.retained.forgotten, c.abandoned = driver.Record{}, false, false
 	t.recycleLocked(c)
 }
 
-// recycleLocked leaves the entry's table alone, which the attempts that it has had read without the lock.
+// recycleLocked frees an entry whose record is empty. It leaves the entry's table alone, which the attempts
+// that it has had read without the lock.
 func (t *Table) recycleLocked(c *closure) {
-	c.Record, c.retained.forgotten, c.abandoned = driver.Record{}, false, false
-	c.ref.Serial, c.body, c.values = 0, nil, attempt.Values{}
+	c.ref.Serial, c.body, c.values, c.submitted.spec = 0, nil, attempt.Values{}, nil
 	t.free = append(t.free, c)
 }

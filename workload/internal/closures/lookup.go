@@ -54,7 +54,8 @@ func (t *Table) findLocked(id driver.TaskID, now time.Time) *closure {
 	if !ok || ref.Index >= len(t.entries) || t.config.IDs.Closure(ref) != id {
 		return nil
 	}
-	if c := t.entries[ref.Index]; c.ref == ref && c.State != 0 {
+	if c := t.entries[ref.Index]; c.ref == ref && ref.Serial != 0 {
+		t.replayLocked(c)
 		c.ID = id
 		t.catchUpLocked(c, now)
 		if c.State != 0 {
@@ -118,6 +119,7 @@ func (t *Table) Counts() map[driver.Group]int {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.dropExpiredLocked(t.now())
+	t.replayAllLocked()
 	counts := map[driver.Group]int{}
 	for _, c := range t.entries {
 		if c.State != 0 {
@@ -125,7 +127,7 @@ func (t *Table) Counts() map[driver.Group]int {
 		}
 	}
 	for s := range t.finished.summaries.newestFirst {
-		counts[s.group()]++
+		counts[t.finished.summaries.groupOf(s)]++
 	}
 	return counts
 }
@@ -135,6 +137,7 @@ func (t *Table) List(f driver.Filter) []driver.Record {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.dropExpiredLocked(t.now())
+	t.replayAllLocked()
 	var records []driver.Record
 	var oldest int64 // the serial below which no closure can be among the newest
 	trim := func() {
@@ -160,7 +163,7 @@ func (t *Table) List(f driver.Filter) []driver.Record {
 func (t *Table) recordsLocked(wanted func(taskid.Ref, driver.Group) bool) iter.Seq[driver.Record] {
 	return func(yield func(driver.Record) bool) {
 		for s := range t.finished.summaries.newestFirst {
-			if wanted(s.ref, s.group()) && !yield(t.expand(s)) {
+			if wanted(s.ref, t.finished.summaries.groupOf(s)) && !yield(t.expand(s)) {
 				return
 			}
 		}

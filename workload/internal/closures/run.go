@@ -21,27 +21,37 @@ type run struct {
 
 // Run is called by the pool, in a slot.
 func (c *closure) Run() {
-	if r, body := c.table.start(c); r != nil {
+	t, body := c.table, c.body
+	now := t.nowAfter(c.submitted.at)
+	r := t.startOnShortcut(c, now)
+	if r == nil {
+		r = t.start(c, now)
+	}
+	if r != nil {
 		r.Call(body)
 	}
 }
 
 // start begins an attempt, unless the closure has stopped being ready since a worker took it.
-func (t *Table) start(c *closure) (*run, Body) {
-	now, r := t.nowAfter(c.CreatedAt), new(run)
+func (t *Table) start(c *closure, now time.Time) *run {
+	r := &run{closure: c, ref: c.ref, startedAt: now}
 	t.lock()
 	defer t.unlockAndReport()
+	t.replayLocked(c)
 	t.catchUpLocked(c, now)
 	c.inPool = false
 	if c.Reason != driver.Ready {
 		t.retainIfDoneLocked(c)
-		return nil, nil
+		return nil
 	}
-	_ = t.applyLocked(c, &rules.Command{Verb: rules.Acquire, Owner: t.config.Host.Instance}, now) // it is ready
-	r.closure, r.ref, r.startedAt = c, c.ref, now
+	t.acquireLocked(c, now)
 	r.InitClosure(t.config.Host, r, &c.Record, c.values)
 	c.attempt = &r.Attempt
-	return r, c.body
+	return r
+}
+
+func (t *Table) acquireLocked(c *closure, now time.Time) {
+	_ = t.applyLocked(c, &rules.Command{Verb: rules.Acquire, Owner: t.config.Host.Instance}, now) // it is ready
 }
 
 func (r *run) TaskID() driver.TaskID { return r.closure.table.config.IDs.Closure(r.ref) }
@@ -59,6 +69,10 @@ func (r *run) End(outcome rules.Command) {
 	now := t.nowAfter(r.startedAt)
 	t.lock()
 	defer t.unlockAndReport()
+	if outcome.Verb == rules.Complete && t.completeOnShortcutLocked(r, now) {
+		return
+	}
+	t.replayLocked(c)
 	c.attempt = nil
 	if outcome.Verb != rules.Complete && r.Abandoned() {
 		c.abandoned = true
@@ -72,6 +86,7 @@ func (r *run) End(outcome rules.Command) {
 func (t *Table) Attempts() (attempts []*attempt.Attempt) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	t.replayAllLocked()
 	for _, c := range t.entries {
 		if c.attempt != nil {
 			attempts = append(attempts, c.attempt)

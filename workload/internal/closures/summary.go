@@ -1,7 +1,6 @@
 package closures
 
 import (
-	"slices"
 	"time"
 
 	"github.com/belfry-go/belfry/workload/driver"
@@ -12,10 +11,15 @@ import (
 // Keeping whole entries for those would cost more, in cache misses and collection, than running them.
 type summary struct {
 	ref                        taskid.Ref
-	kind, queue                string
-	spec                       *driver.Spec
-	priority                   int
 	created, started, finished int64 // Unix nanoseconds
+	shape                      int64 // its number: see summaries
+}
+
+// shape is what closures that come from one place in a program have in common.
+type shape struct {
+	kind, queue string
+	spec        *driver.Spec
+	priority    int
 }
 
 // maxSummaryMetadata keeps the summaries, whose bytes are not counted, small beside those that are.
@@ -25,57 +29,53 @@ const maxSummaryMetadata = 256
 func (t *Table) isOrdinaryLocked(c *closure) bool {
 	return c.State == driver.Completed && c.Token == 1 && c.Owner == t.config.Host.Instance &&
 		c.Key == "" && c.RunAt.IsZero() && c.Notes == nil && c.Checkpoint == nil && c.Result == nil &&
-		(c.Spec.Metadata == nil || sizeOfMetadata(c.Spec) <= maxSummaryMetadata)
+		fitsSummary(c.Spec)
 }
 
-func summarize(c *closure) summary {
-	return summary{c.ref, c.Kind, c.Queue, c.Spec, c.Priority, c.CreatedAt.UnixNano(), c.StartedAt.UnixNano(), c.FinishedAt.UnixNano()}
+func fitsSummary(spec *driver.Spec) bool {
+	return spec.Metadata == nil || sizeOfMetadata(spec) <= maxSummaryMetadata
 }
 
 func (t *Table) expand(s *summary) driver.Record {
+	shape := t.finished.summaries.shapeOf(s)
 	r := driver.Record{
-		ID: t.config.IDs.Closure(s.ref), Kind: s.kind, Queue: s.queue, Priority: s.priority, Spec: s.spec,
+		ID: t.config.IDs.Closure(s.ref), Kind: shape.kind, Queue: shape.queue, Priority: shape.priority, Spec: shape.spec,
 		State: driver.Completed, Attempt: 1, Token: 1, Owner: t.config.Host.Instance,
 		CreatedAt: time.Unix(0, s.created), StartedAt: time.Unix(0, s.started), FinishedAt: time.Unix(0, s.finished),
 	}
-	if s.spec.Deadline > 0 {
-		r.Deadline = r.CreatedAt.Add(s.spec.Deadline)
+	if shape.spec.Deadline > 0 {
+		r.Deadline = r.CreatedAt.Add(shape.spec.Deadline)
 	}
 	return r
 }
 
-func (s *summary) group() driver.Group {
-	return driver.Group{Source: driver.Source{Kind: s.kind, Queue: s.queue}, Phase: driver.Phase{State: driver.Completed}}
-}
-
-// summaries is a ring, oldest first, that grows when it is full.
+// summaries are kept oldest first. Their shapes are apart, numbered in the same order, and neighbours
+// share one if they can. So the summaries hold no pointers for the collector to follow, which saves
+// a tenth of the time for each closure.
 type summaries struct {
-	ring       []summary
-	first, len int
+	ring[summary]
+	shapes     ring[shape]
+	firstShape int64 // the number of the oldest
 }
 
-func (ss *summaries) at(i int) *summary {
-	i += ss.first
-	if i >= len(ss.ring) {
-		i -= len(ss.ring)
-	}
-	return &ss.ring[i]
+func (ss *summaries) shapeOf(s *summary) *shape { return ss.shapes.at(int(s.shape - ss.firstShape)) }
+
+func (ss *summaries) groupOf(s *summary) driver.Group {
+	shape := ss.shapeOf(s)
+	return driver.Group{Source: driver.Source{Kind: shape.kind, Queue: shape.queue}, Phase: driver.Phase{State: driver.Completed}}
 }
 
-// push returns the place of a new summary.
-func (ss *summaries) push() *summary {
-	if ss.len == len(ss.ring) {
-		ss.ring = slices.Concat(ss.ring[ss.first:], ss.ring[:ss.first], make([]summary, ss.len/4+16))
-		ss.first = 0
+func (ss *summaries) add(c *closure, started, finished time.Time) {
+	if ss.shapes.len == 0 || *ss.shapes.at(ss.shapes.len - 1) != c.submitted.shape {
+		ss.shapes.push(c.submitted.shape)
 	}
-	ss.len++
-	return ss.at(ss.len - 1)
+	newest := ss.firstShape + int64(ss.shapes.len-1)
+	ss.push(summary{c.ref, c.submitted.at.UnixNano(), started.UnixNano(), finished.UnixNano(), newest})
 }
 
 func (ss *summaries) dropOldest() {
-	ss.at(0).spec = nil
-	ss.first = (ss.first + 1) % len(ss.ring)
-	ss.len--
+	ss.ring.dropOldest()
+	ss.dropUnusedShapes()
 }
 
 // remove moves the newer summaries down, so it is quickest for the newest.
@@ -88,6 +88,7 @@ func (ss *summaries) remove(ref taskid.Ref) {
 		*ss.at(i) = *ss.at(i + 1)
 	}
 	ss.len--
+	ss.dropUnusedShapes()
 }
 
 func (ss *summaries) newestFirst(yield func(*summary) bool) {
@@ -95,5 +96,13 @@ func (ss *summaries) newestFirst(yield func(*summary) bool) {
 		if !yield(ss.at(i)) {
 			return
 		}
+	}
+}
+
+func (ss *summaries) dropUnusedShapes() {
+	for ss.shapes.len > 0 && (ss.len == 0 || ss.at(0).shape > ss.firstShape) {
+		*ss.shapes.at(0) = shape{}
+		ss.shapes.dropOldest()
+		ss.firstShape++
 	}
 }

@@ -66,6 +66,8 @@ type Table struct {
 	keys        map[driver.Key]*closure
 	timers      pqueue.Queue[closure]
 	finished    finished
+	shortcuts   []*closure   // the entries that may be on the shortcut
+	replayAt    time.Time    // the earliest of their deadlines, or zero
 	halted      bool         // nothing more is accepted, and nothing waits for a later time
 	stopped     bool         // and nothing more starts
 	unrun       int          // closures that stopping has cancelled before they could run
@@ -73,10 +75,12 @@ type Table struct {
 }
 
 type closure struct {
-	driver.Record // ID is empty until someone has looked the closure up; State is zero in a free entry
+	driver.Record // ID is empty until someone has looked the closure up; State is zero in a free entry, and on the shortcut
 
 	table     *Table
 	ref       taskid.Ref
+	submitted submitted
+	shortcut  shortcut
 	body      Body
 	values    attempt.Values
 	audience  Audience
@@ -87,6 +91,13 @@ type closure struct {
 	inPool   bool // from when it joins a queue until it is taken out, or Run has been called
 	inTimers pqueue.Link[closure]
 	retained retained
+}
+
+// submitted is what a closure was submitted with. It does not change, so a worker may read it without the lock.
+type submitted struct {
+	shape
+	at       time.Time
+	deadline time.Time // if it is to run at once; zero for none
 }
 
 type transition struct {
@@ -111,7 +122,7 @@ func (t *Table) nowAfter(earlier time.Time) time.Time {
 
 // lock is mu.Lock for the path of every closure. A sync.Mutex parks at once when other goroutines are
 // runnable, which costs far more than the wait for a holder who is about to leave. This saves about
-// a sixth in BenchmarkClosure.
+// a tenth of the time for each closure.
 func (t *Table) lock() {
 	for range 1000 {
 		if t.mu.TryLock() {
@@ -142,6 +153,9 @@ type Submission struct {
 	Values   attempt.Values
 	Audience Audience
 
+	// NeedsRecord says that the body wants more than the state from the record that it is given.
+	NeedsRecord bool
+
 	// Ref receives the closure's reference before it can run, or that of its key's holder.
 	Ref *taskid.Ref
 }
@@ -149,7 +163,11 @@ type Submission struct {
 // Submit accepts a closure, for which the caller may have taken room. If another holds its key, it
 // returns that one's body. Otherwise, without room, it returns [capacity.ErrOverloaded].
 func (t *Table) Submit(s *Submission, hasRoom bool) (holder Body, err error) {
-	now := t.now()
+	now, takesShortcut := t.now(), t.allowsShortcut(s)
+	submitted := submitted{shape: shape{s.Name, s.Queue, s.Spec, s.Priority}, at: now}
+	if s.Spec.Deadline > 0 {
+		submitted.deadline = now.Add(s.Spec.Deadline)
+	}
 	t.lock()
 	defer t.unlockAndReport()
 	if t.halted {
@@ -164,13 +182,24 @@ func (t *Table) Submit(s *Submission, hasRoom bool) (holder Body, err error) {
 	}
 
 	c := t.newEntryLocked(now)
-	c.Kind, c.Queue, c.Key, c.Priority, c.Spec = s.Name, s.Queue, s.Key, s.Priority, s.Spec
+	c.submitted, c.body, c.values, c.audience = submitted, s.Body, s.Values, s.Audience
+	*s.Ref = c.ref
+	if takesShortcut {
+		t.queueOnShortcutLocked(c)
+		return nil, nil
+	}
+	c.Key = s.Key
 	if !s.RunAt.IsZero() {
 		c.RunAt = now.Add(s.RunAt.Sub(now)) // onto the monotonic clock, with the other times
 	}
-	c.body, c.values, c.audience = s.Body, s.Values, s.Audience
-	*s.Ref = c.ref
-	return nil, t.applyLocked(c, &rules.Command{Verb: rules.Accept}, now)
+	t.acceptLocked(c)
+	return nil, nil
+}
+
+func (t *Table) acceptLocked(c *closure) {
+	s := &c.submitted
+	c.Kind, c.Queue, c.Priority, c.Spec = s.kind, s.queue, s.priority, s.spec
+	_ = t.applyLocked(c, &rules.Command{Verb: rules.Accept}, s.at) // no rule refuses that
 }
 
 func (t *Table) holderLocked(key driver.Key, now time.Time) *closure {
@@ -187,6 +216,7 @@ func (t *Table) holderLocked(key driver.Key, now time.Time) *closure {
 func (t *Table) newEntryLocked(now time.Time) *closure {
 	if len(t.free) == 0 {
 		c := &closure{table: t, ref: taskid.Ref{Index: len(t.entries)}}
+		c.shortcut.run.Store(offShortcut)
 		t.entries, t.free = append(t.entries, c), append(t.free, c)
 	}
 	c := t.free[len(t.free)-1]
@@ -303,6 +333,7 @@ func (t *Table) updateKeysLocked(c *closure) {
 func (t *Table) applyTimers() {
 	t.mu.Lock()
 	defer t.unlockAndReport()
+	t.replayAllLocked()
 	now := t.now()
 	for c := t.timers.First(); c != nil; c = t.timers.First() {
 		if !rules.IsDue(&c.Record, now) {
@@ -319,6 +350,7 @@ func (t *Table) Halt(drain bool) {
 	now := t.now()
 	t.mu.Lock()
 	defer t.unlockAndReport()
+	t.replayAllLocked()
 	t.halted, t.stopped = true, t.stopped || !drain
 	for _, c := range t.entries {
 		t.catchUpLocked(c, now)
