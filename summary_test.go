@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/belfry-go/belfry"
@@ -59,6 +60,10 @@ func TestSummariesAgreeWithStates(t *testing.T) {
 			}
 			h.Advance(7 * second)
 			for _, s := range fleet {
+				// A snapshot may be the first to see the clock's step. That wakes the schedules, which must
+				// not move on between the two that are compared.
+				s.States()
+				synctest.Wait()
 				summaries := slices.Collect(s.Summaries())
 				equal(t, "summaries", len(summaries), len(defs))
 				for _, got := range summaries {
