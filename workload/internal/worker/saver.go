@@ -6,7 +6,10 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/jonboulle/clockwork"
+
 	"github.com/belfry-go/belfry/internal/batch"
+	"github.com/belfry-go/belfry/internal/clocks"
 	"github.com/belfry-go/belfry/internal/ident"
 	"github.com/belfry-go/belfry/workload/driver"
 	"github.com/belfry-go/belfry/workload/internal/alarm"
@@ -22,6 +25,7 @@ type saver struct {
 	// A task with a partition passes its place on in the same commit, which takes a read first. The others
 	// have a queue of their own, so that they do not wait for that.
 	plain, partitioned batch.Queue[*Leased]
+	inTx               batch.Queue[*Leased] // see confirm
 
 	unsaved atomic.Int64
 	saved   alarm.Signal
@@ -45,6 +49,7 @@ func newSaver(w *Worker) *saver {
 		q.Weight, q.MaxWeight = func(l *Leased) int { return len(l.saving.outcome.Data) }, client.BatchBytes
 	}
 	s.plain.Lanes, s.plain.ExtraLaneAt = 2, 32 // a second commit for fewer costs more than their wait for the first
+	s.inTx.Run, s.inTx.Size, s.inTx.Lanes = s.confirm, client.BatchSize, 1
 	return s
 }
 
@@ -57,9 +62,32 @@ func (s *saver) add(l *Leased, outcome rules.Command) {
 	case s.InMemory || s.Pool.Slots(l.Queue) == 1:
 		go s.retry(l, nil) // it has most likely been recorded, which a read will show
 	default:
-		// Only a drain waits for that read. Made one by one, those reads take an eighth of all the CPU, so they gather.
-		const gather = 10 * time.Millisecond
-		time.AfterFunc(gather-time.Duration(time.Now().UnixNano())%gather, func() { s.retry(l, nil) })
+		s.inTx.Add(l)
+	}
+}
+
+// confirmDelay lets the reads of tasks that were completed in their handlers' transactions gather. Only a drain
+// waits for those, and made one by one they take an eighth of all the CPU.
+const confirmDelay = 8 * time.Millisecond
+
+// confirm ends the attempts whose transactions have committed, and has the others recorded as failed.
+func (s *saver) confirm(tasks []*Leased) {
+	ids := make([]driver.TaskID, len(tasks))
+	for i, l := range tasks {
+		ids[i] = l.id
+	}
+	ctx, cancel := s.writeContext()
+	defer cancel()
+	readings, err := s.Client.GetAll(ctx, ids, 0)
+	for i, l := range tasks {
+		if err == nil && l.isCompletedIn(readings[i].Record) {
+			s.finishRecorded(l, readings[i].Record)
+		} else {
+			go s.retry(l, nil)
+		}
+	}
+	if len(tasks) < client.BatchSize {
+		_ = clocks.Sleep(s.working, clockwork.NewRealClock(), confirmDelay) // which a drain cuts short
 	}
 }
 
@@ -158,11 +186,17 @@ func (s *saver) retry(l *Leased, err error) {
 	}
 	// The outcome may have been recorded by the handler's transaction, or by a try whose reply was lost.
 	if l.isCompletedIn(r.Record) || sv.unsure && sv.outcome.Verb != rules.Complete && !l.isRunningIn(r.Record) {
-		s.Telemetry.Transition(driver.Running, r.Record, false)
-		s.Client.Announce(driver.Notice{Changed: []driver.TaskID{l.id}})
-		err = nil
+		s.finishRecorded(l, r.Record)
+		return
 	}
 	s.finish(l, err)
+}
+
+// finishRecorded ends an attempt whose outcome a read has found in the store.
+func (s *saver) finishRecorded(l *Leased, r *driver.Record) {
+	s.Telemetry.Transition(driver.Running, r, false)
+	s.Client.Announce(driver.Notice{Changed: []driver.TaskID{l.id}})
+	s.finish(l, nil)
 }
 
 // reread waits for as long as the last try calls for, and reads the task's record. It outlasts a failing
