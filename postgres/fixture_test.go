@@ -92,7 +92,7 @@ func completions(records []driver.Record) []driver.Change {
 		r := stored.With(0)
 		r.Version, r.State, r.Keep = ident.NewVersion(), driver.Completed, driver.KeepDefault
 		r.FinishedAt, r.PruneAt, r.ExpiresAt, r.WakeAt = time.Now(), time.Now(), time.Time{}, time.Time{}
-		changes[i].Writes = []driver.Write{{Record: &r, Expect: stored.Version, From: stored.Phase(), Leased: true}}
+		changes[i].Writes = []driver.Write{{Record: &r, Expect: stored.Version, From: stored.Phase(), Before: &records[i], Leased: true}}
 	}
 	return changes
 }

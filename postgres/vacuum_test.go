@@ -72,3 +72,13 @@ func TestThePoolsHookRunsOnEachConnection(t *testing.T) {
 		t.Errorf("it ran %d times, for the look for a pooler and for the migration", n)
 	}
 }
+
+func TestClaimedTasksCompleteAfterTheirRowsHaveMoved(t *testing.T) {
+	t.Parallel()
+	s := newTaskTables(t, serverURL(t), postgres.Options{})
+	s.insert(readyTasks(300))
+	claimed := s.claim(200)
+	execute(t, s.pool, "VACUUM FULL belfry_tasks")
+	applyAll(t, s, completions(claimed)...)
+	wantEqual(t, "left to claim", len(s.claim(300)), 100)
+}

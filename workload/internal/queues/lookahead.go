@@ -8,7 +8,7 @@ import (
 )
 
 // lookAhead remembers the next few tasks of ordered partitions, so that most hand-overs need no read. That
-// makes them about half as fast again.
+// makes them about a third faster.
 //
 // To plan from memory is as safe as to plan from a read that was slow to arrive. The plan still expects the
 // versions of the entry and of the tasks that it writes, and whatever else has changed has left a mark.
