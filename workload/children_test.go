@@ -9,6 +9,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/belfry-go/belfry"
 	"github.com/belfry-go/belfry/workload"
 	"github.com/belfry-go/belfry/workload/driver"
@@ -217,6 +219,26 @@ func TestRetryJustAfterCancelTriesTheChildrenAgain(t *testing.T) {
 			ok(t, errors.Join(f.Cancel(bg), s.Retry(bg, f.ID())))
 			f.wantResult(t, "1: 10; 2: 20")
 		}
+	})
+}
+
+func TestChildOfADroppedCallIsCancelledWhenItsParentCompletes(t *testing.T) {
+	onStarted(t, func(t *testing.T, s *Scheduler) {
+		f := startFlow(t, s, TaskOptions{}, func(ctx context.Context, task *Task) (string, error) {
+			if task.Token() > 1 { // as after a deploy
+				return "without it", workflowCalls["Step"](ctx, task)
+			}
+			var group errgroup.Group
+			group.Go(func() error {
+				time.Sleep(time.Millisecond)
+				return task.Sleep(ctx, "nap", time.Hour) // this is shut out, so the handler is called again
+			})
+			group.Go(func() error { return errOf(double.Call(ctx, task, "child", 1, TaskOptions{})) }) // nothing handles it
+			return "", group.Wait()
+		})
+		f.wantResult(t, "without it")
+		time.Sleep(time.Second)
+		equal(t, "the child is cancelled", must(s.Count(bg, workload.Filter{Parent: f.ID(), State: workload.Canceled})), 1)
 	})
 }
 

@@ -85,7 +85,7 @@ func New(config Config) *Client {
 	c.initLane(&c.urgent, driver.Urgent)
 	c.initLane(&c.renewals, driver.Renewal)
 	initBatcher(&c.inserts, c.insertBatch, func(r *driver.Record) int { return len(r.Payload) })
-	c.inserts.Lanes = 4 // a submitter waits less for a lane, which is a fifth of its time at 2 ms from the store
+	c.inserts.Lanes = 4                                                                  // a submitter waits less for a lane, which is a fifth of its time at 2 ms from the store
 	initBatcher(&c.logs, c.Logs, func(q driver.LogQuery) int { return q.MaxBytes / 64 }) // most pages are far from full
 	return c
 }

@@ -4,6 +4,7 @@
 // like this:
 //
 //	fire.go     a chore reads the rows that are due, and advances each and inserts its task in one change
+//	pace.go     it slows down in a long backlog, so that other queues go on
 //	planner.go  package plan decides which run that is, as it does for any other schedule
 //	ends.go     the end of the task leaves a mark, whose handler lets the next run go
 //	history.go  and adds the outcome to the history, which outlives the task
