@@ -11,7 +11,7 @@ var gateCases = []storeCase{
 	{"ClosedGateStopsClaims", "A closed gate binds the next claim on its queue, and no other queue.", checkClosedGate},
 	{"ConcurrencyCountsRunningRecords", "A claim leaves at most Concurrency records of the queue Running, whatever their kind or lease.", checkConcurrency},
 	{"RateIsPaidByClaims", "A claim pays for the records that it takes, without changing the entry's version.", checkRate},
-	{"RateIsForgottenWhenItChanges", "What was paid outlives a write of the entry, unless that deletes it or changes the Rate.", checkRateChange},
+	{"RateIsCarriedOver", "What was paid outlives a write of the entry, also with another Rate, unless that deletes it or has no Rate.", checkRateChange},
 }
 
 func gateEntry(queue string, gate driver.Gate) driver.Entry {
@@ -87,32 +87,31 @@ func checkRate(c *storeCheck) {
 	c.ok(err)
 	c.same("the listed entry", listed, []driver.Entry{e})
 
+	c.setGate(testQueue, driver.Gate{})
 	c.setGate(testQueue, driver.Gate{Concurrency: 6, Rate: driver.Rate{Interval: time.Hour, Burst: 3}})
 	c.expectClaim("when the concurrency allows fewer than the rate", 9, 1, driver.Gated{Queue: testQueue})
 }
 
 func checkRateChange(c *storeCheck) {
 	c.insert(c.records(20)...)
-	rate := driver.Rate{Interval: time.Hour, Burst: 2}
-	key := c.setGate(testQueue, driver.Gate{Rate: rate}).EntryKey
-	taken := []int{len(c.take(9))}
+	takeUnder := func(interval time.Duration, burst, limit int) int {
+		c.setGate(testQueue, driver.Gate{Rate: driver.Rate{Interval: interval, Burst: burst}})
+		return len(c.take(limit))
+	}
+	c.same("claimed at first", takeUnder(time.Hour, 6, 2), 2)
+	c.same("claimed with a longer interval and a smaller burst", takeUnder(5*time.Hour, 3, 1), 1)
+	c.same("claimed of what is left, with a larger burst", takeUnder(time.Hour, 9, 9), 2)
+	c.same("claimed with a longer interval again", takeUnder(9*time.Hour, 2, 9), 0)
 
-	c.setGate(testQueue, driver.Gate{Rate: rate, Closed: true})
-	c.setGate(testQueue, driver.Gate{Rate: rate})
-	taken = append(taken, len(c.take(9)))
+	paused := c.setGate(testQueue, driver.Gate{Rate: driver.Rate{Interval: 9 * time.Hour, Burst: 2}, Closed: true})
+	c.same("claimed after a pause", takeUnder(9*time.Hour, 2, 9), 0)
 
-	rate.Burst = 3
-	c.setGate(testQueue, driver.Gate{Rate: rate})
-	taken = append(taken, len(c.take(9)))
+	takeUnder(time.Hour, 1, 9)
+	paidUntil := c.entry(paused.EntryKey).PaidUntil
+	c.same("less than two intervals of a faster rate are owed", paidUntil.Before(c.ahead(2)), true)
 
-	rate.Interval *= 2
-	c.setGate(testQueue, driver.Gate{Rate: rate})
-	taken = append(taken, len(c.take(9)))
-
-	c.putEntry(driver.Entry{EntryKey: key})
-	c.setGate(testQueue, driver.Gate{Rate: rate})
-	taken = append(taken, len(c.take(9)))
-	c.same("claimed at first, and after a pause, a new burst, a new interval and a deletion", taken, []int{2, 0, 3, 3, 3})
+	c.putEntry(driver.Entry{EntryKey: paused.EntryKey})
+	c.same("claimed after a deletion", takeUnder(time.Hour, 3, 9), 3)
 }
 
 func checkRacingConcurrency(c *storeCheck) {

@@ -76,11 +76,16 @@ func (a *application) changeLogs() {
 	}
 }
 
+// carriedOver is [driver.Rate.CarryOver], from the stored entry e to the given one.
+const carriedOver = `CASE WHEN (e.rate_interval, e.rate_burst) = (given.rate_interval, given.rate_burst) THEN e.paid_until
+	WHEN 0 IN (given.rate_interval, e.rate_interval, e.paid_until) THEN 0
+	ELSE ` + nowInNanos + ` + given.rate_interval * greatest(0, given.rate_burst - e.rate_burst
+		+ least(greatest(e.paid_until - ` + nowInNanos + `, 0)::numeric / e.rate_interval, e.rate_burst)) END`
+
 const updateEntries = `WITH written AS (
 		UPDATE {schema}.belfry_entries e SET version = given.version, group_name = coalesce(given.group_name, ''), wake_at = given.wake_at,
 			closed = given.closed, concurrency = given.concurrency, rate_interval = given.rate_interval, rate_burst = given.rate_burst,
-			paid_until = CASE WHEN (e.rate_interval, e.rate_burst) = (given.rate_interval, given.rate_burst) THEN e.paid_until ELSE 0 END,
-			data = given.data
+			paid_until = ` + carriedOver + `, data = given.data
 		FROM (SELECT unnest($1::int4[]) AS change, unnest($2::text[]) AS space, unnest($3::text[]) AS name, unnest($4::int8[]) AS version,
 				unnest($5::text[]) AS group_name, unnest($6::timestamptz[]) AS wake_at, unnest($7::bool[]) AS closed,
 				unnest($8::int8[]) AS concurrency, unnest($9::int8[]) AS rate_interval, unnest($10::int8[]) AS rate_burst,

@@ -20,8 +20,7 @@ const (
 		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
 		ON CONFLICT (space, name) DO UPDATE SET version = excluded.version, group_name = excluded.group_name,
 			wake_at = excluded.wake_at, closed = excluded.closed, concurrency = excluded.concurrency,
-			rate_interval_ns = excluded.rate_interval_ns, rate_burst = excluded.rate_burst, data = excluded.data,
-			paid_until_ns = iif(rate_interval_ns = excluded.rate_interval_ns AND rate_burst = excluded.rate_burst, paid_until_ns, NULL)`
+			rate_interval_ns = excluded.rate_interval_ns, rate_burst = excluded.rate_burst, data = excluded.data`
 
 	entryPage        = ` space = ? AND name >= ? AND name < ? ORDER BY name LIMIT CAST(? AS INT)`
 	listSpaceEntries = selectEntries + ` WHERE` + entryPage
@@ -48,6 +47,11 @@ func (e *editor) changeEntries(c *driver.Change) error {
 func (e *editor) putEntry(entry *driver.Entry) error {
 	if entry.Version == 0 {
 		return e.tx.run(deleteEntry, entry.Space, entry.Name)
+	}
+	if entry.Space == driver.QueueSpace {
+		if err := carryOverRate(e.tx, entry); err != nil {
+			return err
+		}
 	}
 	gate := entry.Gate
 	return e.tx.run(upsertEntry, entry.Space, entry.Name, entry.Version, textParam(entry.Group), timeParam(entry.WakeAt),

@@ -66,3 +66,16 @@ func (g *gate) nextStart() time.Time {
 	}
 	return g.Gate.Rate.Next(g.PaidUntil)
 }
+
+// carryOverRate converts what a queue has paid to the rate of the entry that is about to be written.
+func carryOverRate(tx *txn, next *driver.Entry) error {
+	old, err := readEntry(tx, next.EntryKey)
+	if err != nil || old.Gate.Rate == next.Gate.Rate {
+		return err
+	}
+	var nanoseconds any // NULL for none
+	if paidUntil := next.Gate.Rate.CarryOver(old.Gate.Rate, old.PaidUntil, now()); !paidUntil.IsZero() {
+		nanoseconds = paidUntil.UnixNano()
+	}
+	return tx.run(payForRate, nanoseconds, next.Space, next.Name)
+}

@@ -45,8 +45,8 @@ func (t *entryTable) get(key driver.EntryKey) driver.Entry {
 }
 
 // put stores an entry, or deletes it if its Version is 0.
-func (t *entryTable) put(next driver.Entry) {
-	next = replacing(t.get(next.EntryKey), next)
+func (t *entryTable) put(next driver.Entry, now func() time.Time) {
+	next = replacing(t.get(next.EntryKey), next, now)
 	if old := t.byKey[next.EntryKey]; old != nil {
 		t.setIndexed(old, false)
 		delete(t.byKey, old.EntryKey)
@@ -59,13 +59,13 @@ func (t *entryTable) put(next driver.Entry) {
 }
 
 // replacing returns what is read after next has been written in the place of old.
-func replacing(old, next driver.Entry) driver.Entry {
+func replacing(old, next driver.Entry, now func() time.Time) driver.Entry {
 	if next.Version == 0 {
 		return driver.Entry{EntryKey: next.EntryKey}
 	}
-	next.PaidUntil = time.Time{}
-	if next.Gate.Rate == old.Gate.Rate {
-		next.PaidUntil = old.PaidUntil
+	next.PaidUntil = old.PaidUntil
+	if next.Gate.Rate != old.Gate.Rate {
+		next.PaidUntil = next.Gate.Rate.CarryOver(old.Gate.Rate, old.PaidUntil, now())
 	}
 	return next
 }

@@ -226,7 +226,7 @@ func (tx *Tx) addLocked(c driver.Change) {
 		c.Appends[i] = s.withIndexLocked(item)
 	}
 	for _, w := range c.Entries {
-		tx.entries[w.EntryKey] = replacing(tx.entryLocked(w.EntryKey), w.Entry)
+		tx.entries[w.EntryKey] = replacing(tx.entryLocked(w.EntryKey), w.Entry, s.now)
 	}
 	tx.changes = append(tx.changes, c)
 }

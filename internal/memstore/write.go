@@ -105,7 +105,7 @@ func (s *Store) applyLocked(c *driver.Change) {
 		s.logChangedLocked(item.Task)
 	}
 	for i := range c.Entries {
-		s.entries.put(c.Entries[i].Entry)
+		s.entries.put(c.Entries[i].Entry, s.now)
 	}
 	s.addMarksLocked(c.Marks)
 	for _, id := range c.DoneMarks {

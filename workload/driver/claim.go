@@ -72,8 +72,8 @@ type Gate struct {
 	Concurrency int
 
 	// Rate limits the records that are claimed. The store keeps the time until which the starts so far
-	// are paid for, and advances it in the claim's own commit, without changing the entry's version. It
-	// forgets that time when an entry is written with another Rate, or deleted.
+	// are paid for, and advances it in the claim's own commit, without changing the entry's version. When
+	// the entry is written with another Rate, that time goes through [Rate.CarryOver].
 	Rate Rate
 }
 
@@ -114,6 +114,21 @@ func (r Rate) Pay(starts int, paidUntil, now time.Time) time.Time {
 		paidUntil = now
 	}
 	return paidUntil.Add(time.Duration(starts) * r.Interval)
+}
+
+// CarryOver returns paidUntil as it is once r has replaced the old rate. The starts that were allowed stay
+// allowed, as far as r's burst goes, and no others are added. So a change of rate gives no extra starts,
+// and a fast rate does not wait out the interval of a slow one.
+func (r Rate) CarryOver(old Rate, paidUntil, now time.Time) time.Time {
+	switch {
+	case r == old:
+		return paidUntil
+	case r.Interval == 0 || old.Interval == 0 || paidUntil.IsZero():
+		return time.Time{}
+	}
+	used := min(float64(max(paidUntil.Sub(now), 0))/float64(old.Interval), float64(old.Burst))
+	owed := max(float64(r.Burst-old.Burst)+used, 0)
+	return now.Add(time.Duration(math.Round(owed * float64(r.Interval))))
 }
 
 // Next returns when one more start is allowed.

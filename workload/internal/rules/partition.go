@@ -29,6 +29,10 @@ type PartitionState struct {
 	PlannedAt time.Time `json:"planned_at,omitzero"` // set with Ready
 	PaidUntil time.Time `json:"paid_until,omitzero"`
 
+	// The rate that the fields above go by, if any of them is set.
+	Interval time.Duration `json:"interval,omitempty"`
+	Burst    int           `json:"burst,omitempty"`
+
 	HeldUntil time.Time `json:"held_until,omitzero"` // by a task's RetryAfter
 }
 
@@ -96,6 +100,9 @@ func PlanPartition(p Partition, now time.Time) PartitionPlan {
 	if p.Limits.Rate.Interval > 0 && leftReady > 0 {
 		plan.State.Ready, plan.State.PlannedAt = leftReady, now
 	}
+	if plan.State.Ready > 0 || !plan.State.PaidUntil.IsZero() {
+		plan.State.Interval, plan.State.Burst = p.Limits.Rate.Interval, p.Limits.Rate.Burst
+	}
 
 	noTasks := running+len(queued) == 0
 	remembersUntil := timeorder.Later(state.PaidUntil, state.HeldUntil)
@@ -117,8 +124,10 @@ func (p *Partition) chargeStarts(starts int, now time.Time) PartitionState {
 		next.HeldUntil = p.State.HeldUntil
 	}
 	rate := p.Limits.Rate
-	paidUntil := rate.Pay(starts, p.State.PaidUntil, p.latestStart(starts, now))
-	// More than a whole burst can be owed only from a slower rate that has been replaced.
+	lastRate := cmp.Or(driver.Rate{Interval: p.State.Interval, Burst: p.State.Burst}, rate)
+	paidUntil := lastRate.Pay(starts, p.State.PaidUntil, p.latestStart(starts, now))
+	paidUntil = rate.CarryOver(lastRate, paidUntil, now)
+	// More than a whole burst can be owed only if the clock has stepped back.
 	paidUntil = driver.Earliest(paidUntil, rate.Pay(rate.Burst, now, now))
 	if paidUntil.After(now) {
 		next.PaidUntil = paidUntil
