@@ -38,6 +38,7 @@ func (t task) Running() bool { return t.State == workload.Running }
 var holds = map[string]string{
 	"Paused": "the queue's pause", "Concurrency": "the queue's concurrency", "Rate": "the queue's rate",
 	"PartitionConcurrency": "its partition's concurrency", "PartitionRate": "its partition's rate", "Ordered": "its partition's order",
+	"RetryAfter": "a wait that its partition was asked for",
 }
 
 // Holds puts HeldBy into words.

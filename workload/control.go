@@ -120,6 +120,9 @@ func (s *Scheduler) forAll(ctx context.Context, f Filter, call bulkCall) (done i
 	if q.Phases == nil && q.Kind == "" && q.Queue == "" && q.SelectsGroups() {
 		return 0, invalid(fmt.Errorf("workload: %s refuses an empty Filter, which would match every task: name at least a state", call.name))
 	}
+	if q.missesAllowed() {
+		q.Phases = append(q.Phases, heldPhase)
+	}
 	q.Phases = slices.DeleteFunc(rules.PhasesOf(call.states...), func(p driver.Phase) bool {
 		return q.Phases != nil && !slices.Contains(q.Phases, p)
 	})

@@ -71,7 +71,7 @@ type mode struct {
 func chooseMode(o *Options) mode {
 	switch o.Store.(type) {
 	case nil:
-		private := memstore.New(o.Clock, memstore.Bounds{Records: o.MaxRetained, Bytes: o.MaxRetainedBytes})
+		private := memstore.New(o.Clock, memstore.Bounds{Records: o.maxRetained(), Bytes: o.MaxRetainedBytes, SparesChosen: o.MaxRetained == 0})
 		return mode{store: private, private: private, inMemory: true}
 	case *memstore.Store, inspect.MemoryStore:
 		return mode{store: o.Store, lease: o.Lease, inMemory: true}
@@ -107,7 +107,7 @@ func (e *engine) build(o *Options) (err error) {
 	e.closures = closures.New(closures.Config{
 		Host: e.host, IDs: e.ids, Pool: e.pool, Capacity: e.capacity, Telemetry: e.telemetry, OnChange: e.waits.Signal,
 		Retention: closures.Retention{
-			Times: o.retention(), Count: o.MaxRetained, Bytes: o.MaxRetainedBytes,
+			Times: o.retention(), Count: o.maxRetained(), Bytes: o.MaxRetainedBytes,
 			Functions: max(o.MaxRetainedBytes/o.MaxPayload/2, 1),
 		},
 	})
@@ -149,6 +149,7 @@ func (e *engine) buildWorker(o *Options) {
 		queues.DueQueues{Balancer: e.balancer},
 		queues.DuePartitions{Balancer: e.balancer},
 		queues.Refills{Balancer: e.balancer},
+		&e.balancer.Turns,
 		e.newPrune(o),
 		&upkeep.Poll{Client: e.client, Kinds: e.worker.Kinds, Interval: e.pollInterval},
 	)

@@ -231,6 +231,59 @@ func TestPartitionsTakeTurns(t *testing.T) {
 	})
 }
 
+func TestPartitionsTakeTurnsWithTasksThatHaveNone(t *testing.T) {
+	for _, limits := range []Limits{{}, {Ordered: true}, {Concurrency: 2}} {
+		onFleets(t, 6, limits, func(t *testing.T, f *fleet) {
+			startsOf := func(name string, d time.Duration) int {
+				return len(slices.DeleteFunc(f.pass(d), func(s start) bool { return s.name != name }))
+			}
+			f.submit(1000, job{"plain", time.Second}, TaskOptions{})
+			f.pass(2500 * time.Millisecond)
+			f.submit(1, job{"newcomer", time.Second}, TaskOptions{Partition: "new"})
+			equal(t, "starts of the newcomer", startsOf("newcomer", 3*time.Second), 1)
+
+			f.submit(1, job{"low", time.Second}, TaskOptions{Partition: "low", Priority: -1})
+			f.submit(1000, job{"big", time.Second}, TaskOptions{Partition: "big"})
+			before := startsOf("plain", 0)
+			plain, big := startsOf("plain", time.Minute)-before, startsOf("big", 0)
+			if plain < 20 || big < 20 {
+				t.Errorf("under %+v, %d tasks without a partition started in a minute, and %d with one", limits, plain, big)
+			}
+			equal(t, "starts at a lower priority", startsOf("low", 0), 0)
+		})
+	}
+}
+
+func TestManyPartitionsDoNotStarveEarlierTasksThatHaveNone(t *testing.T) {
+	onFleets(t, 6, Limits{}, func(t *testing.T, f *fleet) {
+		f.submit(500, job{"plain", time.Second}, TaskOptions{})
+		for i := range 500 {
+			f.submit(1, job{"partitioned", time.Second}, TaskOptions{Partition: fmt.Sprint(i)})
+		}
+		plain := len(slices.DeleteFunc(f.pass(time.Minute), func(s start) bool { return s.name != "plain" }))
+		if plain < 50 || plain > 300 {
+			t.Errorf("%d of 366 starts were of tasks without a partition", plain)
+		}
+	})
+}
+
+func TestAPartitionThatAnotherProcessAdmittedGetsItsTurn(t *testing.T) {
+	onSharedStore(t, func(t *testing.T, store workload.Store) {
+		submitter := started(t, Options{Store: store})
+		must(double.SubmitMany(bg, submitter, make([]int, 100), TaskOptions{}))
+		newcomer := must(double.Submit(bg, submitter, 0, TaskOptions{Partition: "new"}))
+		synctest.Wait()
+
+		worker := started(t, Options{Store: store, MaxConcurrent: 1})
+		ok(t, double.Handle(worker, func(context.Context, *Task, int) (int, error) {
+			time.Sleep(time.Second)
+			return 0, nil
+		}))
+		time.Sleep(3 * time.Second)
+		inState(t, worker, newcomer.ID(), workload.Completed)
+	})
+}
+
 func TestPriorityWithinAPartition(t *testing.T) {
 	for _, limits := range []Limits{{Concurrency: 1}, {PartitionConcurrency: 1}} {
 		onFleets(t, 3, limits, func(t *testing.T, f *fleet) {

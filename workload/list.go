@@ -127,7 +127,7 @@ func (s *Scheduler) Count(ctx context.Context, f Filter) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	return total + len(q.listClosures(s)), nil
+	return max(total, 0) + len(q.listClosures(s)), nil
 }
 
 // Count is how many tasks of one kind are in one queue and state.

@@ -54,7 +54,7 @@ type Options struct {
 	// Past these, the oldest finished tasks in memory are dropped sooner. They apply to closures and to
 	// kinds each, and successes never push out failures. What a closure has captured cannot be measured,
 	// so one that could still be retried counts as twice MaxPayload, and past the limit loses its function.
-	MaxRetained      int // 10,000
+	MaxRetained      int // 10,000, which takes no task that has a retention in its own options
 	MaxRetainedBytes int // 64 MiB
 
 	// MaxStored is the most completed and canceled tasks in Store; past it, the oldest are deleted sooner.
@@ -100,7 +100,7 @@ func (o Options) withDefaults() (Options, error) {
 		orDefault("Lease", &o.Lease, lease.Default),
 		orDefault("PollInterval", &o.PollInterval, 500*time.Millisecond),
 		orDefault("ShutdownTimeout", &o.ShutdownTimeout, lifecycle.DefaultShutdownTimeout),
-		orDefault("MaxRetained", &o.MaxRetained, 10_000),
+		orDefault("MaxRetained", &o.MaxRetained, 0), // the engine needs to know whether it was set
 		orDefault("MaxRetainedBytes", &o.MaxRetainedBytes, 64<<20),
 		orDefault("MaxStored", &o.MaxStored, 0), // the engine needs to know whether it was set
 		orDefault("MaxPayload", &o.MaxPayload, 1<<20),
@@ -181,3 +181,5 @@ func checkName(what, name string) error {
 	}
 	return nil
 }
+
+func (o *Options) maxRetained() int { return cmp.Or(o.MaxRetained, 10_000) }

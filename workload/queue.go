@@ -128,6 +128,9 @@ func (s *Scheduler) queueStats(ctx context.Context, only string, closures map[dr
 	if err != nil {
 		return nil, err
 	}
+	if err := queues.Survey(ctx, s.client, views, counts); err != nil {
+		return nil, err
+	}
 	oldest, now, err := s.client.OldestDue(ctx, names)
 	if err != nil {
 		return nil, err
@@ -143,8 +146,13 @@ func (s *Scheduler) queueStats(ctx context.Context, only string, closures map[dr
 		byName[name] = &all[i]
 	}
 	for _, c := range counts {
-		c.Reason, _ = views[c.Queue].Reason(c.Reason)
+		c.Reason = views[c.Queue].Reason(c.Reason)
 		byName[c.Queue].add(c.Phase, c.Tasks)
+	}
+	for i := range all {
+		st := &all[i]
+		allowed := min(len(views[st.Name].Allowed()), st.Held) // tasks may have come between the two reads
+		st.Ready, st.Held = st.Ready+allowed, st.Held-allowed
 	}
 	for group, tasks := range closures {
 		if st := byName[group.Queue]; st != nil {

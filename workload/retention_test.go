@@ -142,3 +142,27 @@ func TestWhatMemoryRetainsIsBoundedInBytes(t *testing.T) {
 	is(t, s.Retry(bg, ids[0]), workload.ErrNotRetryable, "MaxRetainedBytes")
 	ok(t, s.Retry(bg, ids[199]))
 }
+
+func TestDefaultMaxRetainedTakesNoTaskThatChoseItsRetention(t *testing.T) {
+	for _, c := range []struct {
+		options Options
+		others  int
+		kept    int
+	}{
+		{Options{}, 10_001, 1},
+		{Options{MaxRetainedBytes: 1200}, 300, 1}, // the others go first
+		{Options{MaxRetainedBytes: 100}, 0, 0},    // however small its data, a task takes memory
+		{Options{MaxRetained: 10}, 10, 0},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			c.options.MaxTasks = 20_000
+			s := started(t, c.options)
+			ok(t, double.Handle(s, doubled))
+			must(double.Submit(bg, s, 1, TaskOptions{Key: "kept", Retention: 7 * day}))
+			synctest.Wait()
+			must(double.SubmitMany(bg, s, make([]int, c.others), TaskOptions{}))
+			synctest.Wait()
+			equal(t, fmt.Sprint("kept among ", c.others), must(s.Count(bg, workload.Filter{Key: "kept"})), c.kept)
+		})
+	}
+}

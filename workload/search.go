@@ -21,6 +21,10 @@ type search struct {
 	reasons       []Reason // as they are shown; empty for any
 	matchesNone   bool
 	views         *views
+
+	// allowed has the tasks that are shown as Ready though the rest of their group is shown as Held, and
+	// that match but for their reason. It is set only if the search tells those two apart.
+	allowed []*driver.Record
 }
 
 // maxClockStep is how much later than a task's CreatedAt the time in its ID may be: IDs keep rising when a
@@ -86,6 +90,9 @@ func (q *search) narrowPhases(ctx context.Context, s *Scheduler) error {
 		return nil
 	}
 	groups, err := q.dueGroups(ctx, s)
+	for _, view := range q.views.byQueue {
+		q.allowed = append(q.allowed, slices.DeleteFunc(view.Allowed(), func(r *driver.Record) bool { return !q.Matches(r) })...)
+	}
 	q.Phases = slices.DeleteFunc(q.Phases, func(p driver.Phase) bool {
 		if p.Reason == Ready && q.wants(Ready) { // as closures are, at least
 			return false
@@ -109,16 +116,21 @@ func (q *search) dueGroups(ctx context.Context, s *Scheduler) ([]driver.Count, e
 		if c.Reason != Ready && c.Reason != Held || !q.MatchesGroup(c.Group) {
 			return true
 		}
-		shown, _ := q.views.byQueue[c.Queue].Reason(c.Reason)
-		return !q.wants(shown)
+		return !q.wants(q.views.byQueue[c.Queue].Reason(c.Reason))
 	}), nil
 }
 
 // matches reports whether the search selects a task. A queue that has had no due task so far counts as
 // one without limits.
 func (q *search) matches(r *driver.Record) bool {
-	shown, _ := reasonOf(r, q.views.byQueue[r.Queue])
-	return q.Matches(r) && q.wants(shown)
+	return q.Matches(r) && q.wants(waitOf(r, q.views.byQueue[r.Queue]).Reason)
+}
+
+var heldPhase = driver.Phase{State: Queued, Reason: Held}
+
+// missesAllowed reports whether the search wants the allowed tasks, and its phases leave them out.
+func (q *search) missesAllowed() bool {
+	return len(q.allowed) > 0 && q.wants(Ready) && !slices.Contains(q.Phases, heldPhase)
 }
 
 // listStored returns at least q.Limit of the newest stored tasks that match, if there are so many.
@@ -143,6 +155,12 @@ func (q *search) listStored(ctx context.Context, s *Scheduler) (found []driver.R
 		}
 		filter.Before, filter.Limit = page[len(page)-1].ID, client.BatchSize
 	}
+	for _, r := range q.allowed {
+		isOnPage := q.Before == "" || r.ID < q.Before
+		if q.missesAllowed() && isOnPage && !slices.ContainsFunc(found, func(other driver.Record) bool { return other.ID == r.ID }) {
+			found = append(found, *r)
+		}
+	}
 	return found, nil
 }
 
@@ -151,10 +169,14 @@ func (q *search) listClosures(s *Scheduler) []driver.Record {
 }
 
 // storedFilters returns filters that together select exactly the search's stored tasks, but for those that
-// it has already counted.
+// it has already counted. That number is negative if the filters select too many.
 func (q *search) storedFilters(ctx context.Context, s *Scheduler) (filters []driver.Filter, counted int, err error) {
 	if !q.splitsDue() {
 		return []driver.Filter{q.Filter}, 0, nil
+	}
+	counted = len(q.allowed)
+	if q.wants(Held) {
+		counted = -counted
 	}
 	groups, err := q.dueGroups(ctx, s)
 	for _, g := range groups {
@@ -190,7 +212,10 @@ func (v *views) load(ctx context.Context, records []driver.Record) error {
 			names[records[i].Queue] = true
 		}
 	}
-	return v.loadQueues(ctx, names, nil)
+	if err := v.loadQueues(ctx, names, nil); err != nil {
+		return err
+	}
+	return queues.ReadPartitions(ctx, v.client, v.byQueue, records)
 }
 
 // loadCounted reads the views of the queues that have ready or held tasks.
@@ -201,7 +226,10 @@ func (v *views) loadCounted(ctx context.Context, counts []driver.Count) error {
 			names[c.Queue] = true
 		}
 	}
-	return v.loadQueues(ctx, names, counts)
+	if err := v.loadQueues(ctx, names, counts); err != nil {
+		return err
+	}
+	return queues.Survey(ctx, v.client, v.byQueue, counts)
 }
 
 func (v *views) loadQueues(ctx context.Context, names map[string]bool, counts []driver.Count) error {

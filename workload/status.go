@@ -75,7 +75,8 @@ type Status struct {
 	Owner           string // of the running attempt, or of the one that finished the task
 
 	// Why a queued task waits, since when, and until when if that is known. HeldBy names the fields of
-	// [Limits] that hold it, and has "Paused" if its queue is.
+	// [Limits] that hold it, and has "Paused" if its queue is, and "RetryAfter" if another task has asked its
+	// partition to wait. For a held task, WaitingUntil is when the next may start, which may be another.
 	Reason       Reason
 	HeldBy       []string
 	WaitingSince time.Time
@@ -122,8 +123,12 @@ func statusOf(r *driver.Record, view *queues.View) Status {
 		StartedAt: r.StartedAt, LeaseExpiresAt: r.ExpiresAt, FinishedAt: r.FinishedAt,
 		NeedsNewerRelease: r.Format > driver.Format,
 	}
-	st.Reason, st.HeldBy = reasonOf(r, view)
+	wait := waitOf(r, view)
+	st.Reason, st.HeldBy = wait.Reason, wait.HeldBy
 	st.WaitingSince, st.WaitingUntil = waitingTimes(r)
+	if wait.Reason == Held {
+		st.WaitingUntil = wait.Until
+	}
 	if notes.Suspension != nil {
 		st.WaitingForSignals = slices.Clone(notes.Suspension.Signals)
 		for _, call := range notes.Suspension.Calls {
@@ -153,11 +158,11 @@ func attemptErrors(stored []driver.AttemptError) (errs []AttemptError) {
 	return errs
 }
 
-func reasonOf(r *driver.Record, view *queues.View) (reason Reason, heldBy []string) {
+func waitOf(r *driver.Record, view *queues.View) queues.Wait {
 	if view == nil || !dependsOnQueue(r) {
-		return r.Reason, nil
+		return queues.Wait{Reason: r.Reason}
 	}
-	return view.Reason(r.Reason)
+	return view.WaitOf(r)
 }
 
 // dependsOnQueue reports whether a task's queue has a say in why it waits.

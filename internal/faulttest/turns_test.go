@@ -30,6 +30,7 @@ func TestRatesAndTurns(t *testing.T) {
 			}
 		}
 		t.Run("Newcomer", func(t *testing.T) { newcomerBehindBacklog(t, store.Another(t)) })
+		t.Run("NewcomerBehindPlainTasks", func(t *testing.T) { newcomerBehindPlainTasks(t, store.Another(t)) })
 	})
 }
 
@@ -105,4 +106,27 @@ func newcomerBehindBacklog(t *testing.T, a Address) {
 		}
 	}
 	t.Logf("%s: %d tasks started before the newcomer", a.Kind, ahead)
+}
+
+// newcomerBehindPlainTasks has a partition's tasks finish behind a backlog that would take ten minutes.
+func newcomerBehindPlainTasks(t *testing.T, a Address) {
+	s, ctx := newTasks(t, workload.Options{Store: connect(t, a).Tasks, MaxConcurrent: 1}), t.Context()
+	must(goodKind.SubmitMany(ctx, s, make([]int, 1200), workload.TaskOptions{}))
+	must(goodKind.SubmitMany(ctx, s, make([]int, 2), workload.TaskOptions{Partition: "new"}))
+	check(t, goodKind.Handle(s, func(ctx context.Context, task *workload.Task, _ int) (int, error) {
+		if task.Partition() == "" {
+			select {
+			case <-time.After(500 * time.Millisecond):
+			case <-ctx.Done():
+			}
+		}
+		return 0, nil
+	}))
+	check(t, s.Start(ctx))
+	Await(t, func() error {
+		if n := must(s.Count(ctx, workload.Filter{Partition: "new", State: workload.Completed})); n < 2 {
+			return fmt.Errorf("%d of the newcomer's tasks have completed", n)
+		}
+		return nil
+	})
 }

@@ -1,6 +1,8 @@
 package memstore
 
 import (
+	"cmp"
+
 	"github.com/belfry-go/belfry/internal/pqueue"
 	"github.com/belfry-go/belfry/workload/driver"
 )
@@ -14,13 +16,31 @@ import (
 type Bounds struct {
 	Records int
 	Bytes   int // of payloads, checkpoints, results, notes and logs
+
+	// SparesChosen exempts from Records the tasks whose own options say how long they are kept. They go last
+	// of their sort, and each counts recordBytes more, so that Bytes bounds their number too.
+	SparesChosen bool
 }
+
+// recordBytes is about what a record takes with its indexes.
+const recordBytes = 1 << 10
 
 // retention keeps the finished families in the order in which they are to be dropped.
 type retention struct {
 	bounds              Bounds
-	successes, failures finishedFamilies
+	successes, failures finishedSort
 	lastTurn            int64
+}
+
+// finishedSort is the successes, or the failures.
+type finishedSort struct{ ordinary, spared finishedFamilies }
+
+func (s *finishedSort) bytes() int {
+	return s.ordinary.usage.bytes + s.spared.usage.bytes + s.spared.usage.records*recordBytes
+}
+
+func (s *finishedSort) first() *family {
+	return cmp.Or(s.ordinary.queue.First(), s.spared.queue.First())
 }
 
 type finishedFamilies struct {
@@ -37,6 +57,7 @@ type family struct {
 	unfinished  int   // members
 	usage       usage // of the finished members
 	failed      bool  // the root failed or expired
+	chosen      bool  // the root has a retention of its own, for the way it ended
 
 	turn int64             // orders the families by when they finished; 0 until then
 	in   *finishedFamilies // where it is counted, or nil
@@ -83,8 +104,14 @@ func (t *retention) update(r *row, logs logTable) {
 	}
 	if r == f.root {
 		f.failed = r.State == driver.Failed || r.State == driver.Expired
+		f.chosen = r.Spec != nil && hasOwnRetention(r.Spec.Retention, f.failed)
 	}
 	t.enter(f)
+}
+
+// hasOwnRetention counts a retention of successes for a failure too, which is by default kept at least as long.
+func hasOwnRetention(own driver.Retention, failed bool) bool {
+	return own.Finished != 0 || failed && own.Failed != 0
 }
 
 // remove takes account of a row that is being deleted.
@@ -131,9 +158,13 @@ func (t *retention) enter(f *family) {
 		t.lastTurn++
 		f.turn = t.lastTurn
 	}
-	f.in = &t.successes
+	sort := &t.successes
 	if f.failed {
-		f.in = &t.failures
+		sort = &t.failures
+	}
+	f.in = &sort.ordinary
+	if f.chosen && t.bounds.SparesChosen {
+		f.in = &sort.spared
 	}
 	f.in.queue.Push(f, &f.link, pqueue.Rank{Major: f.turn})
 	f.in.usage.records += f.usage.records
@@ -143,12 +174,12 @@ func (t *retention) enter(f *family) {
 // excess returns the next family to drop, or nil if the bounds hold.
 func (t *retention) excess() *family {
 	exceeds := func(value, bound int) bool { return bound > 0 && value > bound }
-	successes, failures := t.successes.usage, t.failures.usage
+	successes, failures := &t.successes, &t.failures
 	switch {
-	case exceeds(failures.records, t.bounds.Records) || exceeds(failures.bytes, t.bounds.Bytes):
-		return t.failures.queue.First()
-	case exceeds(successes.records, t.bounds.Records) || exceeds(successes.bytes+failures.bytes, t.bounds.Bytes):
-		return t.successes.queue.First()
+	case exceeds(failures.ordinary.usage.records, t.bounds.Records) || exceeds(failures.bytes(), t.bounds.Bytes):
+		return failures.first()
+	case exceeds(successes.ordinary.usage.records, t.bounds.Records) || exceeds(successes.bytes()+failures.bytes(), t.bounds.Bytes):
+		return successes.first()
 	default:
 		return nil
 	}

@@ -200,7 +200,7 @@ func TestNothingIsLeftBehind(t *testing.T) {
 
 	sizes := []int{
 		len(s.records.rows), len(s.records.holders), len(s.records.queues), len(s.records.partitions), len(s.records.terms), s.records.waking.size,
-		len(s.entries.byKey), len(s.entries.spaces), len(s.logs), len(s.locks), s.retention.failures.queue.Len(), s.retention.failures.usage.bytes,
+		len(s.entries.byKey), len(s.entries.spaces), len(s.logs), len(s.locks), s.retention.failures.ordinary.queue.Len(), s.retention.failures.ordinary.usage.bytes,
 	}
 	equal(t, "the sizes of the tables", sizes, make([]int, len(sizes)))
 }

@@ -21,6 +21,7 @@ import (
 // It looks at a partition when a mark says that one of its tasks has changed, when a claim has taken
 // some, when an attempt ends, and when the time in its entry comes. It is safe for concurrent use.
 type Balancer struct {
+	Turns  Turns
 	client *client.Client
 
 	// Within a process one batch is planned at a time, or they would mostly refuse each other.
@@ -34,7 +35,7 @@ type Balancer struct {
 
 // NewBalancer returns a balancer, whose chores and marks the caller adds to the upkeep.
 func NewBalancer(c *client.Client) *Balancer {
-	return &Balancer{client: c, planning: semaphore.NewWeighted(1), settings: map[string]Settings{}}
+	return &Balancer{Turns: Turns{client: c}, client: c, planning: semaphore.NewWeighted(1), settings: map[string]Settings{}}
 }
 
 // HandleMarks is the [upkeep.MarkHandler] for partitions.

@@ -58,7 +58,7 @@ func (b *Balancer) edit(ctx context.Context, queue string, change func(*Settings
 // rebalanceQueue holds each of a queue's partitions to its limits, and then opens its gate, unless the
 // limits have been changed again meanwhile. A partition without an entry has nothing ready.
 func (b *Balancer) rebalanceQueue(ctx context.Context, queue string, change int64) error {
-	filter := driver.EntryFilter{Space: driver.PartitionSpace, Prefix: queue + driver.PartitionSeparator, Limit: client.BatchSize}
+	filter := partitionsOf(queue, client.BatchSize)
 	for {
 		entries, err := b.client.ListEntries(ctx, filter)
 		if err != nil {

@@ -120,6 +120,9 @@ func (b *Balancer) planAndApply(ctx context.Context, list []*request) (outOfDate
 	for i, ok := range applied {
 		r := list[i]
 		r.applied = ok
+		if ok && len(changes[i].Writes) > len(r.change.Writes) {
+			b.Turns.join(r.queue, r.name)
+		}
 		switch {
 		case ok && settings[r.queue].Limits.Ordered:
 			b.ahead.keep(r, sights[i].front, sights[i].depth, &changes[i])

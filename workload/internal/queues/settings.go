@@ -11,6 +11,7 @@ import (
 	"encoding/json"
 	"math"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/belfry-go/belfry/internal/ident"
@@ -58,6 +59,14 @@ func (l Limits) mostStartsAtOnce() int {
 	return min(cmp.Or(l.Concurrency, math.MaxInt), cmp.Or(l.Rate.ForStore().Burst, math.MaxInt))
 }
 
+// mostStartsInAPartition returns how many of a partition's tasks its limits ever let start together.
+func (l Limits) mostStartsInAPartition() int {
+	if l.Ordered {
+		return 1
+	}
+	return Limits{Concurrency: l.PartitionConcurrency, Rate: l.PartitionRate}.mostStartsAtOnce()
+}
+
 // Settings is what a queue's entry holds. A queue without an entry has the zero Settings.
 type Settings struct {
 	Paused bool   `json:"paused"`
@@ -77,6 +86,17 @@ const rebalanceTakeover = 5 * time.Second
 
 func queueKey(name string) driver.EntryKey {
 	return driver.EntryKey{Space: driver.QueueSpace, Name: name}
+}
+
+// partitionsOf selects the entries of a queue's partitions. Each that has a ready task has one.
+func partitionsOf(queue string, limit int) driver.EntryFilter {
+	return driver.EntryFilter{Space: driver.PartitionSpace, Prefix: queue + driver.PartitionSeparator, Limit: limit}
+}
+
+// queryOf asks for the front of the partition whose entry has the name.
+func queryOf(name string, limit int) driver.PartitionQuery {
+	queue, partition, _ := strings.Cut(name, driver.PartitionSeparator)
+	return driver.PartitionQuery{Queue: queue, Partition: partition, Limit: limit}
 }
 
 func decodeSettings(entry driver.Entry) Settings {

@@ -2,9 +2,11 @@ package queues
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"time"
 
+	"github.com/belfry-go/belfry/internal/timeorder"
 	"github.com/belfry-go/belfry/workload/driver"
 	"github.com/belfry-go/belfry/workload/internal/client"
 )
@@ -16,14 +18,22 @@ import (
 // worker is missing, which the view works out.
 type View struct {
 	Settings
-	limit string // on the whole queue, that keeps tasks from starting now
+	limit string    // on the whole queue, that keeps tasks from starting now
+	until time.Time // when that next allows a start, if it is known
 
 	wantToRun int // the queue's tasks that are running or due
+
+	// What has been read of the queue's partitions. Any other's Held tasks count as held by its limits.
+	partitions map[string]*partitionView
+	allowed    map[driver.TaskID]*driver.Record // the Held tasks that those limits would let start
+	hasSlowed  bool                             // a RetryAfter holds one of them
+	surveyed   bool                             // see Survey
 }
 
-// The names of what can hold a task. They are fields of workload.Limits, but for the first.
+// The names of what can hold a task. They are fields of workload.Limits, but for the first two.
 const (
 	byPause                = "Paused"
+	byRetryAfter           = "RetryAfter"
 	byConcurrency          = "Concurrency"
 	byRate                 = "Rate"
 	byOrder                = "Ordered"
@@ -65,41 +75,69 @@ func Views(ctx context.Context, c *client.Client, names []string, counts []drive
 
 func newView(s Settings, running, due int, now time.Time) *View {
 	v, rate := &View{Settings: s, wantToRun: running + due}, s.entry.Gate.Rate
+	v.partitions, v.allowed = map[string]*partitionView{}, map[driver.TaskID]*driver.Record{}
 	switch {
 	case s.Limits.Concurrency > 0 && running >= s.Limits.Concurrency:
 		v.limit = byConcurrency
 	// At a high rate a few starts are allowed at nearly every moment, so having used half the burst counts.
 	case rate.Interval > 0 && rate.Allows(s.entry.PaidUntil, now) <= rate.Burst/2:
 		v.limit = byRate
+		if rate.Allows(s.entry.PaidUntil, now) == 0 {
+			v.until = rate.Next(s.entry.PaidUntil)
+		}
 	}
 	return v
 }
 
-// Reason returns why a task waits, given its stored reason, and the names of what holds it if anything does.
-func (v *View) Reason(stored driver.Reason) (reason driver.Reason, heldBy []string) {
-	if stored != driver.Ready && stored != driver.Held {
-		return stored, nil
-	}
-	if stored == driver.Held {
-		heldBy = v.partitionLimits()
-	}
-	if v.limit != "" {
-		heldBy = append(heldBy, v.limit)
-	}
-	reason = driver.Ready
-	if len(heldBy) > 0 {
-		reason = driver.Held
-	}
-	if v.Paused {
-		heldBy = append(heldBy, byPause)
-	}
-	return reason, heldBy
+// Wait is why a task waits.
+type Wait struct {
+	Reason driver.Reason
+	HeldBy []string
+	Until  time.Time // before which the limits let it not start, if that is known
 }
 
+// Reason returns why the tasks with a stored reason wait, but for those that are [View.Allowed].
+func (v *View) Reason(stored driver.Reason) driver.Reason {
+	return v.WaitOf(&driver.Record{Reason: stored}).Reason
+}
+
+// WaitOf returns why one of the queue's tasks waits.
+func (v *View) WaitOf(r *driver.Record) Wait {
+	if r.Reason != driver.Ready && r.Reason != driver.Held {
+		return Wait{Reason: r.Reason}
+	}
+	w := Wait{Reason: driver.Ready}
+	if r.Reason == driver.Held && v.allowed[r.ID] == nil {
+		w.HeldBy = v.partitionLimits()
+		if p := v.partitions[r.Partition]; p != nil && len(w.HeldBy) > 0 {
+			w.HeldBy, w.Until = p.narrow(w.HeldBy, r), p.until
+		}
+	}
+	if v.limit != "" {
+		w.HeldBy, w.Until = append(w.HeldBy, v.limit), timeorder.Later(w.Until, v.until)
+	}
+	if len(w.HeldBy) > 0 {
+		w.Reason = driver.Held
+	}
+	if v.Paused {
+		w.HeldBy = append(w.HeldBy, byPause)
+	}
+	return w
+}
+
+// Allowed returns the tasks that are stored as Held and shown as Ready, although Reason says Held.
+func (v *View) Allowed() []*driver.Record {
+	if v.limit != "" || v.Reason(driver.Held) != driver.Held {
+		return nil
+	}
+	return slices.Collect(maps.Values(v.allowed))
+}
+
+// partitionLimits returns those that may hold one of the queue's tasks.
 func (v *View) partitionLimits() (names []string) {
 	if v.Limits.Ordered {
 		names = append(names, byOrder)
-	} else if limit := v.Limits.PartitionConcurrency; limit > 0 && v.wantToRun > limit {
+	} else if limit := v.Limits.PartitionConcurrency; limit > 0 && (v.wantToRun > limit || v.hasSlowed) {
 		names = append(names, byPartitionConcurrency)
 	}
 	if v.Limits.PartitionRate.Starts > 0 {

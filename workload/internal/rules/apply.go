@@ -67,6 +67,8 @@ func Apply(r *driver.Record, c *Command, now time.Time) error {
 		makeReady(r, c.TakeTurn)
 	case Hold:
 		r.Reason = driver.Held
+	case MoveUp:
+		r.Rank = c.Rank
 	case Renew:
 		extendLease(r, c.Lease, now)
 		editNotes(r, func(n *driver.Notes) { n.RenewedAt = now.UTC() })
@@ -126,6 +128,8 @@ func check(r *driver.Record, c *Command, now time.Time) error {
 		return changesIf(r.Reason == driver.Held)
 	case Hold:
 		return changesIf(r.Reason == driver.Ready)
+	case MoveUp:
+		return changesIf(r.Reason == driver.Ready && r.Rank > c.Rank)
 	}
 	return nil
 }

@@ -138,6 +138,7 @@ var transcripts = map[string]struct {
 		{0, do(Accept), "held, at the back"},
 		{0, claimFor30s, "workload: no task is ready: it is held by a limit on its partition"},
 		{0, do(MakeReady), "ready, at the back"},
+		{0, Command{Verb: MoveUp, Rank: -1}, "ready"},
 		{0, do(Hold), "held"},
 		{0, do(MakeReady), "ready, at the back"},
 		{1, claimFor30s, "running, attempt 1, wakes 31"},

@@ -38,6 +38,7 @@ const (
 	Wake                   // what it was suspended for has come
 	MakeReady              // its partition lets it be ready; TakeTurn
 	Hold                   // its partition takes that back
+	MoveUp                 // its partition's turn has come, ahead of tasks that have none; Rank
 
 	// These need the lease: Owner and Token.
 
@@ -66,6 +67,7 @@ func (v Verb) EndsAttempt() bool { return v >= Complete }
 type Command struct {
 	Verb     Verb
 	TakeTurn bool // of an ordered partition, which the task keeps until it has finished
+	Rank     int64
 
 	Owner string
 	Token uint64

@@ -207,16 +207,30 @@ func (c *claimer) settle(parts []*queueClaim, claimed driver.Claimed) {
 				continue
 			}
 			until, isGated := gated[part.Queue]
+			hasMore := len(part.tasks) >= part.Limit || claimed.Truncated
 			c.backlog.settle(part.Queue, claimResult{
-				leases: len(part.tasks), hasMore: len(part.tasks) >= part.Limit || claimed.Truncated,
+				leases: len(part.tasks), hasMore: hasMore,
 				fragile: slices.ContainsFunc(part.tasks, hasNoAttemptToSpare), gated: isGated, reopenAt: c.Client.LocalTime(until),
 			})
 			refills = c.refillPartitions(part, isGated) || refills
+			if hasMore || isGated {
+				refills = c.passTurn(part) || refills
+			}
 		}
 	}
 	if refills {
-		c.Upkeep.Notice(driver.Notice{}) // which wakes the chore that does them
+		c.Upkeep.Notice(driver.Notice{}) // which wakes the chores that do them, and that give turns
 	}
+}
+
+// passTurn gives a busy queue's partitions their turn if a claim brought only tasks without one, and reports
+// whether that calls for a chore.
+func (c *claimer) passTurn(part *queueClaim) bool {
+	hasPartition := func(l *Leased) bool { return l.Record().Partition != "" }
+	if len(part.tasks) == 0 || slices.ContainsFunc(part.tasks, hasPartition) {
+		return false
+	}
+	return c.Balancer.Turns.Pass(len(part.tasks), part.tasks[len(part.tasks)-1].Record())
 }
 
 // hasNoAttemptToSpare reports whether a crash would fail a task. Such a task should not be claimed before
