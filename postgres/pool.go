@@ -40,6 +40,8 @@ type connState struct {
 	term         context.Context // see primary
 	lastUsed     time.Time
 	canceledWait bool // see noteCanceledWait
+
+	hasPlainLookups bool // see session.go
 }
 
 func stateOf(conn *pgconn.PgConn) *connState {

@@ -126,6 +126,9 @@ func (s *taskStore) queue(b *pgx.Batch, statements ...statement) {
 }
 
 func (s *taskStore) send(ctx context.Context, b *pgx.Batch) error {
+	if s.db.direct {
+		return s.failure(s.db.sendDirectly(ctx, laneOf(ctx), b))
+	}
 	return s.failure(s.db.send(ctx, laneOf(ctx), b))
 }
 
