@@ -1,10 +1,10 @@
 package postgres
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -115,18 +115,27 @@ type swap struct {
 	records    []belfry.GuardRecord
 	open       []int32 // the writes that are neither applied nor refused for a reason that shows
 	writerHung bool
+	data       *[]byte // of the writes that are being sent: see columns
 }
+
+var dataBuffers = sync.Pool{New: func() any { return new([]byte) }}
 
 // write tries the open writes, and closes those that it applied.
 func (s *swap) write(ctx context.Context) error {
 	var inserts, updates []int32
+	size := 0
 	for _, i := range s.open {
+		size += len(s.writes[i].Data)
 		if w := s.writes[i]; w.Expect != 0 {
 			updates = append(updates, i)
 		} else if w.Version != 0 {
 			inserts = append(inserts, i)
 		}
 	}
+	s.data = dataBuffers.Get().(*[]byte)
+	defer dataBuffers.Put(s.data)
+	*s.data = slices.Grow((*s.data)[:0], size)
+
 	var b pgx.Batch
 	done := make([]bool, len(s.writes))
 	s.queueWrite(&b, updateRecords, updates, done)
@@ -199,13 +208,12 @@ func (s *swap) columns(positions []int32) []any {
 	n := len(positions)
 	names, starts, lengths := make([]string, n), make([]int32, n), make([]int32, n)
 	expected, versions, notBefore := make([]int64, n), make([]int64, n), make([]int64, n)
-	data, start := make([][]byte, n), 1
 	for row, i := range positions {
 		w := &s.writes[i]
 		names[row], expected[row], versions[row] = w.Name, w.Expect, w.Version
 		notBefore[row] = w.NotBefore.Add(time.Microsecond - 1).UnixMicro() // rounded up
-		data[row], starts[row], lengths[row] = w.Data, int32(start), int32(len(w.Data))
-		start += len(w.Data)
+		starts[row], lengths[row] = int32(len(*s.data)+1), int32(len(w.Data))
+		*s.data = append(*s.data, w.Data...)
 	}
-	return []any{positions, names, expected, versions, notBefore, starts, lengths, bytes.Join(data, nil)}
+	return []any{positions, names, expected, versions, notBefore, starts, lengths, *s.data}
 }
