@@ -117,6 +117,13 @@ func (c *Client) Marks(ctx context.Context, after int64) ([]driver.Mark, error) 
 	}, after)
 }
 
+// FirstMarks returns up to limit of the oldest marks.
+func (c *Client) FirstMarks(ctx context.Context, limit int) ([]driver.Mark, error) {
+	return call(ctx, c, 0, func(ctx context.Context, limit int) ([]driver.Mark, error) {
+		return c.store.Marks(ctx, 0, limit)
+	}, limit)
+}
+
 // Partitions is [driver.Store.Partitions].
 func (c *Client) Partitions(ctx context.Context, queries []driver.PartitionQuery) ([]driver.Partition, time.Time, error) {
 	return callTimed(ctx, c, 0, c.store.Partitions, queries)

@@ -45,8 +45,8 @@ const (
 	tasksPerRead = 20_000 // of those that wait, in all the partitions of one call
 
 	// These keep a queue's figures quick.
-	tasksPerSurvey      = 500
-	partitionsPerSurvey = 100
+	tasksPerSurvey      = 125
+	partitionsPerSurvey = 25
 	queuesPerSurvey     = 20
 )
 
@@ -82,7 +82,7 @@ func Survey(ctx context.Context, c *client.Client, views map[string]*View, count
 	if len(hasHeld) == 0 {
 		return nil
 	}
-	marks, err := c.Marks(ctx, 0)
+	marks, err := c.FirstMarks(ctx, partitionsPerSurvey)
 	if err != nil {
 		return err
 	}
