@@ -17,6 +17,7 @@ type belfryQueue struct {
 	*workload.Scheduler
 	setup    setup
 	kinds    []workload.Kind[job, struct{}]
+	store    workload.Store
 	app      *application
 	postgres *postgres.DB // nil on SQLite
 	closeDB  func() error
@@ -32,7 +33,7 @@ func openBelfry(d database, s setup) *belfryQueue {
 		db := must(sqlite.Open(background, string(d), sqlite.Options{}))
 		options.Store, q.closeDB = db.Tasks(), db.Close
 	}
-	q.Scheduler = must(workload.New(options))
+	q.store, q.Scheduler = options.Store, must(workload.New(options))
 
 	var defaults workload.TaskOptions
 	if s.FailOnce {

@@ -23,6 +23,7 @@ var (
 	heldTasks         = &fill{"held", fillHeld}
 	scheduledTasks    = &fill{"scheduled", fillScheduled}
 	sleepingWorkflows = &fill{"sleeping", fillSleeping}
+	starvedTasks      = &fill{"starved", fillStarved}
 	storedSchedules   = &fill{"schedules", fillSchedules}
 
 	// customers is a million ready tasks, each with a key, metadata and a partition of its own.
@@ -68,6 +69,7 @@ func millionRows() []row {
 		read("million-count", "`Count` by a common item of metadata, a queue and a state, among a million", customers, 100, countTenant),
 		read("million-count-all", "`Count` a partition of a million", heldTasks, 100, countBlocked),
 		read("million-stats", "`Stats`, among a million", customers, 10, readStats),
+		read("million-stats-starved", "`Stats`, among a million under a limit on partitions and short of workers", starvedTasks, 10, readStats),
 		{name: "million-retry", job: "`RetryAll` of 100,000, among a million", unit: perSecond, contenders: []contender{among(customers, retryATenth)}},
 		compared("million-partitions", "Work off ordered partitions, among a million", customers,
 			backlog{tasks: million, setup: customerSetup, filled: true}, backlog{tasks: 50_000, setup: customerSetup}),
@@ -125,6 +127,16 @@ func fillHeld(at site) {
 		must(q.kinds[0].Submit(background, q.Scheduler, job{}, workload.TaskOptions{Partition: "blocked", RunAt: time.Now().Add(aYear)}))
 		submitMillion(q, q.kinds[0], workload.TaskOptions{Partition: "blocked"})
 		expect("tasks held", q.stats().Held, scaled(million))
+	})
+}
+
+// fillStarved has a thousand partitions under a limit, whose first tasks are ready and have no worker.
+func fillStarved(at site) {
+	s := setup{Partitions: 1000, Limits: workload.Limits{PartitionConcurrency: 5}}
+	withBelfry(at, s, func(q *belfryQueue) {
+		submitBacklog(q, s, scaled(million))
+		check(q.Start(background))
+		waitUntil(func() bool { return q.stats().Ready >= s.Partitions })
 	})
 }
 
@@ -227,20 +239,53 @@ func readStats(q *belfryQueue, _ int) {
 	expect("some tasks wait", stats.Ready+stats.Held > 0, true)
 }
 
-// retryATenth cancels one tenant's tasks, and measures retrying them.
+// retryATenth cancels one tenant's tasks, and measures retrying them beside a worker with short leases.
 func retryATenth(at site) result {
 	q := openBelfry(at.Database, setup{})
 	defer q.close()
 	tenant := workload.Filter{Metadata: map[string]string{"tenant": "tenant9"}}
 	canceled := must(q.CancelAll(background, tenant))
+	release := holdLeases(at)
 	runtime.GC()
+	peakHeap := watchHeap()
 	restartProfile()
 	took := timeOf(func() { expect("tasks retried", must(q.RetryAll(background, tenant)), canceled) })
+	release()
 	expect("tasks still canceled", must(q.Count(background, workload.Filter{State: workload.Canceled})), 0)
 
-	var memory runtime.MemStats
-	runtime.ReadMemStats(&memory)
 	res := rate(canceled, took)
-	res.Note = fmt.Sprintf("%s tasks, with a heap of at most %d MB", whole(canceled), memory.HeapSys/1e6)
+	res.Note = fmt.Sprintf("%s tasks, with at most %d MB live", whole(canceled), peakHeap()/1e6)
 	return res
+}
+
+// holdLeases has a worker run tasks on leases of one second. release lets them finish, checks that none
+// has lost its lease, and deletes them.
+func holdLeases(at site) (release func()) {
+	const tasks, queue = 16, "leases"
+	q := openBelfry(at.Database, setup{})
+	worker := must(workload.New(workload.Options{Store: q.store, Lease: time.Second, Logger: quiet}))
+	holder := workload.NewKind[int, int]("holder", workload.TaskOptions{Queue: queue})
+	var started atomic.Int64
+	released := make(chan struct{})
+	check(holder.Handle(worker, func(ctx context.Context, _ *workload.Task, _ int) (int, error) {
+		started.Add(1)
+		select {
+		case <-released:
+		case <-ctx.Done():
+		}
+		return 0, ctx.Err()
+	}))
+	ids := must(holder.SubmitMany(background, worker, make([]int, tasks), workload.TaskOptions{}))
+	check(worker.Start(background))
+	waitUntil(func() bool { return started.Load() >= tasks })
+	return func() {
+		close(released)
+		for _, id := range ids {
+			must(holder.Result(worker, id).Await(background))
+		}
+		expect("attempts", int(started.Load()), tasks)
+		must(worker.DeleteAll(background, workload.Filter{Queue: queue}))
+		check(worker.Close())
+		q.close()
+	}
 }
