@@ -1,7 +1,9 @@
 package main
 
 import (
+	"cmp"
 	"database/sql"
+	"slices"
 	"time"
 
 	"github.com/dbos-inc/dbos-transact-golang/dbos"
@@ -76,13 +78,18 @@ func (q *dbosQueue) enqueue(j job, options ...dbos.EnqueueOption) {
 	must(dbos.Enqueue[int](q.Context, queueName(0), kindName(0), j, options...))
 }
 
+// submitAll gives each lap of the partitions a transaction and a millisecond of its own, since DBOS orders a
+// partition by the millisecond in which the transaction began.
 func (q *dbosQueue) submitAll(jobs []job) {
+	for lap := range slices.Chunk(jobs, cmp.Or(q.setup.Partitions, len(jobs))) {
+		q.enqueueTogether(lap)
+		time.Sleep(time.Millisecond)
+	}
+}
+
+func (q *dbosQueue) enqueueTogether(jobs []job) {
 	enqueueAll := func(tx any) {
 		for _, j := range jobs {
-			// DBOS orders a partition by the millisecond of submission, so each lap needs its own.
-			if q.setup.Partitions > 0 && j.N%q.setup.Partitions == 0 {
-				time.Sleep(time.Millisecond)
-			}
 			q.enqueue(j, dbos.WithEnqueueTransaction(tx))
 		}
 	}
@@ -119,5 +126,6 @@ func (q *dbosQueue) countWhere(condition string) (n int) {
 
 func (q *dbosQueue) close() {
 	q.dbosRuntime.close()
+	expect("workflows that failed", q.countWhere("status = 'ERROR'"), 0) // DBOS would swallow the panic of a failed check
 	check(q.counter.Close())
 }
