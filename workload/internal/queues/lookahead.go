@@ -1,8 +1,7 @@
 package queues
 
 import (
-	"cmp"
-	"slices"
+	"sync"
 
 	"github.com/belfry-go/belfry/workload/driver"
 )
@@ -12,9 +11,8 @@ import (
 //
 // To plan from memory is as safe as to plan from a read that was slow to arrive. The plan still expects the
 // versions of the entry and of the tasks that it writes, and whatever else has changed has left a mark.
-//
-// It belongs to whoever holds Balancer.planning.
 type lookAhead struct {
+	mu     sync.Mutex
 	fronts map[string]*knownFront // by the name of the partition's entry
 	tasks  int                    // in all of them
 }
@@ -35,6 +33,8 @@ const (
 // take forgets a partition, and returns its front if that is enough to plan the request. If not, it returns
 // how many waiting tasks to read. That grows only while the partition's turn stays in this process.
 func (la *lookAhead) take(r *request, limits Limits) (front *driver.Partition, depth int) {
+	la.mu.Lock()
+	defer la.mu.Unlock()
 	known := la.fronts[r.name]
 	if known == nil {
 		return nil, 1
@@ -62,11 +62,12 @@ func (la *lookAhead) keep(r *request, front *driver.Partition, depth int, change
 	if entry.Data != nil || len(change.Writes) != len(r.change.Writes)+1 || len(front.Waiting) == 0 {
 		return
 	}
-	slices.SortFunc(front.Waiting, func(a, b driver.Record) int { return cmp.Compare(a.Position, b.Position) })
 	turn := change.Writes[len(change.Writes)-1]
 	if turn.ID != front.Waiting[0].ID || turn.Reason != driver.Ready {
 		return
 	}
+	la.mu.Lock()
+	defer la.mu.Unlock()
 	if la.fronts == nil || la.tasks > maxKnownTasks {
 		la.fronts, la.tasks = map[string]*knownFront{}, 0
 	}

@@ -2,6 +2,7 @@ package queues
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -63,21 +64,21 @@ func (all *requests) get(name string) *request {
 
 // rebalance makes one try at each request, and marks those that it applied.
 func (b *Balancer) rebalance(ctx context.Context, all requests) error {
-	if b.planning.Acquire(ctx, 1) != nil {
+	if b.planning.Acquire(ctx, TurnLanes) != nil {
 		return rules.ContextError(ctx)
 	}
-	defer b.planning.Release(1)
+	defer b.planning.Release(TurnLanes)
 	return b.rebalanceLocked(ctx, all)
 }
 
 // rebalanceUnlessBusy is rebalance, but applies nothing if another batch is slow to be planned.
-func (b *Balancer) rebalanceUnlessBusy(ctx context.Context, all requests) error {
+func (b *Balancer) rebalanceUnlessBusy(ctx context.Context, all requests, lanes int64) error {
 	waiting, cancel := context.WithTimeout(ctx, 100*time.Millisecond)
 	defer cancel()
-	if b.planning.Acquire(waiting, 1) != nil {
+	if b.planning.Acquire(waiting, lanes) != nil {
 		return nil //nolint:nilerr // the requests stay unapplied, which the caller sees
 	}
-	defer b.planning.Release(1)
+	defer b.planning.Release(lanes)
 	return b.rebalanceLocked(ctx, all)
 }
 
@@ -97,8 +98,8 @@ func (b *Balancer) rebalanceLocked(ctx context.Context, all requests) error {
 
 // sight is what a plan is made from.
 type sight struct {
-	front      *driver.Partition
-	depth      int // how many waiting tasks were asked for
+	front      *driver.Partition // with its waiting tasks by position
+	depth      int               // how many waiting tasks were asked for
 	remembered bool
 }
 
@@ -114,7 +115,11 @@ func (b *Balancer) planAndApply(ctx context.Context, list []*request) (outOfDate
 	}
 	changes := make([]driver.Change, len(list))
 	for i, r := range list {
-		changes[i] = b.plan(r, sights[i].front, settings[r.queue], now)
+		front := *sights[i].front
+		if settings[r.queue].Limits.Ordered { // the others were only read ahead
+			front.Waiting = front.Waiting[:min(len(front.Waiting), 1)]
+		}
+		changes[i] = b.plan(r, &front, settings[r.queue], now)
 	}
 	applied, err := b.client.ApplyAll(ctx, changes)
 	for i, ok := range applied {
@@ -156,6 +161,7 @@ func (b *Balancer) look(ctx context.Context, list []*request, settings map[strin
 	fronts, now, err := b.client.Partitions(ctx, queries)
 	for i := range fronts {
 		unread[i].front = &fronts[i]
+		slices.SortFunc(fronts[i].Waiting, func(a, b driver.Record) int { return cmp.Compare(a.Position, b.Position) })
 	}
 	return sights, now, err
 }

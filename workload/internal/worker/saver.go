@@ -14,6 +14,7 @@ import (
 	"github.com/belfry-go/belfry/workload/driver"
 	"github.com/belfry-go/belfry/workload/internal/alarm"
 	"github.com/belfry-go/belfry/workload/internal/client"
+	"github.com/belfry-go/belfry/workload/internal/queues"
 	"github.com/belfry-go/belfry/workload/internal/rules"
 )
 
@@ -23,9 +24,9 @@ type saver struct {
 	*Worker
 
 	// A task with a partition passes its place on in the same commit, which takes a read first. The others
-	// have a queue of their own, so that they do not wait for that.
-	plain, partitioned batch.Queue[*Leased]
-	inTx               batch.Queue[*Leased] // see confirm
+	// have a queue of their own, so that they do not wait for that, and so do those of ordered partitions.
+	plain, partitioned, ordered batch.Queue[*Leased]
+	inTx                        batch.Queue[*Leased] // see confirm
 
 	unsaved atomic.Int64
 	saved   alarm.Signal
@@ -44,11 +45,12 @@ type saving struct {
 
 func newSaver(w *Worker) *saver {
 	s := &saver{Worker: w, saved: alarm.NewSignal()}
-	for _, q := range []*batch.Queue[*Leased]{&s.plain, &s.partitioned} {
+	for _, q := range []*batch.Queue[*Leased]{&s.plain, &s.partitioned, &s.ordered} {
 		q.Run, q.Size, q.Lanes = s.save, client.BatchSize, 1
 		q.Weight, q.MaxWeight = func(l *Leased) int { return len(l.saving.outcome.Data) }, client.BatchBytes
 	}
 	s.plain.Lanes, s.plain.ExtraLaneAt = 2, 32 // a second commit for fewer costs more than their wait for the first
+	s.ordered.Lanes, s.ordered.ExtraLaneAt = queues.TurnLanes, 16
 	s.inTx.Run, s.inTx.Size, s.inTx.Lanes = s.confirm, client.BatchSize, 1
 	return s
 }
@@ -92,9 +94,12 @@ func (s *saver) confirm(tasks []*Leased) {
 }
 
 func (s *saver) enqueue(l *Leased) {
-	if l.Record().Partition == "" {
+	switch r := l.Record(); {
+	case r.Partition == "":
 		s.plain.Add(l)
-	} else {
+	case rules.HasTurn(r):
+		s.ordered.Add(l)
+	default:
 		s.partitioned.Add(l)
 	}
 }
