@@ -66,7 +66,7 @@ func bytesField(name string, value func(*record) []byte) field {
 	return newField(name, "bytea", value, func(r *record) bool { return value(r) != nil })
 }
 
-func from(source sqlstore.Fields, f field) field {
+func dependingOn(source sqlstore.Fields, f field) field {
 	f.source = source
 	return f
 }
@@ -90,32 +90,32 @@ var fixedFields = []field{
 }
 
 var changingFields = []field{
-	from(sqlstore.FieldVersion, newField("version", "int8", func(r *record) int64 { return r.Version }, always)),
-	from(sqlstore.FieldState, newField("state", "int2", func(r *record) int16 { return int16(r.State) }, func(r *record) bool { return r.State != driver.Queued })),
-	from(sqlstore.FieldReason, optionalField("ready", "bool", func(r *record) bool { return r.Reason == driver.Ready })),
-	from(sqlstore.FieldFormat, optionalField("format", "int2", func(r *record) int16 { return int16(r.Format) })),
-	from(sqlstore.FieldRank, optionalField("rank", "int8", func(r *record) int64 { return r.Rank })),
-	from(sqlstore.FieldAttempt, optionalField("attempt", "int8", func(r *record) int64 { return int64(r.Attempt) })),
-	from(sqlstore.FieldToken, optionalField("token", "int8", func(r *record) int64 { return int64(r.Token) })),
-	from(sqlstore.FieldOwner, optionalField("owner", "text", func(r *record) string { return r.Owner })),
-	from(sqlstore.FieldKeep, optionalField("keep", "int2", func(r *record) pgtype.Int2 { return pgtype.Int2{Int16: int16(r.Keep), Valid: r.Keep != 0} })),
-	from(sqlstore.FieldReason, newField("reason", "int2", func(r *record) pgtype.Int2 { return pgtype.Int2{Int16: int16(r.Reason), Valid: isWaiting(r)} }, isWaiting)),
-	from(sqlstore.FieldPosition, newField("position", "int8", positionOf, func(r *record) bool { return r.Partition != "" || r.Position != 0 })),
-	from(sqlstore.FieldNotes, newField("notes", "bytea", sqlstore.Notes, func(r *record) bool { return r.Notes != nil })),
-	from(sqlstore.FieldReason|sqlstore.FieldRank, flagField("listed_by_rank", listedByRank)),
-	from(sqlstore.FieldKeyHold, flagField("key_until_claim", func(r *record) bool { return r.KeyHold == driver.KeyHeldUntilClaim })),
+	dependingOn(sqlstore.FieldVersion, newField("version", "int8", func(r *record) int64 { return r.Version }, always)),
+	dependingOn(sqlstore.FieldState, newField("state", "int2", func(r *record) int16 { return int16(r.State) }, func(r *record) bool { return r.State != driver.Queued })),
+	dependingOn(sqlstore.FieldReason, optionalField("ready", "bool", func(r *record) bool { return r.Reason == driver.Ready })),
+	dependingOn(sqlstore.FieldFormat, optionalField("format", "int2", func(r *record) int16 { return int16(r.Format) })),
+	dependingOn(sqlstore.FieldRank, optionalField("rank", "int8", func(r *record) int64 { return r.Rank })),
+	dependingOn(sqlstore.FieldAttempt, optionalField("attempt", "int8", func(r *record) int64 { return int64(r.Attempt) })),
+	dependingOn(sqlstore.FieldToken, optionalField("token", "int8", func(r *record) int64 { return int64(r.Token) })),
+	dependingOn(sqlstore.FieldOwner, optionalField("owner", "text", func(r *record) string { return r.Owner })),
+	dependingOn(sqlstore.FieldKeep, optionalField("keep", "int2", func(r *record) pgtype.Int2 { return pgtype.Int2{Int16: int16(r.Keep), Valid: r.Keep != 0} })),
+	dependingOn(sqlstore.FieldReason, newField("reason", "int2", func(r *record) pgtype.Int2 { return pgtype.Int2{Int16: int16(r.Reason), Valid: isWaiting(r)} }, isWaiting)),
+	dependingOn(sqlstore.FieldPosition, newField("position", "int8", positionOf, func(r *record) bool { return r.Partition != "" || r.Position != 0 })),
+	dependingOn(sqlstore.FieldNotes, newField("notes", "bytea", sqlstore.Notes, func(r *record) bool { return r.Notes != nil })),
+	dependingOn(sqlstore.FieldReason|sqlstore.FieldRank, flagField("listed_by_rank", listedByRank)),
+	dependingOn(sqlstore.FieldKeyHold, flagField("key_until_claim", func(r *record) bool { return r.KeyHold == driver.KeyHeldUntilClaim })),
 
-	from(sqlstore.FieldRunAt, timeField("run_at", func(r *record) time.Time { return r.RunAt })),
-	from(sqlstore.FieldDeadline, timeField("deadline", func(r *record) time.Time { return r.Deadline })),
-	from(sqlstore.FieldStartedAt, timeField("started_at", func(r *record) time.Time { return r.StartedAt })),
-	from(sqlstore.FieldFinishedAt, timeField("finished_at", func(r *record) time.Time { return r.FinishedAt })),
-	from(sqlstore.FieldExpiresAt, timeField("expires_at", func(r *record) time.Time { return r.ExpiresAt })),
-	from(sqlstore.FieldWakeAt, timeField("wake_at", func(r *record) time.Time { return r.WakeAt })),
-	from(sqlstore.FieldPruneAt, timeField("prune_at", func(r *record) time.Time { return r.PruneAt })),
+	dependingOn(sqlstore.FieldRunAt, timeField("run_at", func(r *record) time.Time { return r.RunAt })),
+	dependingOn(sqlstore.FieldDeadline, timeField("deadline", func(r *record) time.Time { return r.Deadline })),
+	dependingOn(sqlstore.FieldStartedAt, timeField("started_at", func(r *record) time.Time { return r.StartedAt })),
+	dependingOn(sqlstore.FieldFinishedAt, timeField("finished_at", func(r *record) time.Time { return r.FinishedAt })),
+	dependingOn(sqlstore.FieldExpiresAt, timeField("expires_at", func(r *record) time.Time { return r.ExpiresAt })),
+	dependingOn(sqlstore.FieldWakeAt, timeField("wake_at", func(r *record) time.Time { return r.WakeAt })),
+	dependingOn(sqlstore.FieldPruneAt, timeField("prune_at", func(r *record) time.Time { return r.PruneAt })),
 
-	from(sqlstore.FieldPayload, bytesField("payload", func(r *record) []byte { return r.Payload })),
-	from(sqlstore.FieldCheckpoint, bytesField("checkpoint", func(r *record) []byte { return r.Checkpoint })),
-	from(sqlstore.FieldResult, bytesField("result", func(r *record) []byte { return r.Result })),
+	dependingOn(sqlstore.FieldPayload, bytesField("payload", func(r *record) []byte { return r.Payload })),
+	dependingOn(sqlstore.FieldCheckpoint, bytesField("checkpoint", func(r *record) []byte { return r.Checkpoint })),
+	dependingOn(sqlstore.FieldResult, bytesField("result", func(r *record) []byte { return r.Result })),
 }
 
 var allFields = slices.Concat(fixedFields, changingFields)

@@ -175,7 +175,7 @@ func (a *application) writeTasks(all []inChange[driver.Write]) {
 		shape := shapeOf(writes, records)
 		shape.lock = a.lock
 		// A row can move without a write, as in VACUUM FULL. Its write then counts as blocked, and the second
-		// try goes by the ID. That is too late for a write whose change has other writes, which have been made.
+		// try goes by the ID. A change with several writes always goes by IDs, or some might be made without the rest.
 		shape.byRow = a.lock == skipLocked && !slices.ContainsFunc(part, func(w write) bool {
 			return sqlstore.RowOf(w.item) == 0 || !checksItself(&a.changes[w.change])
 		})

@@ -135,7 +135,7 @@ func countAlike(changes []driver.Change) (n int) {
 		if n == 0 {
 			first, fields = w, sqlstore.Written(w)
 		}
-		if fields&ownValues != 0 || sqlstore.RowOf(w) == 0 || w.Expect != first.Expect || w.Leased != first.Leased ||
+		if fields&perTaskFields != 0 || sqlstore.RowOf(w) == 0 || w.Expect != first.Expect || w.Leased != first.Leased ||
 			sqlstore.Written(w) != fields || sqlstore.Differences(w.Record, first.Record)&fields != 0 {
 			break
 		}
@@ -143,8 +143,8 @@ func countAlike(changes []driver.Change) (n int) {
 	return n
 }
 
-// ownValues is the fields whose columns may differ between two tasks, although the fields do not.
-const ownValues = sqlstore.FieldReason | sqlstore.FieldRank | sqlstore.FieldPosition | sqlstore.FieldKeyHold | sqlstore.FieldPayload
+// perTaskFields is the fields whose columns may differ between two tasks, although the fields do not.
+const perTaskFields = sqlstore.FieldReason | sqlstore.FieldRank | sqlstore.FieldPosition | sqlstore.FieldKeyHold | sqlstore.FieldPayload
 
 // updateAlike makes changes that countAlike has found with one statement, in half the time of one each.
 func (e *editor) updateAlike(changes []driver.Change, applied []bool) error {

@@ -144,3 +144,35 @@ func TestAnOrderedPartitionIsReadAheadAndStillSeesChanges(t *testing.T) {
 		equal(t, "the most at once", f.most["p"], 1)
 	})
 }
+
+func TestALastAttemptThatWasClaimedAheadGoesBackAtOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const slots = 10
+		s := started(t, Options{Store: newClaimLog(), MaxConcurrent: slots})
+		must(work.SubmitMany(bg, s, make([]job, 90), TaskOptions{}))
+		must(work.SubmitMany(bg, s, slices.Repeat([]job{{Sleep: time.Minute}}, 100), TaskOptions{Delivery: workload.AtMostOnce}))
+		f := &fleet{running: map[string]int{}, most: map[string]int{}}
+		ok(t, work.Handle(s, f.handle))
+		pass(50 * time.Millisecond)
+		equal(t, "running", must(s.Queue("").Stats(bg)).Running, slots)
+		pass(time.Hour)
+		equal(t, "completed", must(s.Count(bg, workload.Filter{State: workload.Completed})), 190)
+	})
+}
+
+func TestTasksThatAreCanceledTogetherAreNotChargedToTheirPartitionsRate(t *testing.T) {
+	onStores(t, func(t *testing.T, o Options) {
+		s := started(t, o)
+		ok(t, s.Queue("").SetLimits(bg, Limits{PartitionRate: Rate{Starts: 5, Per: time.Hour, Burst: 5}}))
+		for priority := range 5 { // each outranks the last, so all five become ready
+			must(double.Submit(bg, s, 0, TaskOptions{Partition: "p", Priority: priority}))
+			pass(time.Second)
+		}
+		equal(t, "canceled", must(s.CancelAll(bg, workload.Filter{Partition: "p"})), 5)
+		pass(time.Second)
+		ok(t, double.Handle(s, doubled))
+		must(double.SubmitMany(bg, s, make([]int, 5), TaskOptions{Partition: "p"}))
+		pass(time.Second)
+		equal(t, "completed", must(s.Count(bg, workload.Filter{State: workload.Completed})), 5)
+	})
+}

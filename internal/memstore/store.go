@@ -22,15 +22,16 @@ import (
 type Store struct {
 	clock clockwork.Clock
 
-	mu        sync.Mutex
-	records   recordTable
-	entries   entryTable
-	logs      logTable
-	marks     sortedSet[driver.Mark]
-	retention retention
-	locks     lockTable
-	sequence  int64                  // the last number given to a position, a log item or a mark
-	listeners []*func(driver.Notice) // replaced, never modified, so that it can be used after unlocking
+	mu          sync.Mutex
+	records     recordTable
+	entries     entryTable
+	logs        logTable
+	marks       sortedSet[driver.Mark]
+	marksOfCall map[string]bool
+	retention   retention
+	locks       lockTable
+	sequence    int64                  // the last number given to a position, a log item or a mark
+	listeners   []*func(driver.Notice) // replaced, never modified, so that it can be used after unlocking
 }
 
 var _ driver.Store = (*Store)(nil)
@@ -62,6 +63,7 @@ func (s *Store) lock(ctx context.Context) error {
 
 // finishWrite ends every write: it restores the bounds, unlocks, and then tells the listeners.
 func (s *Store) finishWrite(notice driver.Notice) {
+	s.marksOfCall = nil
 	notice.Changed = append(notice.Changed, s.dropExcessLocked()...)
 	listeners := s.listeners
 	s.mu.Unlock()

@@ -176,8 +176,16 @@ func (s *Store) logChangedLocked(id driver.TaskID) {
 	}
 }
 
+// addMarksLocked leaves out a mark that the same call has added, as the SQL stores do.
 func (s *Store) addMarksLocked(marks []driver.Mark) {
 	for _, mark := range marks {
+		if s.marksOfCall[string(mark.Data)] {
+			continue
+		}
+		if s.marksOfCall == nil {
+			s.marksOfCall = map[string]bool{}
+		}
+		s.marksOfCall[string(mark.Data)] = true
 		s.marks.add(&driver.Mark{ID: s.nextNumberLocked(), Data: mark.Data})
 	}
 }

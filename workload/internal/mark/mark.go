@@ -72,13 +72,15 @@ const withdrawn = "w"
 // ForWithdrawal returns the mark for one of a partition's tasks that has stopped being ready without a start.
 func ForWithdrawal(r *driver.Record, at time.Time) driver.Mark {
 	m := Mark{Topic: Partition, Subject: driver.PartitionKey(r.Queue, r.Partition).Name}
-	m.Detail, _ = at.UTC().AppendBinary([]byte(withdrawn))
+	// These marks are counted, and without the ID a store could keep one for many tasks.
+	m.Detail, _ = at.UTC().AppendBinary([]byte(withdrawn + string(r.ID) + " "))
 	return m.Encode()
 }
 
 // WithdrawnAt returns the time that [ForWithdrawal] was given, or zero for any other mark.
 func (m Mark) WithdrawnAt() (t time.Time) {
-	if encoded, ok := bytes.CutPrefix(m.Detail, []byte(withdrawn)); ok {
+	if bytes.HasPrefix(m.Detail, []byte(withdrawn)) {
+		_, encoded, _ := bytes.Cut(m.Detail, []byte(" "))
 		_ = t.UnmarshalBinary(encoded) // damage leaves it zero
 	}
 	return t

@@ -96,8 +96,8 @@ func (b *Balancer) rebalanceLocked(ctx context.Context, all requests) error {
 	return err
 }
 
-// sight is what a plan is made from.
-type sight struct {
+// frontReading is what a plan is made from.
+type frontReading struct {
 	front      *driver.Partition // with its waiting tasks by position
 	depth      int               // how many waiting tasks were asked for
 	remembered bool
@@ -109,13 +109,13 @@ func (b *Balancer) planAndApply(ctx context.Context, list []*request) (outOfDate
 	if err != nil {
 		return nil, err
 	}
-	sights, now, err := b.look(ctx, list, settings)
+	readings, now, err := b.readFronts(ctx, list, settings)
 	if err != nil {
 		return nil, err
 	}
 	changes := make([]driver.Change, len(list))
 	for i, r := range list {
-		front := *sights[i].front
+		front := *readings[i].front
 		if settings[r.queue].Limits.Ordered { // the others were only read ahead
 			front.Waiting = front.Waiting[:min(len(front.Waiting), 1)]
 		}
@@ -130,8 +130,8 @@ func (b *Balancer) planAndApply(ctx context.Context, list []*request) (outOfDate
 		}
 		switch {
 		case ok && settings[r.queue].Limits.Ordered:
-			b.ahead.keep(r, sights[i].front, sights[i].depth, &changes[i])
-		case !ok && sights[i].remembered:
+			b.ahead.keep(r, readings[i].front, readings[i].depth, &changes[i])
+		case !ok && readings[i].remembered:
 			outOfDate = append(outOfDate, r)
 		case !ok:
 			b.forgetSettings(r.queue) // they may be what has changed
@@ -140,14 +140,14 @@ func (b *Balancer) planAndApply(ctx context.Context, list []*request) (outOfDate
 	return outOfDate, err
 }
 
-// look returns the front of each request's partition, and the store's time. It reads those that it does
+// readFronts returns the front of each request's partition, and the store's time. It reads those that it does
 // not remember.
-func (b *Balancer) look(ctx context.Context, list []*request, settings map[string]Settings) ([]sight, time.Time, error) {
-	sights := make([]sight, len(list))
+func (b *Balancer) readFronts(ctx context.Context, list []*request, settings map[string]Settings) ([]frontReading, time.Time, error) {
+	readings := make([]frontReading, len(list))
 	var queries []driver.PartitionQuery
-	var unread []*sight
+	var unread []*frontReading
 	for i, r := range list {
-		limits, s := settings[r.queue].Limits, &sights[i]
+		limits, s := settings[r.queue].Limits, &readings[i]
 		r.want = min(r.want, limits.mostStartsAtOnce())
 		s.front, s.depth = b.ahead.take(r, limits)
 		s.remembered = s.front != nil
@@ -156,14 +156,14 @@ func (b *Balancer) look(ctx context.Context, list []*request, settings map[strin
 		}
 	}
 	if len(queries) == 0 {
-		return sights, b.client.Now(), nil
+		return readings, b.client.Now(), nil
 	}
 	fronts, now, err := b.client.Partitions(ctx, queries)
 	for i := range fronts {
 		unread[i].front = &fronts[i]
 		slices.SortFunc(fronts[i].Waiting, func(a, b driver.Record) int { return cmp.Compare(a.Position, b.Position) })
 	}
-	return sights, now, err
+	return readings, now, err
 }
 
 // rebalanceUntilDone tries the requests again until each has been applied.
@@ -227,7 +227,8 @@ func (b *Balancer) plan(r *request, front *driver.Partition, settings Settings, 
 	change.Checks = []driver.EntryCheck{{EntryKey: queueKey(r.queue), Expect: settings.entry.Version}}
 	switch {
 	case sameEntry && input.Limits.Ordered && r.isCompletion() && len(plan.MakeReady) == 1 && len(plan.Hold) == 0:
-		// The turn passes straight on. A rival plan finds it taken both before and after, so it is right either way.
+		// The turn passes straight on, so the entry need not change. Another process that plans meanwhile sees
+		// either this task running or the next one ready, and in both cases rightly releases nothing.
 		change.Checks = append(change.Checks, driver.EntryCheck{EntryKey: entry.EntryKey, Expect: front.Entry.Version})
 	case sameEntry && len(change.Writes) == 0 && !r.mustWrite:
 	case entry.Version != 0 || front.Entry.Version != 0:

@@ -29,22 +29,22 @@ type queueBacklog struct {
 	kinds  []string // that may have ready tasks; empty if the queue has none. Replaced, never modified.
 	leases int      // whose outcomes have not been recorded
 
-	lastGave int // tasks in its last claim, if that left more
+	lastClaimSize int // tasks in its last claim, if that left more
 
-	isListed bool
-	gated    bool         // the last claim found it paused or at a limit
-	quick    bool         // the tasks of its last claim were done sooner than another claim could be
-	fragile  bool         // a crash would have failed one of them
-	reopen   *alarm.Alarm // for when its rate allows more; or nil
+	isListed       bool
+	gated          bool         // the last claim found it paused or at a limit
+	quick          bool         // the tasks of its last claim were done sooner than another claim could be
+	hadLastAttempt bool         // a crash would have failed one of them
+	reopen         *alarm.Alarm // for when its rate allows more; or nil
 }
 
 // queueSnapshot is what the claimer needs to know of a queue.
 type queueSnapshot struct {
-	queue    string
-	kinds    []string
-	leases   int
-	lastGave int
-	quick    bool
+	queue         string
+	kinds         []string
+	leases        int
+	lastClaimSize int
+	quick         bool
 }
 
 func newBacklog(clock clockwork.Clock) *backlog {
@@ -92,7 +92,7 @@ func (b *backlog) take(n int) []queueSnapshot {
 	for i := range snapshots {
 		q := b.toClaim[i]
 		q.isListed = false
-		snapshots[i] = queueSnapshot{q.name, q.kinds, q.leases, q.lastGave, q.quick && !q.fragile}
+		snapshots[i] = queueSnapshot{q.name, q.kinds, q.leases, q.lastClaimSize, q.quick && !q.hadLastAttempt}
 	}
 	b.toClaim = slices.Delete(b.toClaim, 0, len(snapshots))
 	return snapshots
@@ -122,11 +122,11 @@ func (b *backlog) putBack(snapshots []queueSnapshot) {
 
 // claimResult is how a claim went for one queue.
 type claimResult struct {
-	leases   int
-	hasMore  bool
-	fragile  bool
-	gated    bool
-	reopenAt time.Time // if it is gated by its rate
+	leases         int
+	hasMore        bool
+	hadLastAttempt bool
+	gated          bool
+	reopenAt       time.Time // if it is gated by its rate
 }
 
 // settle records how a claim went, before any of its tasks can end.
@@ -135,9 +135,9 @@ func (b *backlog) settle(queue string, r claimResult) {
 	defer b.mu.Unlock()
 	q := b.queues[queue]
 	q.leases += r.leases
-	q.fragile, q.lastGave = r.fragile, 0
+	q.hadLastAttempt, q.lastClaimSize = r.hadLastAttempt, 0
 	if r.hasMore {
-		q.lastGave = r.leases
+		q.lastClaimSize = r.leases
 	}
 	switch {
 	case q.isListed: // a notice came during the claim

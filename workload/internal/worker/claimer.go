@@ -48,11 +48,11 @@ func (c *claimer) run() {
 // plan shares so many tasks among the queues that have free slots.
 //
 // Each queue costs a claim about as much as ten tasks do. So one that keeps filling its limit gets a larger
-// part each time, and those that no longer fit wait for the next claim. A queue that has just been given a
-// task never has to.
+// part each time, and those that no longer fit wait for the next claim. Queues without a known backlog go
+// first, so that one task in a quiet queue does not wait for a thousand busy ones.
 func (c *claimer) plan(queues []queueSnapshot, tasks int) (parts []*queueClaim) {
 	share := max(tasks/len(queues), 1)
-	slices.SortStableFunc(queues, func(a, b queueSnapshot) int { return cmp.Compare(min(a.lastGave, 1), min(b.lastGave, 1)) })
+	slices.SortStableFunc(queues, func(a, b queueSnapshot) int { return cmp.Compare(min(a.lastClaimSize, 1), min(b.lastClaimSize, 1)) })
 	for i, q := range queues {
 		if tasks == 0 {
 			c.backlog.putBack(queues[i:])
@@ -62,7 +62,7 @@ func (c *claimer) plan(queues []queueSnapshot, tasks int) (parts []*queueClaim) 
 		if part == nil {
 			continue
 		}
-		part.Limit = min(part.Limit, max(share, 4*q.lastGave), tasks)
+		part.Limit = min(part.Limit, max(share, 4*q.lastClaimSize), tasks)
 		tasks -= part.Limit
 		parts = append(parts, part)
 	}
@@ -210,7 +210,7 @@ func (c *claimer) settle(parts []*queueClaim, claimed driver.Claimed) {
 			hasMore := len(part.tasks) >= part.Limit || claimed.Truncated
 			c.backlog.settle(part.Queue, claimResult{
 				leases: len(part.tasks), hasMore: hasMore,
-				fragile: slices.ContainsFunc(part.tasks, hasNoAttemptToSpare), gated: isGated, reopenAt: c.Client.LocalTime(until),
+				hadLastAttempt: slices.ContainsFunc(part.tasks, hasNoAttemptToSpare), gated: isGated, reopenAt: c.Client.LocalTime(until),
 			})
 			refills = c.refillPartitions(part, isGated) || refills
 			if hasMore || isGated {
@@ -277,9 +277,10 @@ const maxWaitForSlot = 100 * time.Millisecond
 func (c *claimer) start(parts []*queueClaim, g *grant) {
 	mayCrash := c.leases.endClaim(g)
 	for _, part := range parts {
-		runnable := slices.DeleteFunc(part.tasks, func(l *Leased) bool {
+		runnable := make([]*Leased, 0, len(part.tasks))
+		for _, l := range part.tasks {
 			switch {
-			case c.working.Err() != nil:
+			case c.working.Err() != nil, len(runnable) >= part.freeSlots && hasNoAttemptToSpare(l):
 				l.Decline(0)
 			// A task that kills its worker takes its neighbours with it. They are claimed together again, and
 			// killed again, until all are out of attempts. So a process runs only one that may be such a
@@ -287,10 +288,9 @@ func (c *claimer) start(parts []*queueClaim, g *grant) {
 			case l.mayCrashWorker && mayCrash > 1:
 				l.Decline(time.Millisecond + rand.N(c.Lease/3+1))
 			default:
-				return false
+				runnable = append(runnable, l)
 			}
-			return true
-		})
+		}
 		pool.AddLeased(c.Pool, part.Queue, runnable)
 		if len(runnable) > part.freeSlots {
 			ahead := runnable[part.freeSlots:]

@@ -29,8 +29,8 @@ type grant struct {
 	timer clockwork.Timer // nil if the leases do not expire
 }
 
-// maxSharing bounds how long one slow task keeps the records of its whole claim in memory.
-const maxSharing = 100 * time.Millisecond
+// maxSharedTime bounds how long one slow task keeps the records of its whole claim in memory.
+const maxSharedTime = 100 * time.Millisecond
 
 // hold takes in the claim's tasks, before any of them can end.
 func (g *grant) hold(clock clockwork.Clock, tasks []*Leased) {
@@ -41,15 +41,15 @@ func (g *grant) hold(clock clockwork.Clock, tasks []*Leased) {
 	for i, l := range tasks {
 		l.index = i
 		if g.lease == 0 {
-			l.standAlone()
+			l.beginRenewals()
 		}
 	}
 	if g.lease == 0 || len(tasks) == 0 {
 		return
 	}
-	g.timer = clocks.At(clock, g.sentAt.Add(min(g.lease/3, maxSharing)), func() {
+	g.timer = clocks.At(clock, g.sentAt.Add(min(g.lease/3, maxSharedTime)), func() {
 		for _, l := range g.appendHeld(nil) {
-			l.standAlone()
+			l.beginRenewals()
 		}
 	})
 }

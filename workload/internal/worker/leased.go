@@ -30,8 +30,8 @@ type Leased struct {
 	record atomic.Pointer[driver.Record] // as last seen
 	upload atomic.Pointer[chan struct{}] // closed when the latest has ended; see upload.go
 
-	keeper       *lease.Keeper // nil until standAlone, and if the lease does not expire
-	settleKeeper sync.Once
+	keeper     *lease.Keeper // nil until beginRenewals, and if the lease does not expire
+	keeperOnce sync.Once
 
 	mayCrashWorker bool
 	partitionShare int
@@ -53,13 +53,14 @@ func newLeased(w *Worker, r *driver.Record, body attempt.Body, g *grant) *Leased
 	return l
 }
 
-// standAlone gives a task that has outlasted most of its claim a record and a lease keeper of its own.
-func (l *Leased) standAlone() {
+// beginRenewals is for a task that has outlasted most of its claim. It starts the keeper of its lease, and
+// copies its record out of the claim's array.
+func (l *Leased) beginRenewals() {
 	shared := l.Record()
 	own := *shared
 	l.record.CompareAndSwap(shared, &own)
 	if l.grant.lease > 0 {
-		l.settleKeeper.Do(func() { l.keeper = lease.Keep(l.worker.Host.Clock, l.grant.lease, l.grant.sentAt, l.renew, l.lose) })
+		l.keeperOnce.Do(func() { l.keeper = lease.Keep(l.worker.Host.Clock, l.grant.lease, l.grant.sentAt, l.renew, l.lose) })
 	}
 }
 
@@ -109,7 +110,7 @@ func (l *Leased) End(outcome rules.Command) {
 
 // release forgets the attempt, whose outcome has been recorded or never will be.
 func (l *Leased) release() {
-	l.settleKeeper.Do(func() {}) // so that none is started from now on
+	l.keeperOnce.Do(func() {}) // so that none is started from now on
 	if l.keeper != nil {
 		l.keeper.Stop()
 	}
