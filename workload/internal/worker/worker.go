@@ -1,7 +1,8 @@
 // Package worker runs stored tasks. A task's way through it is:
 //
 //	backlog.go   a notice says that its queue has tasks, and lists it for the next claim
-//	claimer.go   one claim takes tasks for the free slots of many queues, and hands them to the pool
+//	claimer.go   the next claim is shared among the queues that have free slots
+//	claim.go     it takes their tasks from the store, and hands them to the pool
 //	leased.go    its handler runs, while its lease is renewed
 //	saver.go     its outcome is written, in a batch with others
 //

@@ -1,0 +1,217 @@
+package worker
+
+import (
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/belfry-go/belfry/internal/ident"
+	"github.com/belfry-go/belfry/internal/lifecycle"
+	"github.com/belfry-go/belfry/workload/driver"
+	"github.com/belfry-go/belfry/workload/internal/pool"
+	"github.com/belfry-go/belfry/workload/internal/rules"
+)
+
+// claim is one call to the store for tasks, from its sending until they are in the pool.
+type claim struct {
+	*Worker
+	parts []*queueClaim
+	grant *grant
+}
+
+// run returns how many tasks it took.
+func (c *claim) run(terms allowance) int {
+	if len(c.parts) == 0 {
+		return 0
+	}
+	c.grant = &grant{sentAt: c.Host.Clock.Now(), lease: terms.lease, finished: make(chan struct{})}
+	c.leases.beginClaim()
+	claimed, took := c.fetch(terms)
+	c.lease(claimed.Records)
+	c.settle(claimed)
+	if c.InMemory || took == 0 { // a claim on a store in memory is quicker than any task
+		c.start()
+	} else {
+		c.startAndTime(min(took/2, maxWaitForSlot/4))
+	}
+	return len(claimed.Records)
+}
+
+// fetch asks the store, and returns how long that took, or zero if it failed at first.
+func (c *claim) fetch(terms allowance) (driver.Claimed, time.Duration) {
+	request := driver.Claim{Owner: c.Host.Instance, Lease: terms.lease, MaxBytes: terms.bytes, Version: ident.NewVersion()}
+	for _, part := range c.parts {
+		request.Queues = append(request.Queues, part.QueueClaim)
+	}
+	// A closure needs no store, so it may have the slots that are kept for a claim which hangs or fails.
+	hanging := time.AfterFunc(time.Second, c.unreserve)
+	claimed, err := c.send(request)
+	hanging.Stop()
+	if err != nil {
+		c.unreserve()
+		return c.askAgain(request), 0
+	}
+	took := c.Host.Clock.Since(c.grant.sentAt)
+	c.pace.observeClaim(took, claimed.Truncated)
+	return claimed, took
+}
+
+func (c *claim) unreserve() {
+	for _, part := range c.parts {
+		pool.AddLeased(c.Pool, part.Queue, []*Leased{})
+	}
+}
+
+// send outlasts a drain, and a stop by a moment, so that the tasks of the reply can be handed back.
+func (c *claim) send(request driver.Claim) (driver.Claimed, error) {
+	ctx, cancel := lifecycle.Outlast(c.notStopped)
+	defer cancel()
+	claimed, err := c.Client.Claim(ctx, request)
+	c.Telemetry.StoreCall(ctx, err)
+	return claimed, err
+}
+
+// askAgain follows a claim that failed. The store may have granted it and only the reply been lost,
+// so it asks for that claim again until the store answers.
+func (c *claim) askAgain(request driver.Claim) driver.Claimed {
+	request.Again = true
+	for failures := 1; ; failures++ {
+		c.grant.sentAt = c.Host.Clock.Now()
+		claimed, err := c.send(request)
+		claimed.Truncated = true // so that every queue is tried again
+		if len(claimed.Records) > 0 {
+			return claimed
+		}
+		// Even if this has an answer, the claim itself failed, and may again.
+		if c.backOff(c.working, failures) != nil || err == nil {
+			return claimed
+		}
+	}
+}
+
+// lease makes an attempt for each record that a claim brought.
+func (c *claim) lease(records []driver.Record) {
+	byQueue := make(map[string]*queueClaim, len(c.parts))
+	for _, part := range c.parts {
+		byQueue[part.Queue] = part
+	}
+	handlers := *c.handlers.Load()
+	tasks := make([]*Leased, len(records))
+	for i := range records {
+		tasks[i] = newLeased(c.Worker, &records[i], handlers[records[i].Kind], c.grant)
+		part := byQueue[records[i].Queue]
+		part.tasks = append(part.tasks, tasks[i])
+	}
+	c.grant.hold(c.Host.Clock, tasks)
+}
+
+// settle tells the backlog and the partitions how a claim went.
+func (c *claim) settle(claimed driver.Claimed) {
+	gated := make(map[string]time.Time, len(claimed.Gated))
+	for _, g := range claimed.Gated {
+		gated[g.Queue] = g.Until
+	}
+	refills := false
+	// The queues that gave nothing go first, so that large payloads in the others cannot starve them.
+	for _, gaveTasks := range []bool{false, true} {
+		for _, part := range c.parts {
+			if gaveTasks != (len(part.tasks) > 0) {
+				continue
+			}
+			until, isGated := gated[part.Queue]
+			hasMore := len(part.tasks) >= part.Limit || claimed.Truncated
+			c.backlog.settle(part.Queue, claimResult{
+				leases: len(part.tasks), hasMore: hasMore,
+				hadLastAttempt: slices.ContainsFunc(part.tasks, hasNoAttemptToSpare), gated: isGated, reopenAt: c.Client.LocalTime(until),
+			})
+			refills = part.refillPartitions(c.Balancer, isGated) || refills
+			if hasMore || isGated {
+				refills = part.passTurn(c.Balancer) || refills
+			}
+		}
+	}
+	if refills {
+		c.Upkeep.Notice(driver.Notice{}) // which wakes the chores that do them, and that give turns
+	}
+}
+
+// maxWaitForSlot is how long a task that was claimed ahead may wait for a slot. If the tasks before it are
+// slow after all, another process may be able to start it sooner.
+const maxWaitForSlot = 100 * time.Millisecond
+
+// start hands a claim's tasks to the pool, but for those that should not run here and now.
+func (c *claim) start() {
+	mayCrash := c.leases.endClaim(c.grant)
+	for _, part := range c.parts {
+		runnable := make([]*Leased, 0, len(part.tasks))
+		for _, l := range part.tasks {
+			switch {
+			case c.working.Err() != nil, len(runnable) >= part.freeSlots && hasNoAttemptToSpare(l):
+				l.Decline(0)
+			// A task that kills its worker takes its neighbours with it. They are claimed together again, and
+			// killed again, until all are out of attempts. So a process runs only one that may be such a
+			// task, and hands the others back for a random while.
+			case l.mayCrashWorker && mayCrash > 1:
+				l.Decline(time.Millisecond + rand.N(c.Lease/3+1))
+			default:
+				runnable = append(runnable, l)
+			}
+		}
+		pool.AddLeased(c.Pool, part.Queue, runnable)
+		if len(runnable) > part.freeSlots {
+			ahead := runnable[part.freeSlots:]
+			backlog, queue := c.backlog, part.Queue // so that the timer does not keep the whole claim alive
+			time.AfterFunc(maxWaitForSlot, func() {
+				if handBackWaiting(ahead) {
+					backlog.noteSpeed(false, queue)
+				}
+			})
+		}
+	}
+	if c.working.Err() != nil { // stopping began just now, and may have missed them
+		handBackWaiting(c.grant.appendHeld(nil))
+	}
+}
+
+// startAndTime is start, and also finds out whether the tasks are done within the given time.
+func (c *claim) startAndTime(quick time.Duration) {
+	backlog, queues, quickBy := c.backlog, c.queuesWithTasks(), time.Now().Add(quick)
+	c.grant.onFinish = func() { backlog.noteSpeed(time.Now().Before(quickBy), queues...) }
+	c.start()
+	// Without this wait, the next claim would go out for the first slot that fell free.
+	if c.isShortOfRoom() && !c.grant.finishesBy(quickBy) {
+		backlog.noteSpeed(false, queues...)
+	}
+}
+
+// hasNoAttemptToSpare reports whether a crash would fail a task. Such a task should not be claimed before
+// it has a slot, or it might fail without having run.
+func hasNoAttemptToSpare(l *Leased) bool { return rules.IsLastAttempt(l.Record(), 0) }
+
+// handBackWaiting reports whether any of the tasks was still waiting for a slot.
+func handBackWaiting(tasks []*Leased) (found bool) {
+	for _, l := range tasks {
+		found = l.handBackIfWaiting() || found
+	}
+	return found
+}
+
+func (c *claim) queuesWithTasks() (queues []string) {
+	for _, part := range c.parts {
+		if len(part.tasks) > 0 {
+			queues = append(queues, part.Queue)
+		}
+	}
+	return queues
+}
+
+// isShortOfRoom reports whether a claim that followed this one at once would be a much smaller one.
+func (c *claim) isShortOfRoom() bool {
+	taken, left := 0, 0
+	for _, part := range c.parts {
+		if len(part.tasks) >= part.Limit {
+			taken, left = taken+len(part.tasks), left+part.room-len(part.tasks)
+		}
+	}
+	return left < taken/2 && c.backlog.listed() <= len(c.parts)
+}
