@@ -35,9 +35,9 @@ func (db upgraded) get(t *testing.T, id driver.TaskID) driver.Record {
 	return records[0]
 }
 
-// describe gives all of a record but its rank, which is each store's choice.
+// describe gives all of a record but its rank and row, which are each store's choice.
 func describe(r driver.Record) string {
-	r.Rank = 0
+	r.Rank, r.Row = 0, 0
 	for _, at := range []*time.Time{&r.CreatedAt, &r.RunAt, &r.Deadline, &r.StartedAt, &r.FinishedAt, &r.ExpiresAt, &r.WakeAt, &r.PruneAt} {
 		*at = at.UTC()
 	}
