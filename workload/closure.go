@@ -25,7 +25,7 @@ func SubmitAsync[R any](ctx context.Context, s *Scheduler, name string, fn func(
 	if fn == nil {
 		return nil, errNilFunc
 	}
-	c := &closure[R]{fn: fn, first: ending{done: make(chan struct{})}}
+	c := &closure[R]{fn: fn}
 	c.result = AsyncResult[R]{s: s, closure: c}
 	c.ending.Store(&c.first)
 	holder, err := s.submitClosure(ctx, name, c, &c.ref, closures.Awaiter, &o)
@@ -127,9 +127,9 @@ type closure[R any] struct {
 	ending atomic.Pointer[ending] // first, until a Retry
 }
 
-// ending is how a closure ends. Its fields are set before done is closed.
+// ending is how a closure ends. Its fields are set before done opens.
 type ending struct {
-	done   chan struct{}
+	done   latch
 	err    error
 	record *driver.Record // only if it was completed through a lease, or Admit will ask about it
 }
@@ -159,7 +159,7 @@ func sizeOf[R any](value R) int { return codec.SizeOf(&value) }
 
 func (c *closure[R]) OnFinishedOrRetried(r *driver.Record) {
 	if !r.State.Terminal() {
-		c.ending.Store(&ending{done: make(chan struct{})})
+		c.ending.Store(new(ending))
 		return
 	}
 	end := c.ending.Load()
@@ -168,7 +168,7 @@ func (c *closure[R]) OnFinishedOrRetried(r *driver.Record) {
 		kept := r.With(driver.WithResult)
 		end.record = &kept
 	}
-	close(end.done)
+	end.done.open()
 }
 
 func (c *closure[R]) Forget() (bytes int) {
@@ -178,13 +178,13 @@ func (c *closure[R]) Forget() (bytes int) {
 
 func (c *closure[R]) await(ctx context.Context) (value R, err error) {
 	s, end := c.result.s, c.ending.Load()
-	if s.host.Of(ctx) != nil && !isClosed(end.done) { // the slow way, which sees deadlocks
-		err = s.waits.Follow(ctx, s.ids.Closure(c.ref), func(*driver.Record) bool { return !isClosed(end.done) })
+	if s.host.Of(ctx) != nil && !end.done.isOpen() { // the slow way, which sees deadlocks
+		err = s.waits.Follow(ctx, s.ids.Closure(c.ref), func(*driver.Record) bool { return !end.done.isOpen() })
 	} else {
-		err = awaitClosed(ctx, end.done)
+		err = end.done.wait(ctx)
 	}
 	switch {
-	case err != nil && !isClosed(end.done):
+	case err != nil && !end.done.isOpen():
 		return value, err
 	case end.err != nil:
 		return value, end.err
@@ -192,28 +192,6 @@ func (c *closure[R]) await(ctx context.Context) (value R, err error) {
 		return decodeResult[R](end.record.Result)
 	}
 	return c.value, nil
-}
-
-func awaitClosed(ctx context.Context, done <-chan struct{}) error {
-	if ctx.Done() == nil {
-		<-done
-		return nil
-	}
-	select {
-	case <-done:
-		return nil
-	case <-ctx.Done():
-		return rules.ContextError(ctx)
-	}
-}
-
-func isClosed(done <-chan struct{}) bool {
-	select {
-	case <-done:
-		return true
-	default:
-		return false
-	}
 }
 
 // oneWay is the [closures.Body] of a function that nobody awaits.

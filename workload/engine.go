@@ -48,7 +48,7 @@ type engine struct {
 	worker    *worker.Worker
 	waits     *waits.Waits
 	fanOuts   *fanOuts
-	pasts     workflow.Pasts
+	pasts     workflow.PastCache
 	credits   workflow.Credits
 
 	mode

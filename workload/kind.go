@@ -101,7 +101,7 @@ func (k Kind[A, R]) Submit(ctx context.Context, s *Scheduler, args A, o TaskOpti
 	if o.Replace {
 		submission.Replace, submission.MayReplace = []bool{true}, s.admitReplace
 	}
-	began := s.waits.Now()
+	began := s.waits.Moment()
 	ids, err := s.submit(ctx, submission, o.Backpressure)
 	if err != nil {
 		return nil, err

@@ -100,7 +100,7 @@ func (r *AsyncResult[R]) kept() *driver.Record {
 	if r.stored != nil {
 		return r.stored.pinned.Last()
 	}
-	if end := r.closure.ending.Load(); isClosed(end.done) {
+	if end := r.closure.ending.Load(); end.done.isOpen() {
 		return end.record
 	}
 	return nil

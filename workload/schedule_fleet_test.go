@@ -243,3 +243,16 @@ func TestRowsOfALaterRelease(t *testing.T) {
 		equal(t, "what is said", heard.after(time.Hour), "mended")
 	})
 }
+
+func TestALoneProcessNeverStandsBackFromABacklog(t *testing.T) {
+	onSharedStore(t, func(t *testing.T, store workload.Store) {
+		const count, apart = 3000, 10 * time.Microsecond
+		s, due := unstarted(t, Options{Store: store}), time.Now().Add(time.Second)
+		for i := range count {
+			ok(t, double.Schedule(bg, s, fmt.Sprint(i), belfry.Once(due.Add(time.Duration(i)*apart)), 0, ScheduleOptions{}))
+		}
+		started(t, Options{Store: &distantStore{Store: store, latency: 30 * time.Millisecond}})
+		pass(2 * time.Second)
+		equal(t, "tasks", must(s.Count(bg, workload.Filter{})), count)
+	})
+}

@@ -164,6 +164,7 @@ func (e *engine) done() {
 	e.client.Close()
 	e.telemetry.Close()
 	e.closures.Close()
+	e.pasts.Clear()
 	e.waits.SignalAll()
 	for _, count := range e.queuedInPrivate() {
 		e.telemetry.Log.Warn("tasks in memory were left unrun by a stop", "kind", count.Kind, "queue", count.Queue, "tasks", count.Tasks)

@@ -40,7 +40,7 @@ func marksFor(before, after *driver.Record, c *Command, now time.Time) (marks []
 	if after.State.Terminal() && after.Parent != "" {
 		marks = append(marks, mark.ForTask(after.Parent, after.State != driver.Completed))
 	}
-	if after.State.Terminal() && HasChildren(after) && !c.ChildrenHaveCompleted {
+	if after.State.Terminal() && HasChildren(after) && !c.NoChildToCancel {
 		marks = append(marks, mark.ForEnd(after.ID))
 	}
 	if after.Spec.Occurrence != nil && before.State.Terminal() != after.State.Terminal() {

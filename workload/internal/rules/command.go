@@ -89,8 +89,8 @@ type Command struct {
 	// Steps is how many items the task's [StepLog] has, if that is known.
 	Steps int
 
-	// ChildrenHaveCompleted says that the end of the task leaves no child to cancel.
-	ChildrenHaveCompleted bool
+	// NoChildToCancel says that all the task's children, if it has any, have completed.
+	NoChildToCancel bool
 
 	// Appends are added to the task's logs in the same write.
 	Appends []driver.LogItem

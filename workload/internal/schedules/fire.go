@@ -25,9 +25,9 @@ type Firing struct {
 	pace    pace
 	traffic traffic
 
-	// leftDue is a row of a backlog that this process has seen and not yet fired, or empty. If the next page
+	// nextUnfired is a row of a backlog that this process has seen and not yet fired, or empty. If the next page
 	// lacks it, another process is working through the backlog.
-	leftDue string
+	nextUnfired string
 
 	overtakeAt time.Time // when next to fire the rows that have fallen due after a backlog
 	warnedAt   time.Time
@@ -69,7 +69,7 @@ func (f *Firing) fireOldest(ctx context.Context) (next time.Time, err error) {
 		return next, err
 	}
 	if f.anotherIsAhead(due) {
-		f.leftDue = due.Items[0].Name
+		f.nextUnfired = due.Items[0].Name
 		f.pace.noteBacklog()
 		return f.contention.standBack(due.Now), nil
 	}
@@ -82,9 +82,9 @@ func (f *Firing) fireOldest(ctx context.Context) (next time.Time, err error) {
 		return next, err
 	}
 	next = f.sweep.note(&p)
-	f.leftDue = p.following
+	f.nextUnfired = p.following
 	if !f.sweep.isInPass() {
-		f.leftDue = "" // the next page begins elsewhere
+		f.nextUnfired = "" // the next page begins elsewhere
 	}
 	if f.InMemory {
 		return next, nil
@@ -96,8 +96,8 @@ func (f *Firing) fireOldest(ctx context.Context) (next time.Time, err error) {
 }
 
 func (f *Firing) anotherIsAhead(due dueRows) bool {
-	return f.leftDue != "" && due.following != "" &&
-		!slices.ContainsFunc(due.Items, func(e driver.Entry) bool { return e.Name == f.leftDue })
+	return f.nextUnfired != "" && due.following != "" &&
+		!slices.ContainsFunc(due.Items, func(e driver.Entry) bool { return e.Name == f.nextUnfired })
 }
 
 // letLaterRowsOvertake follows a page of a backlog. Now and then it fires the rows that have only just fallen
@@ -114,7 +114,14 @@ func (f *Firing) letLaterRowsOvertake(ctx context.Context, backlog *page) error 
 	if recent := backlog.now.Add(-justNow); recent.After(from) {
 		from = recent
 	}
-	p, err := f.firePage(ctx, position{wakeAt: from})
+	due, err := f.readPage(ctx, position{wakeAt: from})
+	if err != nil {
+		return err
+	}
+	if slices.ContainsFunc(due.Items, func(e driver.Entry) bool { return e.Name == backlog.following }) {
+		return nil // they are the backlog's next page
+	}
+	p, err := f.fire(ctx, due)
 	if !p.more || p.written == 0 {
 		f.overtakeAt = backlog.now.Add(interval)
 	}

@@ -26,7 +26,7 @@ func (ws *Waits) awaitNews(ctx context.Context, w *wait) {
 	if !w.onlyResult || hasDeadline && time.Until(deadline) < 4*freshFor || ws.config.Host.Life.Phase() != lifecycle.Running {
 		return
 	}
-	quiet := ws.news.quietFor(w.id, w.submitted)
+	quiet := ws.recent.quietFor(w.id, w.submitted)
 	if quiet <= 0 {
 		return
 	}

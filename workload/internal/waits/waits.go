@@ -44,7 +44,7 @@ type Config struct {
 // Waits is safe for concurrent use. Under its lock it calls only the pool.
 type Waits struct {
 	config   Config
-	news     news
+	recent   recentNotices
 	watching atomic.Int64 // so that a notice takes no lock while nobody waits
 
 	mu        sync.Mutex
@@ -99,7 +99,7 @@ func New(config Config) *Waits {
 
 // Notice wakes those who follow the tasks that a notice names.
 func (ws *Waits) Notice(n driver.Notice) {
-	ws.news.observe(&n)
+	ws.recent.observe(&n)
 	if ws.watching.Load() == 0 {
 		return
 	}

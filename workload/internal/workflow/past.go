@@ -59,9 +59,9 @@ func (p *past) extend(entries []*Entry) {
 // size is about how many bytes of memory the past holds.
 func (p *past) size() int { return p.bytes + 600*p.entries }
 
-// Pasts keeps the long pasts of tasks that were suspended a moment ago. Without it, a workflow that waits ten
+// PastCache keeps the long pasts of tasks that were suspended a moment ago. Without it, a workflow that waits ten
 // thousand times would read fifty million entries. Its zero value is ready, and it is safe for concurrent use.
-type Pasts struct {
+type PastCache struct {
 	mu    sync.Mutex
 	kept  map[driver.TaskID]*keptPast
 	bytes int
@@ -79,7 +79,7 @@ const (
 )
 
 // keep takes over a past that no attempt uses any more, if it is worth keeping and there is room.
-func (ps *Pasts) keep(task driver.TaskID, p *past) {
+func (ps *PastCache) keep(task driver.TaskID, p *past) {
 	if p.entries < fewestKeptEntries {
 		return
 	}
@@ -93,7 +93,7 @@ func (ps *Pasts) keep(task driver.TaskID, p *past) {
 }
 
 // take removes a task's past and returns it, or nil if that is not kept.
-func (ps *Pasts) take(task driver.TaskID) *past {
+func (ps *PastCache) take(task driver.TaskID) *past {
 	ps.mu.Lock()
 	defer ps.mu.Unlock()
 	k := ps.kept[task]
@@ -104,4 +104,14 @@ func (ps *Pasts) take(task driver.TaskID) *past {
 	delete(ps.kept, task)
 	ps.bytes -= k.size()
 	return k.past
+}
+
+// Clear forgets every past.
+func (ps *PastCache) Clear() {
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
+	for _, k := range ps.kept {
+		k.expiry.Stop()
+	}
+	ps.kept, ps.bytes = nil, 0
 }

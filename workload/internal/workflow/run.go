@@ -33,7 +33,7 @@ type Run struct {
 	lease    *worker.Leased
 	client   *client.Client
 	waits    *waits.Waits
-	pasts    *Pasts
+	pasts    *PastCache
 	stepsCtx context.Context // of the steps, which a suspension does not end
 	writer   writer
 	reading  chan struct{} // held while the journal or the end of an output is first read
@@ -63,7 +63,7 @@ type Run struct {
 }
 
 // Of returns the run of an attempt, which it makes if there is none yet.
-func Of(l *worker.Leased, c *client.Client, ws *waits.Waits, pasts *Pasts) *Run {
+func Of(l *worker.Leased, c *client.Client, ws *waits.Waits, pasts *PastCache) *Run {
 	if r := Existing(l); r != nil {
 		return r
 	}
@@ -219,7 +219,7 @@ func (r *Run) Amend(outcome rules.Command) rules.Command {
 		outcome.Appends = r.entriesOfSuspensionLocked()
 	}
 	r.closed = true
-	outcome.ChildrenHaveCompleted = len(r.journal.unsettledCalls) == 0
+	outcome.NoChildToCancel = len(r.journal.unsettledCalls) == 0
 	outcome.Steps = r.journal.stored + len(outcome.Appends)
 	return outcome
 }

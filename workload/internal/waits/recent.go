@@ -8,10 +8,10 @@ import (
 	"github.com/belfry-go/belfry/workload/driver"
 )
 
-// news remembers, roughly, when a notice last named each task. With that, a wait that begins right after its
+// recentNotices remembers, roughly, when a notice last named each task. With that, a wait that begins right after its
 // task's submission need not read the task to learn that nothing has happened yet. That is a tenth of the cost
 // of a short workflow. The zero value is ready, and it takes no lock.
-type news struct {
+type recentNotices struct {
 	notices atomic.Uint64       // so far
 	ofAll   atomic.Uint64       // the number of the last that could mean any task
 	ofTask  [1024]atomic.Uint64 // and of the last that named one, by a hash of its ID
@@ -19,11 +19,11 @@ type news struct {
 
 var hashSeed = maphash.MakeSeed()
 
-func (n *news) slot(id driver.TaskID) *atomic.Uint64 {
+func (n *recentNotices) slot(id driver.TaskID) *atomic.Uint64 {
 	return &n.ofTask[maphash.Comparable(hashSeed, id)%uint64(len(n.ofTask))]
 }
 
-func (n *news) observe(notice *driver.Notice) {
+func (n *recentNotices) observe(notice *driver.Notice) {
 	ofAll := notice.ManyChanged || notice.Missed
 	if !ofAll && len(notice.Changed) == 0 {
 		return
@@ -49,19 +49,19 @@ type Moment struct {
 	at      time.Time
 }
 
-// Now returns the present moment, for a caller who is about to submit a task and may then wait for it.
-func (ws *Waits) Now() Moment {
+// Moment returns the present one, for a caller who is about to submit a task and may then wait for it.
+func (ws *Waits) Moment() Moment {
 	if !ws.config.LosesNotices || !ws.config.Client.IsListening() {
 		return Moment{}
 	}
-	return Moment{ws.news.notices.Load(), time.Now()}
+	return Moment{ws.recent.notices.Load(), time.Now()}
 }
 
 // freshFor is how long after a submission the lack of a notice is trusted, since notices can be lost.
 const freshFor = 50 * time.Millisecond
 
 // quietFor returns for how much longer a task that was submitted after a moment can be taken not to have ended.
-func (n *news) quietFor(id driver.TaskID, since Moment) time.Duration {
+func (n *recentNotices) quietFor(id driver.TaskID, since Moment) time.Duration {
 	if since.at.IsZero() || max(n.ofAll.Load(), n.slot(id).Load()) > since.notices {
 		return 0
 	}
