@@ -30,7 +30,7 @@ func startCrowd(t *testing.T, store workload.Store) *crowd {
 	check(t, c.Start(t.Context()))
 	ctx, cancel := context.WithCancel(context.Background())
 	var callers sync.WaitGroup
-	for range 6 {
+	for range 16 { // well over the lanes that submissions have, or each would get a batch to itself
 		callers.Go(func() {
 			for i := 0; ; i++ {
 				got, status, err := call(ctx, c.Scheduler, goodKind, i, workload.TaskOptions{})
