@@ -17,7 +17,7 @@ type Batcher[In, Out any] struct {
 	Flush   func(context.Context, []In) ([]Out, error)
 	Size    int           // the most items in a batch
 	Lanes   int           // the most batches in flight
-	Timeout time.Duration // for one Flush, in real time
+	Timeout time.Duration // for one Flush, in real time; zero if Flush itself uses [Call]
 
 	// If Weight is set, a batch ends with the item that brings its weight to MaxWeight.
 	Weight    func(In) int
@@ -96,7 +96,11 @@ func (b *Batcher[In, Out]) send(one []*batch[In, Out]) {
 	}
 	b.mu.Unlock()
 
-	bt.results, bt.err = Call(bt.ctx, b.Timeout, b.Flush, bt.items)
+	if b.Timeout == 0 {
+		bt.results, bt.err = b.Flush(bt.ctx, bt.items)
+	} else {
+		bt.results, bt.err = Call(bt.ctx, b.Timeout, b.Flush, bt.items)
+	}
 	if bt.err == nil && len(bt.results) != len(bt.items) {
 		bt.err = fmt.Errorf("the store gave %d results for %d items", len(bt.results), len(bt.items))
 	}

@@ -102,7 +102,6 @@ func (c *Client) initLane(l *lane, label func(context.Context) context.Context) 
 func initBatcher[In, Out any](b *batch.Batcher[In, Out], flush func(context.Context, []In) ([]Out, error), size func(In) int) {
 	b.Flush, b.Size, b.Lanes = flush, BatchSize, 2
 	b.Weight, b.MaxWeight = size, BatchBytes
-	b.Timeout = time.Hour // each call to the store has a deadline of its own, by its size
 }
 
 func values[T any](pointers []*T) []T {
