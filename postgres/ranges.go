@@ -65,8 +65,13 @@ const (
 
 	lowestID = `'00000000-0000-0000-0000-000000000000'::uuid`
 
+	// sourceOfRow is the first column of belfry_tasks_ready. ofSource selects the ready tasks of a queue and kind,
+	// which a row named s has. IS TRUE keeps the planner from choosing another index by the names.
+	sourceOfRow = `hashtextextended(kind, hashtextextended(queue, 0))`
+	ofSource    = `ready AND ` + sourceOfRow + ` = hashtextextended(s.kind, hashtextextended(s.queue, 0)) AND (queue = s.queue AND kind = s.kind) IS TRUE`
+
 	// inRange selects the ready tasks of a range named s, in the order of a claim.
-	inRange = ` FROM {schema}.belfry_tasks WHERE ready AND queue = s.queue AND kind = s.kind
+	inRange = ` FROM {schema}.belfry_tasks WHERE ` + ofSource + `
 		AND priority BETWEEN s.lowest AND s.highest AND (rank, id) >= (s.rank, s.id)`
 	inClaimOrder = ` ORDER BY priority DESC, rank, id`
 

@@ -34,17 +34,17 @@ func (s *taskStore) currentCursors(ctx context.Context) (*cursors, error) {
 // These step through an index from one value to the next. They go backward, because the dead entries
 // lie at its start.
 const (
-	lastReady = ` ORDER BY queue DESC, kind DESC, priority, rank DESC, id DESC LIMIT 1`
+	lastReady = ` ORDER BY ` + sourceOfRow + ` DESC, priority, rank DESC, id DESC LIMIT 1`
 
-	selectSources = `WITH RECURSIVE sources AS (
-			(SELECT queue, kind FROM {schema}.belfry_tasks WHERE ready` + lastReady + `)
+	// Of two sources with the same hash the index gives only one, so the counts are asked too.
+	selectSources = `WITH RECURSIVE sources (hash, queue, kind) AS (
+			(SELECT ` + sourceOfRow + `, queue, kind FROM {schema}.belfry_tasks WHERE ready` + lastReady + `)
 			UNION ALL
-			SELECT earlier.* FROM sources, LATERAL (
-				(SELECT queue, kind FROM {schema}.belfry_tasks WHERE ready AND queue = sources.queue AND kind < sources.kind` + lastReady + `)
-				UNION ALL
-				(SELECT queue, kind FROM {schema}.belfry_tasks WHERE ready AND queue < sources.queue` + lastReady + `)
-				LIMIT 1) earlier)
-		SELECT queue, kind FROM sources`
+			SELECT earlier.* FROM (SELECT hash FROM sources) later, LATERAL (
+				SELECT ` + sourceOfRow + `, queue, kind FROM {schema}.belfry_tasks WHERE ready AND ` + sourceOfRow + ` < later.hash` + lastReady + `) earlier)
+		SELECT queue, kind FROM sources
+		UNION
+		SELECT queue, kind FROM {schema}.belfry_task_counts WHERE reason = 1 GROUP BY queue, kind HAVING sum(tasks) > 0`
 
 	lastWaking = ` ORDER BY space DESC, wake_at DESC LIMIT 1`
 

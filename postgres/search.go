@@ -64,20 +64,20 @@ const (
 		ORDER BY id DESC LIMIT $1`
 )
 
-// newestOfGroup gives up to so many tasks of a group named g, from each of the two indexes that have
+// newestOfGroup gives up to so many tasks of a group named s, from each of the two indexes that have
 // them in order. $12 and $13 are the ranks that go with $2 and $3.
 //
 // The index of ready tasks also has those that the first search covers. The bound from that search lets
 // the second pass over them without reading their rows.
 func newestOfGroup(limit string) string {
-	const hashOfGroup = `(hashtext(g.queue) # hashtext(g.kind))`
+	const hashOfGroup = `(hashtext(s.queue) # hashtext(s.kind))`
 	return `WITH listed AS MATERIALIZED (
-			SELECT id FROM {schema}.belfry_tasks WHERE ` + inListIndex + ` AND ` + phaseOfRow + ` = g.phase
-				AND ` + hashOfRow + ` BETWEEN ` + hashOfGroup + ` AND ` + hashOfGroup + ` AND (queue = g.queue AND kind = g.kind) IS TRUE
+			SELECT id FROM {schema}.belfry_tasks WHERE ` + inListIndex + ` AND ` + phaseOfRow + ` = s.phase
+				AND ` + hashOfRow + ` BETWEEN ` + hashOfGroup + ` AND ` + hashOfGroup + ` AND (queue = s.queue AND kind = s.kind) IS TRUE
 				AND` + betweenIDs + ` AND` + matchesFilter + ` ORDER BY ` + hashOfRow + ` DESC, id DESC LIMIT ` + limit + `)
 		SELECT id FROM listed
 		UNION ALL
-		(SELECT id FROM {schema}.belfry_tasks WHERE g.phase = 11 AND ready AND listed_by_rank AND queue = g.queue AND kind = g.kind AND priority = 0
+		(SELECT id FROM {schema}.belfry_tasks WHERE s.phase = 11 AND ` + ofSource + ` AND listed_by_rank AND priority = 0
 			AND rank BETWEEN $12::int8 AND $13::int8 AND id < $3 AND` + matchesFilter + `
 			AND id > (SELECT CASE WHEN count(*) = ` + limit + ` THEN min(id::text COLLATE "C")::uuid ELSE $2 END FROM listed)
 			ORDER BY rank DESC, id DESC LIMIT ` + limit + `)`
@@ -94,10 +94,10 @@ var searchGroups = `WITH matching AS MATERIALIZED (
 			SELECT DISTINCT ` + phaseOfRow + `, queue, kind FROM {schema}.belfry_tasks WHERE NOT (` + totalsAreTrusted + `)
 		) g WHERE ($6::text IN ('', kind) AND $7::text IN ('', queue) AND (cardinality($8::int4[]) = 0 OR phase = ANY ($8))) <> $11::bool
 	), groups AS (
-		SELECT * FROM matching g ORDER BY CASE WHEN (SELECT count(*) FROM matching) > $1::int8
+		SELECT * FROM matching s ORDER BY CASE WHEN (SELECT count(*) FROM matching) > $1::int8
 			THEN (SELECT id FROM (` + newestOfGroup("1") + `) t ORDER BY id DESC LIMIT 1) END DESC NULLS LAST
 		LIMIT $1)
-	SELECT t.id FROM groups g, LATERAL (` + newestOfGroup("$1") + `) t
+	SELECT t.id FROM groups s, LATERAL (` + newestOfGroup("$1") + `) t
 	UNION ALL
 	(SELECT id FROM {schema}.belfry_tasks WHERE EXISTS (SELECT FROM matching WHERE phase = 20) AND state = 2 AND wake_at IS NOT NULL
 		AND (` + betweenIDs + `) IS TRUE AND` + matchesFilter + ` ORDER BY wake_at)

@@ -84,7 +84,10 @@ UPDATE {schema}.belfry_tasks SET reason = 3 WHERE state = 1 AND NOT ready AND at
 
 -- Besides the primary key, an ordinary task is in one index while it waits, in one while it runs,
 -- and in two once it is finished.
-CREATE INDEX belfry_tasks_ready ON {schema}.belfry_tasks (queue, kind, priority DESC, rank, id) WHERE ready;
+--
+-- A hash stands for the names, since keys of fixed width make a bulk insert a tenth quicker.
+CREATE INDEX belfry_tasks_ready ON {schema}.belfry_tasks (hashtextextended(kind, hashtextextended(queue, 0)), priority DESC, rank, id)
+    INCLUDE (queue, kind) WHERE ready;
 CREATE INDEX belfry_tasks_due ON {schema}.belfry_tasks (queue, priority DESC, wake_at) WHERE wake_at IS NOT NULL AND state <> 2;
 CREATE INDEX belfry_tasks_prune ON {schema}.belfry_tasks (coalesce(keep, 0), (CASE WHEN keep > 0 THEN prune_at ELSE finished_at END)) WHERE state > 2;
 CREATE INDEX belfry_tasks_released_key ON {schema}.belfry_tasks (released_key, id) WHERE released_key IS NOT NULL;
