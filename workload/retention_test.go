@@ -166,3 +166,19 @@ func TestDefaultMaxRetainedTakesNoTaskThatChoseItsRetention(t *testing.T) {
 		})
 	}
 }
+
+func TestTasksThatChoseTheirRetentionLeaveRoomForTheOthers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := started(t, Options{MaxRetainedBytes: 100 << 10})
+		ok(t, double.Handle(s, doubled))
+		keepMany := func(n int) {
+			must(double.SubmitMany(bg, s, make([]int, n), TaskOptions{Retention: time.Hour}))
+			synctest.Wait()
+		}
+		keepMany(200)
+		must(double.Submit(bg, s, 1, TaskOptions{Key: "once"}))
+		synctest.Wait()
+		keepMany(1)
+		equal(t, "the key is still held", must(double.Submit(bg, s, 1, TaskOptions{Key: "once"})).Existed(), true)
+	})
+}

@@ -18,7 +18,7 @@ type Bounds struct {
 	Bytes   int // of payloads, checkpoints, results, notes and logs
 
 	// SparesChosen exempts from Records the tasks whose own options say how long they are kept. They go last
-	// of their sort, and each counts recordBytes more, so that Bytes bounds their number too.
+	// of their sort, but for a tenth of Bytes, and each counts recordBytes more, so that Bytes bounds their number too.
 	SparesChosen bool
 }
 
@@ -39,7 +39,13 @@ func (s *finishedSort) bytes() int {
 	return s.ordinary.usage.bytes + s.spared.usage.bytes + s.spared.usage.records*recordBytes
 }
 
-func (s *finishedSort) first() *family {
+// first returns the family to drop. The ordinary ones keep a tenth of the bytes, or once the spared had taken
+// them all, each would be dropped as it finished, and its key with it.
+func (s *finishedSort) first(bounds Bounds) *family {
+	ordinary := s.ordinary.usage
+	if ordinary.bytes < bounds.Bytes/10 && !exceeds(ordinary.records, bounds.Records) {
+		return cmp.Or(s.spared.queue.First(), s.ordinary.queue.First())
+	}
 	return cmp.Or(s.ordinary.queue.First(), s.spared.queue.First())
 }
 
@@ -171,15 +177,16 @@ func (t *retention) enter(f *family) {
 	f.in.usage.bytes += f.usage.bytes
 }
 
+func exceeds(value, bound int) bool { return bound > 0 && value > bound }
+
 // excess returns the next family to drop, or nil if the bounds hold.
 func (t *retention) excess() *family {
-	exceeds := func(value, bound int) bool { return bound > 0 && value > bound }
 	successes, failures := &t.successes, &t.failures
 	switch {
 	case exceeds(failures.ordinary.usage.records, t.bounds.Records) || exceeds(failures.bytes(), t.bounds.Bytes):
-		return failures.first()
+		return failures.first(t.bounds)
 	case exceeds(successes.ordinary.usage.records, t.bounds.Records) || exceeds(successes.bytes()+failures.bytes(), t.bounds.Bytes):
-		return successes.first()
+		return successes.first(t.bounds)
 	default:
 		return nil
 	}
