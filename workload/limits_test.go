@@ -284,6 +284,29 @@ func TestAPartitionThatAnotherProcessAdmittedGetsItsTurn(t *testing.T) {
 	})
 }
 
+func TestABusyQueueDoesNotTakeEverySearchForPartitions(t *testing.T) {
+	onSharedStore(t, func(t *testing.T, store workload.Store) {
+		submitter := started(t, Options{Store: store})
+		must(double.SubmitMany(bg, submitter, make([]int, 1000), TaskOptions{Queue: "busy"}))
+		must(work.SubmitMany(bg, submitter, slices.Repeat([]job{{Sleep: time.Second}}, 100), TaskOptions{Queue: "slow"}))
+		newcomer := must(work.Submit(bg, submitter, job{}, TaskOptions{Queue: "slow", Partition: "new"}))
+		synctest.Wait()
+
+		worker := started(t, Options{Store: store, MaxConcurrent: 1})
+		ok(t, double.Handle(worker, func(context.Context, *Task, int) (int, error) {
+			time.Sleep(50 * time.Millisecond)
+			return 0, nil
+		}))
+		time.Sleep(10 * time.Millisecond)
+		ok(t, work.Handle(worker, func(_ context.Context, _ *Task, j job) (int, error) {
+			time.Sleep(j.Sleep)
+			return 0, nil
+		}))
+		time.Sleep(20 * time.Second)
+		inState(t, worker, newcomer.ID(), workload.Completed)
+	})
+}
+
 func TestPriorityWithinAPartition(t *testing.T) {
 	for _, limits := range []Limits{{Concurrency: 1}, {PartitionConcurrency: 1}} {
 		onFleets(t, 3, limits, func(t *testing.T, f *fleet) {

@@ -25,6 +25,7 @@ type Turns struct {
 	due        map[string]turn  // by queue
 	remembered int              // lines, and partitions in them
 	searchedAt time.Time
+	toSearch   []string // queues, the longest waiting first, so that the busiest does not get every search
 }
 
 // line is those of a queue's partitions that may have ready tasks, as the names of their entries.
@@ -32,6 +33,7 @@ type line struct {
 	names       []string // the longest waiting first
 	has         map[string]bool
 	searchAfter string // the entry at which the last search ended
+	wantsSearch bool   // the queue is in toSearch
 }
 
 // turn lets so many partitions move up to a place among a queue's ready tasks.
@@ -55,7 +57,7 @@ const (
 
 func (t *Turns) lineLocked(queue string) *line {
 	if t.lines == nil || t.remembered > maxRemembered {
-		t.lines, t.remembered = map[string]*line{}, 0
+		t.lines, t.toSearch, t.remembered = map[string]*line{}, nil, 0
 	}
 	if t.lines[queue] == nil {
 		t.lines[queue] = &line{has: map[string]bool{}}
@@ -101,8 +103,11 @@ func (t *Turns) leave(queue string, n int) {
 func (t *Turns) Pass(claimed int, last *driver.Record) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	l := t.lines[last.Queue]
-	if (l == nil || len(l.names) == 0) && !t.maySearchLocked() {
+	l := t.lineLocked(last.Queue)
+	if !l.wantsSearch && len(l.names) < partitionsPerRead {
+		t.toSearch, l.wantsSearch = append(t.toSearch, last.Queue), true
+	}
+	if len(l.names) == 0 && !t.maySearchLocked() {
 		return false
 	}
 	if t.due == nil {
@@ -132,10 +137,10 @@ func (t *Turns) Do(ctx context.Context) (time.Time, error) {
 	due := t.due
 	t.due = nil
 	t.mu.Unlock()
+	if err := t.searchIfTime(ctx); err != nil {
+		return time.Time{}, err
+	}
 	for queue, turn := range due {
-		if err := t.searchIfTime(ctx, queue); err != nil {
-			return time.Time{}, err
-		}
 		if err := t.give(ctx, queue, turn); err != nil {
 			return time.Time{}, err
 		}
@@ -143,18 +148,19 @@ func (t *Turns) Do(ctx context.Context) (time.Time, error) {
 	return time.Time{}, nil
 }
 
-// searchIfTime adds the next page of a queue's partitions to its line, unless that is long already.
-func (t *Turns) searchIfTime(ctx context.Context, queue string) error {
+// searchIfTime adds the next page of partitions to the line of the queue that has waited longest for that.
+func (t *Turns) searchIfTime(ctx context.Context) error {
 	t.mu.Lock()
-	l := t.lineLocked(queue) // nobody else uses its searchAfter
-	isTime := t.maySearchLocked() && len(l.names) < partitionsPerRead
-	if isTime {
-		t.searchedAt = t.client.Now()
-	}
-	t.mu.Unlock()
-	if !isTime {
+	if len(t.toSearch) == 0 || !t.maySearchLocked() {
+		t.mu.Unlock()
 		return nil
 	}
+	queue := t.toSearch[0]
+	t.toSearch, t.searchedAt = t.toSearch[1:], t.client.Now()
+	l := t.lineLocked(queue) // nobody else uses its searchAfter
+	l.wantsSearch = false
+	t.mu.Unlock()
+
 	filter := partitionsOf(queue, partitionsPerRead)
 	filter.After, l.searchAfter = l.searchAfter, ""
 	entries, err := t.client.ListEntries(ctx, filter)
