@@ -232,3 +232,31 @@ func TestListFindsATaskThatIsChangingPhase(t *testing.T) {
 		wantEqual(t, "tasks found", len(found), 1)
 	}
 }
+
+func TestATaskThatMovesUpIsClaimedFirstAndHidesNoOlderOne(t *testing.T) {
+	t.Parallel()
+	s := newTaskTables(t, serverURL(t), postgres.Options{})
+	past := time.Now().Add(-time.Hour).Truncate(time.Second)
+	records := readyTasks(10, func(_ int, r *driver.Record) { r.CreatedAt = past })
+	newcomer := readyTasks(1, func(_ int, r *driver.Record) { r.Partition = "new" })
+	s.insert(append(records, newcomer...))
+	for range 3 {
+		s.db.AgeCursors()
+		s.claim(1)
+		s.poll()
+	}
+
+	stored, _, err := s.Get(t.Context(), []driver.TaskID{newcomer[0].ID}, 0)
+	check(t, err)
+	before := &stored[0]
+	moved := before.With(0)
+	moved.Version, moved.Row, moved.Rank = before.Version+1, 0, records[1].Rank
+	applyAll(t, s, driver.Change{Writes: []driver.Write{{Record: &moved, Expect: before.Version, From: before.Phase(), Before: before}}})
+	s.db.AgeCursors()
+	s.poll() // which moves the cursor back to it
+
+	oldest, _, err := s.OldestDue(t.Context(), []string{"queue"})
+	check(t, err)
+	wantEqual(t, "the oldest", oldest[0].Unix(), past.Unix())
+	wantEqual(t, "the first in the queue", s.claim(1)[0].ID, moved.ID)
+}

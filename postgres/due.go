@@ -96,11 +96,17 @@ const (
 const (
 	dueAt = `greatest(run_at, created_at) AS due_at`
 
+	// The tasks of the lowest rank may have moved up, ahead of older ones.
+	nextRanked = `SELECT ` + dueAt + ` FROM {schema}.belfry_tasks WHERE ready AND queue = s.queue AND kind = s.kind
+		AND priority = front.priority AND rank > front.rank ORDER BY rank, id LIMIT 1`
+
 	selectOldestReady = `WITH RECURSIVE ranges AS (
 			SELECT *, NULL::timestamptz AS due_at, 0 AS steps FROM (` + knownRanges + ` UNION ALL ` + newRanges + `) s WHERE queue = ANY ($8::text[])
 			UNION ALL
 			SELECT queue, kind, CASE WHEN priority > lowest THEN priority - 1 END, lowest, rank, id, first.due_at, steps + 1
-			FROM ranges s, LATERAL (SELECT priority, ` + dueAt + inRange + inClaimOrder + ` LIMIT 1) first WHERE steps < 1000)
+			FROM ranges s, LATERAL (
+				SELECT priority, least(due_at, (` + nextRanked + `)) AS due_at
+				FROM (SELECT priority, rank, ` + dueAt + inRange + inClaimOrder + ` LIMIT 1) front) first WHERE steps < 1000)
 		SELECT queue, min(due_at) FROM ranges GROUP BY queue`
 
 	firstHeld = `SELECT kind, priority, ` + dueAt + ` FROM {schema}.belfry_tasks WHERE NOT ready AND reason = 4 AND queue = q.queue`

@@ -91,3 +91,13 @@ func TestStatusIsExactAmongManyPartitions(t *testing.T) {
 		}
 	})
 }
+
+func TestOldestWaitIsNotThatOfATaskWhichHasMovedUp(t *testing.T) {
+	onFleets(t, 3, Limits{Concurrency: 1}, func(t *testing.T, f *fleet) {
+		f.submit(100, job{"plain", time.Hour}, TaskOptions{})
+		f.pass(59 * time.Minute)
+		f.submit(1, job{"newcomer", time.Hour}, TaskOptions{Partition: "new"})
+		f.pass(2 * time.Minute)
+		equal(t, "the oldest wait", must(f.Queue("").Stats(bg)).OldestWait, 61*time.Minute)
+	})
+}

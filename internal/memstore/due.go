@@ -122,7 +122,15 @@ func (q *queue) oldestDue(now time.Time) time.Time {
 	var oldest time.Time
 	consider := func(r *row) { oldest = driver.Earliest(oldest, r.DueAt()) }
 	for _, source := range q.sources {
-		firstOfEachPriority(&source.ready, consider)
+		firstOfEachPriority(&source.ready, func(first *row) {
+			consider(first)
+			isLater := func(r *row) bool {
+				return r.Priority < first.Priority || r.Priority == first.Priority && r.Rank > first.Rank
+			}
+			if next := source.ready.seek(isLater); next != nil { // the first may have moved up
+				consider(next)
+			}
+		})
 		firstOfEachPriority(&source.held, consider)
 		if first := source.delayed.first(); first != nil && driver.Reached(first.RunAt, now) {
 			consider(first)
