@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/belfry-go/belfry/internal/safe"
 	"github.com/belfry-go/belfry/workload"
 )
 
@@ -151,7 +152,7 @@ func (x *storedIndex) restLocked(took time.Duration) time.Duration {
 // fails or is refused, the pass still comes to them.
 func (x *storedIndex) readFailing(ctx context.Context) {
 	const mostTasks, mostSchedules = 200, 50
-	failed, _ := x.tasks.List(ctx, workload.Filter{States: []workload.State{workload.Failed, workload.Expired}, Limit: mostTasks})
+	failed, _ := survive(ctx, x.tasks.List, workload.Filter{States: []workload.State{workload.Failed, workload.Expired}, Limit: mostTasks})
 	var names []string
 	for i := range failed.Tasks {
 		name := failed.Tasks[i].Schedule
@@ -163,10 +164,20 @@ func (x *storedIndex) readFailing(ctx context.Context) {
 	_, _ = x.readEach(ctx, names[:min(len(names), mostSchedules)], nil)
 }
 
+// survive turns a panic in a listing into an error. The user's Admit is called there, on a goroutine that
+// net/http does not guard, and perhaps after the viewer's request has ended.
+func survive[Filter, Page any](ctx context.Context, list func(context.Context, Filter) (Page, error), f Filter) (page Page, err error) {
+	err = safe.Call(func() (err error) {
+		page, err = list(ctx, f)
+		return err
+	})
+	return page, err
+}
+
 // refresh lists a range of the index's schedules, and puts them in the place of what it had for that range.
 func (x *storedIndex) refresh(ctx context.Context, f workload.ScheduleFilter) (workload.SchedulePage, error) {
 	f.Group = x.group
-	page, err := x.tasks.Schedules().List(ctx, f)
+	page, err := survive(ctx, x.tasks.Schedules().List, f)
 	if errors.Is(err, fs.ErrInvalid) { // no schedule can have such a name
 		return page, nil
 	}

@@ -1,11 +1,13 @@
 package dashboard_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"net/http"
 	"net/url"
+	"runtime/debug"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -138,5 +140,18 @@ func TestSlowStoredSchedulesDoNotHoldUpTheFrontPage(t *testing.T) {
 		store.partTime.Store(0)
 		store.broken.Store(false)
 		wantNoText(t, d.get("/"), "Still reading", "the disk is on fire")
+	})
+}
+
+func TestAPanicInAdmitDoesNotEndTheProcess(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, h *belfrytest.Harness) {
+		tasks := startTasks(t, workload.Options{Admit: func(_ context.Context, r workload.Request) error {
+			if r.Op == workload.OpListSchedules && !bytes.Contains(debug.Stack(), []byte("ServeHTTP")) { // in the background
+				panic("no session")
+			}
+			return nil
+		}})
+		d := open(t, dashboard.Options{Scheduler: h.Start(belfry.Options{}), Tasks: tasks})
+		wantText(t, d.get("/"), "no session")
 	})
 }

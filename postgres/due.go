@@ -97,7 +97,7 @@ const (
 	dueAt = `greatest(run_at, created_at) AS due_at`
 
 	// The tasks of the lowest rank may have moved up, ahead of older ones.
-	nextRanked = `SELECT ` + dueAt + ` FROM {schema}.belfry_tasks WHERE ready AND queue = s.queue AND kind = s.kind
+	nextRanked = `SELECT ` + dueAt + ` FROM {schema}.belfry_tasks WHERE ` + ofSource + `
 		AND priority = front.priority AND rank > front.rank ORDER BY rank, id LIMIT 1`
 
 	selectOldestReady = `WITH RECURSIVE ranges AS (
