@@ -97,6 +97,7 @@ func (c *Client) initLane(l *lane, label func(context.Context) context.Context) 
 	initBatcher(&l.changes, func(ctx context.Context, changes []*driver.Change) ([]bool, error) {
 		return c.ApplyAll(label(ctx), values(changes))
 	}, sizeOfChange)
+	l.changes.Patient = true
 }
 
 func initBatcher[In, Out any](b *batch.Batcher[In, Out], flush func(context.Context, []In) ([]Out, error), size func(In) int) {
