@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"database/sql"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/dbos-inc/dbos-transact-golang/dbos"
@@ -61,6 +62,9 @@ type dbosQueue struct {
 	dbosRuntime
 	setup   setup
 	counter *sql.DB // a connection of its own, so that a count never waits for the workers
+
+	closing atomic.Bool
+	handled atomic.Int64
 }
 
 func openDBOSQueue(d database, s setup) queue {
@@ -105,7 +109,13 @@ func (q *dbosQueue) enqueueTogether(jobs []job) {
 }
 
 func (q *dbosQueue) start(handle func(job) error) {
-	dbos.RegisterWorkflow(q.Context, func(_ dbos.Context, j job) (int, error) {
+	dbos.RegisterWorkflow(q.Context, func(ctx dbos.Context, j job) (int, error) {
+		q.handled.Add(1)
+		if q.closing.Load() {
+			q.handled.Add(-1)
+			<-ctx.Done()
+			return 0, ctx.Err()
+		}
 		return 0, handle(j)
 	}, dbos.WithWorkflowName(kindName(0)))
 	q.launch()
@@ -124,8 +134,11 @@ func (q *dbosQueue) countWhere(condition string) (n int) {
 	return n
 }
 
+// close first waits for the outcomes of the tasks that have run, which DBOS's shutdown would drop.
 func (q *dbosQueue) close() {
-	q.dbosRuntime.close()
+	q.closing.Store(true)
+	waitUntil(func() bool { return q.countWhere("status IN ('SUCCESS', 'ERROR')") >= int(q.handled.Load()) })
 	expect("workflows that failed", q.countWhere("status = 'ERROR'"), 0) // DBOS would swallow the panic of a failed check
+	q.dbosRuntime.close()
 	check(q.counter.Close())
 }
