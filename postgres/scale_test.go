@@ -3,6 +3,7 @@ package postgres_test
 import (
 	"context"
 	"fmt"
+	"math"
 	"testing"
 	"time"
 
@@ -230,10 +231,15 @@ func TestClaimsDoNotGrowInABacklogOfManyPriorities(t *testing.T) {
 		for range 12 {
 			s.poll()
 		}
-		return s.measure(selectPagesRead, func() {
-			s.db.AgeCursors()
-			s.claim(1)
-		})["belfry_tasks"]
+		// Another test's DDL can make the server drop its caches, and read the first page of each index again.
+		least := math.MaxInt
+		for range 3 {
+			least = min(least, s.measure(selectPagesRead, func() {
+				s.db.AgeCursors()
+				s.claim(1)
+			})["belfry_tasks"])
+		}
+		return least
 	}
 	few, many := pagesAfter(100), pagesAfter(3800)
 	if many > few+15 {
