@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"runtime"
+	"slices"
 	"sync"
 	"time"
 
@@ -24,13 +25,13 @@ type Batcher[In, Out any] struct {
 	Weight    func(In) int
 	MaxWeight int
 
-	// Patient keeps the other lanes for a store that is far away or slow: see awaitTurn.
-	Patient bool
+	// NearLanes, unless it is zero, is how many of the lanes are used while the store answers quickly: see awaitTurn.
+	NearLanes int
 
 	mu      sync.Mutex
-	open    *batch[In, Out] // the one that calls may still join
-	latest  *batch[In, Out] // while it is in flight
-	nearAt  time.Time       // when a batch was last answered within nearAnswer
+	open    *batch[In, Out]   // the one that calls may still join
+	sent    []*batch[In, Out] // those in flight, the oldest first
+	nearAt  time.Time         // when a batch was last answered within nearAnswer
 	batches *Queue[*batch[In, Out]]
 }
 
@@ -97,14 +98,12 @@ func (b *Batcher[In, Out]) join(item In) (*batch[In, Out], int) {
 func (b *Batcher[In, Out]) send(one []*batch[In, Out]) {
 	bt := one[0]
 	one[0] = nil // the queue's array may outlive the batch
-	if b.Patient {
-		b.awaitTurn()
-	}
+	b.awaitTurn()
 	b.mu.Lock()
 	if b.open == bt {
 		b.open = nil
 	}
-	b.latest, bt.sentAt = bt, time.Now()
+	b.sent, bt.sentAt = append(b.sent, bt), time.Now()
 	b.mu.Unlock()
 
 	if b.Timeout == 0 {
@@ -120,9 +119,7 @@ func (b *Batcher[In, Out]) send(one []*batch[In, Out]) {
 
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.latest == bt {
-		b.latest = nil
-	}
+	b.sent = slices.DeleteFunc(b.sent, func(other *batch[In, Out]) bool { return other == bt })
 	if time.Since(bt.sentAt) < nearAnswer {
 		b.nearAt = time.Now()
 	}
@@ -131,19 +128,21 @@ func (b *Batcher[In, Out]) send(one []*batch[In, Out]) {
 // nearAnswer is the time within which a store on the same host or rack answers.
 const nearAnswer = 1500 * time.Microsecond
 
-// awaitTurn waits a little for the batch in flight, if the store is near. The fixed cost of two small batches is
-// then more than the wait that a second lane saves: this buys 3% to 5% more steps on PostgreSQL.
+// awaitTurn waits a little for an answer, if the store is near and has NearLanes batches already. The fixed cost of
+// another small batch is then more than the wait that it saves. On PostgreSQL this buys a tenth more keyed
+// submissions, and a twentieth more steps.
 func (b *Batcher[In, Out]) awaitTurn() {
 	b.mu.Lock()
-	latest, isNear := b.latest, time.Since(b.nearAt) < time.Second
-	b.mu.Unlock()
-	if latest == nil || !isNear {
+	if b.NearLanes == 0 || len(b.sent) < b.NearLanes || time.Since(b.nearAt) > time.Second {
+		b.mu.Unlock()
 		return
 	}
-	timer := time.NewTimer(2*nearAnswer - time.Since(latest.sentAt))
+	oldest := b.sent[0]
+	b.mu.Unlock()
+	timer := time.NewTimer(2*nearAnswer - time.Since(oldest.sentAt))
 	defer timer.Stop()
 	select {
-	case <-latest.done:
+	case <-oldest.done:
 		runtime.Gosched() // its callers may be about to join the next
 	case <-timer.C:
 	}

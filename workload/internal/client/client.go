@@ -85,8 +85,10 @@ func New(config Config) *Client {
 	c.initLane(&c.urgent, driver.Urgent)
 	c.initLane(&c.renewals, driver.Renewal)
 	initBatcher(&c.inserts, c.insertBatch, func(r *driver.Record) int { return len(r.Payload) })
-	c.inserts.Lanes = 4                                                                  // a submitter waits less for a lane, which is a fifth of its time at 2 ms from the store
 	initBatcher(&c.logs, c.Logs, func(q driver.LogQuery) int { return q.MaxBytes / 64 }) // most pages are far from full
+
+	// At 2 ms from the store, a submitter would spend a fifth of its time waiting for one of two lanes.
+	c.inserts.Lanes, c.inserts.NearLanes = 4, 2
 	return c
 }
 
@@ -97,7 +99,7 @@ func (c *Client) initLane(l *lane, label func(context.Context) context.Context) 
 	initBatcher(&l.changes, func(ctx context.Context, changes []*driver.Change) ([]bool, error) {
 		return c.ApplyAll(label(ctx), values(changes))
 	}, sizeOfChange)
-	l.changes.Patient = true
+	l.changes.NearLanes = 1
 }
 
 func initBatcher[In, Out any](b *batch.Batcher[In, Out], flush func(context.Context, []In) ([]Out, error), size func(In) int) {
