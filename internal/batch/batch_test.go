@@ -80,3 +80,39 @@ func TestABadFlushIsAnError(t *testing.T) {
 		})
 	}
 }
+
+func TestANearStoreGetsFewerLanes(t *testing.T) {
+	for latency, want := range map[time.Duration]int{time.Millisecond: 2, 3 * time.Millisecond: 4} {
+		synctest.Test(t, func(t *testing.T) {
+			var mu sync.Mutex
+			inFlight, most := 0, 0
+			count := func(n int) {
+				mu.Lock()
+				defer mu.Unlock()
+				inFlight += n
+				most = max(most, inFlight)
+			}
+			b := &Batcher[int, int]{Size: 100, Lanes: 4, NearLanes: 2, Flush: func(_ context.Context, in []int) ([]int, error) {
+				count(1)
+				defer count(-1)
+				time.Sleep(latency)
+				return in, nil
+			}}
+			call := func() {
+				if _, err := b.Do(t.Context(), 0); err != nil {
+					t.Error(err)
+				}
+			}
+			call() // which shows how far away the store is
+			var callers sync.WaitGroup
+			for range 20 {
+				callers.Go(call)
+				time.Sleep(70 * time.Microsecond)
+			}
+			callers.Wait()
+			if most != want {
+				t.Errorf("%d batches were in flight to a store that takes %v, want %d", most, latency, want)
+			}
+		})
+	}
+}
