@@ -15,11 +15,10 @@ import (
 // Batcher gathers the calls to Do that arrive while its lanes are busy. It has no timer, so a lone
 // call waits for nothing, and no goroutine while it is idle. Set the fields before first use.
 type Batcher[In, Out any] struct {
-	// Flush sends a batch, and returns one result for each item, in order.
-	Flush   func(context.Context, []In) ([]Out, error)
-	Size    int           // the most items in a batch
-	Lanes   int           // the most batches in flight
-	Timeout time.Duration // for one Flush, in real time; zero if Flush itself uses [Call]
+	// Flush sends a batch, and returns one result for each item, in order. It reaches its store through [Call].
+	Flush func(context.Context, []In) ([]Out, error)
+	Size  int // the most items in a batch
+	Lanes int // the most batches in flight
 
 	// If Weight is set, a batch ends with the item that brings its weight to MaxWeight.
 	Weight    func(In) int
@@ -106,11 +105,7 @@ func (b *Batcher[In, Out]) send(one []*batch[In, Out]) {
 	b.sent, bt.sentAt = append(b.sent, bt), time.Now()
 	b.mu.Unlock()
 
-	if b.Timeout == 0 {
-		bt.results, bt.err = b.Flush(bt.ctx, bt.items)
-	} else {
-		bt.results, bt.err = Call(bt.ctx, b.Timeout, b.Flush, bt.items)
-	}
+	bt.results, bt.err = b.Flush(bt.ctx, bt.items)
 	if bt.err == nil && len(bt.results) != len(bt.items) {
 		bt.err = fmt.Errorf("the store gave %d results for %d items", len(bt.results), len(bt.items))
 	}
@@ -146,6 +141,11 @@ func (b *Batcher[In, Out]) awaitTurn() {
 		runtime.Gosched() // its callers may be about to join the next
 	case <-timer.C:
 	}
+}
+
+// Bounded returns fn as [Call] would call it.
+func Bounded[In, Out any](timeout time.Duration, fn func(context.Context, In) (Out, error)) func(context.Context, In) (Out, error) {
+	return func(ctx context.Context, in In) (Out, error) { return Call(ctx, timeout, fn, in) }
 }
 
 // Call makes one call to a store that cannot be trusted to return. It comes back by timeout, in

@@ -13,14 +13,14 @@ import (
 
 // doubler takes a second for each batch, and notes their sizes.
 func doubler(sizes *[]int) *Batcher[int, int] {
-	return &Batcher[int, int]{Size: 4, Lanes: 1, Timeout: time.Minute, Flush: func(_ context.Context, in []int) (out []int, _ error) {
+	return &Batcher[int, int]{Size: 4, Lanes: 1, Flush: Bounded(time.Minute, func(_ context.Context, in []int) (out []int, _ error) {
 		*sizes = append(*sizes, len(in))
 		time.Sleep(time.Second)
 		for _, n := range in {
 			out = append(out, 2*n)
 		}
 		return out, nil
-	}}
+	})}
 }
 
 func TestCallersShareBatches(t *testing.T) {
@@ -67,10 +67,10 @@ func TestABadFlushIsAnError(t *testing.T) {
 		"0 results for 1 items": func() {},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			b := Batcher[int, int]{Size: 1, Lanes: 1, Timeout: time.Second, Flush: func(context.Context, []int) ([]int, error) {
+			b := Batcher[int, int]{Size: 1, Lanes: 1, Flush: Bounded(time.Second, func(context.Context, []int) ([]int, error) {
 				flush()
 				return nil, nil
-			}}
+			})}
 			for range 2 { // the lane is free again
 				if _, err := b.Do(t.Context(), 1); !strings.Contains(fmt.Sprint(err), want) {
 					t.Errorf("got %v, want %q", err, want)

@@ -94,8 +94,8 @@ type batcher struct {
 }
 
 func (b *batcher) init(g Guard, lanes int) {
-	b.loads.Flush, b.loads.Size, b.loads.Lanes, b.loads.Timeout = g.Load, 10*batchSize, lanes, CallTimeout
-	b.swaps.Flush, b.swaps.Size, b.swaps.Lanes, b.swaps.Timeout = g.Swap, batchSize, lanes, CallTimeout
+	b.loads.Flush, b.loads.Size, b.loads.Lanes = batch.Bounded(CallTimeout, g.Load), 10*batchSize, lanes
+	b.swaps.Flush, b.swaps.Size, b.swaps.Lanes = batch.Bounded(CallTimeout, g.Swap), batchSize, lanes
 }
 
 func (b *batcher) load(ctx context.Context, name string) (Reply, error) {
