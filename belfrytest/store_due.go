@@ -18,7 +18,7 @@ var dueCases = []storeCase{
 	{"PruneOfUnknownRetention", "Prune goes by FinishedAt for KeepUnknown, and never takes an unfinished record.", checkPruneUnknown},
 	{"LaterFormatIsLeftAlone", "Claim, Due, Prune and Poll pass over a record of a later release, which can still be read.", checkLaterFormat},
 	{"EndedContextIsAnError", "A call whose context has already ended returns an error.", checkEndedContext},
-	{"OldestDueLooksPastTheLowestRank", "A Ready record that has moved up to the front hides no older one.", checkOldestBehindMovedUp},
+	{"OldestDueLooksPastThoseMovedUp", "Ready records that have moved up to the front hide no older one.", checkOldestBehindMovedUp},
 }
 
 func (c *storeCheck) due(limit int) driver.Due[driver.Record] {
@@ -236,7 +236,9 @@ func checkEndedContext(c *storeCheck) {
 
 func checkOldestBehindMovedUp(c *storeCheck) {
 	oldest := c.add(withPriority(1))
-	c.add(withPriority(1), func(r *driver.Record) { r.CreatedAt, r.Rank = c.ago(1), oldest.Rank-1 })
+	for places := range int64(3) {
+		c.add(withPriority(1), inPartition("p"), func(r *driver.Record) { r.CreatedAt, r.Rank = c.ago(1), oldest.Rank-1-places })
+	}
 	due, _, err := c.store.OldestDue(c.ctx, []string{testQueue})
 	c.ok(err)
 	c.same("the oldest", due, []time.Time{oldest.CreatedAt})

@@ -1,6 +1,7 @@
 package belfrytest
 
 import (
+	"bytes"
 	"fmt"
 	"slices"
 
@@ -23,6 +24,8 @@ func (c *storeCheck) partitions(queries ...driver.PartitionQuery) []driver.Parti
 
 func checkPartitionFront(c *storeCheck) {
 	here, held := inPartition(oddText), waiting(driver.Held)
+	largest := func(r *driver.Record) { r.Payload = bytes.Repeat([]byte("1"), driver.SmallBytes) }
+	tooLarge := func(r *driver.Record) { r.Payload = bytes.Repeat([]byte("1"), driver.SmallBytes+1) }
 	c.add(held)
 	c.add(held, inPartition("other"))
 	c.add(here, inQueue("other"))
@@ -30,8 +33,8 @@ func checkPartitionFront(c *storeCheck) {
 	active := []driver.Record{c.add(here), c.addThen(runningUntil(c.ahead(1)), here), c.add(here, ofKind("other"))}
 	moved := c.add(here, held)
 	inLine := []driver.Record{
-		c.add(here, waiting(driver.Suspended)), c.add(here, held), c.add(here, waiting(driver.Scheduled), withPriority(9)),
-		c.add(here, waiting(driver.BackingOff)), c.add(here, held, func(r *driver.Record) { r.Rank = 1 }),
+		c.add(here, waiting(driver.Suspended), largest), c.add(here, held, largest), c.add(here, waiting(driver.Scheduled), withPriority(9)),
+		c.add(here, waiting(driver.BackingOff), tooLarge), c.add(here, held, tooLarge, func(r *driver.Record) { r.Rank = 1 }),
 		c.add(here, held, withPriority(1)), c.add(here, held, ofKind("other"), withPriority(-1)),
 	}
 	c.update(&moved, func(r *driver.Record) { r.Position = 0 })
@@ -58,7 +61,13 @@ func checkPartitionFront(c *storeCheck) {
 		c.same("the view of an empty partition", views[0], driver.Partition{Entry: driver.Entry{EntryKey: driver.PartitionKey(testQueue, "empty")}})
 		c.same("the entry", views[1].Entry, entry)
 		sameSet(c, "Active", views[1].Active, bare(active...))
-		sameSet(c, "Waiting for "+describe(q), views[1].Waiting, bare(tc.want...))
+		want := bare(tc.want...)
+		for i, r := range tc.want {
+			if tc.ordered && len(r.Payload) <= driver.SmallBytes {
+				want[i].Payload = r.Payload
+			}
+		}
+		sameSet(c, "Waiting for "+describe(q), views[1].Waiting, want)
 	}
 	c.partitions()
 }

@@ -118,7 +118,12 @@ func mergeNotice(all, n *driver.Notice) {
 		all.Changed = append(all.Changed, n.Changed...)
 	}
 
-	all.Marked = all.Marked || n.Marked
+	switch {
+	case !all.Marked:
+		all.Marked, all.OnlyMark = n.Marked, n.OnlyMark
+	case n.Marked:
+		all.OnlyMark = driver.Mark{}
+	}
 	all.WakeAt = driver.Earliest(all.WakeAt, n.WakeAt)
 	if all.EntryWakeAt == nil {
 		all.EntryWakeAt = maps.Clone(n.EntryWakeAt)

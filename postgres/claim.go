@@ -47,13 +47,13 @@ func (s *taskStore) claimOnce(ctx context.Context, c driver.Claim, gates bool) (
 		manyKinds: slices.ContainsFunc(c.Queues, func(q driver.QueueClaim) bool { return len(q.Kinds) > 1 }),
 		gates:     gates,
 	}
-	take := statement{sql: textOf(shape), args: valuesOf(params.list(shape)), each: scanInto(nil, nil, &reports)}
+	take := statement{sql: sqlstore.TextOf(shape), args: valuesOf(params.list(shape)), each: scanInto(nil, nil, &reports)}
 
 	var b pgx.Batch
 	if gates {
-		s.queueWrite(&b, openWrite, statement{sql: lockGates, args: []any{queueNames(&c)}}, take)
+		s.queueWrite(&b, s.open.write, statement{sql: lockGates, args: []any{queueNames(&c)}}, take)
 	} else {
-		s.queueWrite(&b, openWrite, take)
+		s.queueWrite(&b, s.open.write, take)
 	}
 	claimed := s.queueClaimed(&b, &c)
 	if err := s.sendAndRefresh(ctx, from, &b, params.sources); err != nil {
@@ -79,6 +79,7 @@ const idLength = 32 // hexadecimal digits
 func (s *taskStore) queueClaimed(b *pgx.Batch, c *driver.Claim) *claimedRows {
 	claimed := &claimedRows{scanner: newScanner()}
 	claimed.into = append(claimed.into, &claimed.tid)
+	s.queueLookups(b)
 	s.queue(b,
 		statement{sql: selectClaimedIDs, each: func(row pgx.Row) error {
 			err := row.Scan(&claimed.ids)
@@ -113,7 +114,7 @@ func (s *taskStore) claimAgain(ctx context.Context, c driver.Claim) (driver.Clai
 		return driver.Claimed{}, err
 	}
 	var b pgx.Batch
-	s.queueWrite(&b, openWrite, statement{sql: renewClaimed, args: from.wakeArgs(c.Lease.Round(time.Microsecond), c.Version, queueNames(&c))})
+	s.queueWrite(&b, s.open.write, statement{sql: renewClaimed, args: from.wakeArgs(c.Lease.Round(time.Microsecond), c.Version, queueNames(&c))})
 	claimed := s.queueClaimed(&b, &c)
 	if err := s.send(ctx, &b); err != nil {
 		return driver.Claimed{}, err

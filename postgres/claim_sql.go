@@ -87,7 +87,7 @@ const (
 	noteClaimed = `SELECT set_config('belfry.claimed_rows', coalesce(array_agg(ctid)::text, '{}'), false) IS NULL,
 		set_config('belfry.claimed_ids', coalesce(encode(string_agg(uuid_send(id), ''), 'hex'), ''), false) IS NULL`
 
-	selectClaimedIDs = `SELECT current_setting('belfry.claimed_ids') FROM (` + plainLookups + `) settings`
+	selectClaimedIDs = `SELECT current_setting('belfry.claimed_ids')`
 
 	selectClaimed = `SELECT ` + fixedColumns + `, ` + payloadOfRow + `, checkpoint, NULL, ctid FROM {schema}.belfry_tasks
 		WHERE ctid = ANY ((SELECT current_setting('belfry.claimed_rows'))::tid[]) AND version = $1`
@@ -102,9 +102,9 @@ type claimShape struct {
 	gates     bool // it goes through the queues' gates, where it would otherwise pass those queues over
 }
 
-// compose returns a statement whose one row ends with the JSON of a gateReport for each queue that has
+// Compose returns a statement whose one row ends with the JSON of a gateReport for each queue that has
 // a gate.
-func (shape claimShape) compose() string {
+func (shape claimShape) Compose() string {
 	lock := lockOneKind
 	if shape.only {
 		lock = lockOnlyTask

@@ -36,7 +36,7 @@ func (s *taskStore) copyIn(ctx context.Context, in *insertion) error {
 		var secured bool
 		var opening pgx.Batch
 		opening.Queue(begin)
-		opening.Queue(openWrite)
+		opening.Queue(s.open.write)
 		opening.Queue(selectSecured, s.db.schema).QueryRow(scanInto(&secured))
 		if err := conn.SendBatch(ctx, &opening).Close(); err != nil {
 			return err

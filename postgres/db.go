@@ -195,7 +195,7 @@ func (db *DB) send(ctx context.Context, in lane, b *pgx.Batch) error {
 	if db.pool.readOnly && isDurable(b) { // behind a pooler, the session cannot be made read-only
 		return errOpenedReadOnly
 	}
-	return db.pool.use(ctx, in, func(ctx context.Context, conn *pgx.Conn) error { return conn.SendBatch(ctx, b).Close() })
+	return db.useSession(ctx, in, func(ctx context.Context, conn *pgx.Conn) error { return conn.SendBatch(ctx, b).Close() })
 }
 
 // use lends fn a connection of the given lane, for a write that takes several round trips. fn must
@@ -204,7 +204,7 @@ func (db *DB) use(ctx context.Context, in lane, fn func(context.Context, *pgx.Co
 	if db.pool.readOnly {
 		return errOpenedReadOnly
 	}
-	return db.pool.use(ctx, in, fn)
+	return db.useSession(ctx, in, fn)
 }
 
 // useAlone gives fn a connection for long work, which takes no place in the pool.

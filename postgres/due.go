@@ -96,16 +96,16 @@ const (
 const (
 	dueAt = `greatest(run_at, created_at) AS due_at`
 
-	// The tasks of the lowest rank may have moved up, ahead of older ones.
-	nextRanked = `SELECT ` + dueAt + ` FROM {schema}.belfry_tasks WHERE ` + ofSource + `
-		AND priority = front.priority AND rank > front.rank ORDER BY rank, id LIMIT 1`
+	// The tasks of partitions may have moved up, ahead of older ones.
+	firstUnmoved = `SELECT ` + dueAt + ` FROM {schema}.belfry_tasks WHERE ` + ofSource + ` AND priority = front.priority AND rank >= front.rank
+		AND (partition IS NULL OR rank >= extract(epoch FROM greatest(run_at, created_at)) * 1e9) ORDER BY rank, id LIMIT 1`
 
 	selectOldestReady = `WITH RECURSIVE ranges AS (
 			SELECT *, NULL::timestamptz AS due_at, 0 AS steps FROM (` + knownRanges + ` UNION ALL ` + newRanges + `) s WHERE queue = ANY ($8::text[])
 			UNION ALL
 			SELECT queue, kind, CASE WHEN priority > lowest THEN priority - 1 END, lowest, rank, id, first.due_at, steps + 1
 			FROM ranges s, LATERAL (
-				SELECT priority, least(due_at, (` + nextRanked + `)) AS due_at
+				SELECT priority, least(due_at, (` + firstUnmoved + `)) AS due_at
 				FROM (SELECT priority, rank, ` + dueAt + inRange + inClaimOrder + ` LIMIT 1) front) first WHERE steps < 1000)
 		SELECT queue, min(due_at) FROM ranges GROUP BY queue`
 
@@ -155,7 +155,7 @@ func (s *taskStore) OldestDue(ctx context.Context, queues []string) ([]time.Time
 	}
 
 	var b pgx.Batch
-	b.Queue(plainLookups)
+	s.queueLookups(&b)
 	s.queue(&b,
 		statement{sql: selectOldestReady, args: c.rangeArgs(sources, array(queues)), each: keepEarliest},
 		statement{sql: selectOldestHeld, args: []any{array(queues)}, each: keepEarliest},
@@ -178,7 +178,7 @@ const (
 
 func (s *taskStore) Prune(ctx context.Context, p driver.Prune) (int, error) {
 	var pruned int
-	err := s.write(ctx, statement{sql: deleteFinished, args: []any{int16(p.Keep), p.Before, p.Limit}, each: scanInto(&pruned)})
+	err := s.write(ctx, s.open.write, statement{sql: deleteFinished, args: []any{int16(p.Keep), p.Before, p.Limit}, each: scanInto(&pruned)})
 	if err != nil {
 		return 0, err
 	}

@@ -22,7 +22,7 @@ func durablyAfter(b *pgx.Batch, opening string, fill func()) {
 	b.Queue("COMMIT")
 }
 
-// isDurable reports whether b has a transaction from durably, as every batch that writes does.
+// isDurable reports whether b has a transaction from durably, and so writes.
 func isDurable(b *pgx.Batch) bool {
 	return slices.ContainsFunc(b.QueuedQueries, func(q *pgx.QueuedQuery) bool { return q.SQL == begin })
 }

@@ -79,8 +79,8 @@ func (a *application) changeLogs() {
 // carriedOver is [driver.Rate.CarryOver], from the stored entry e to the given one.
 const carriedOver = `CASE WHEN (e.rate_interval, e.rate_burst) = (given.rate_interval, given.rate_burst) THEN e.paid_until
 	WHEN 0 IN (given.rate_interval, e.rate_interval, e.paid_until) THEN 0
-	ELSE ` + nowInNanos + ` + given.rate_interval * greatest(0, given.rate_burst - e.rate_burst
-		+ least(greatest(e.paid_until - ` + nowInNanos + `, 0)::numeric / e.rate_interval, e.rate_burst)) END`
+	ELSE greatest(` + nowInNanos + `, least(e.paid_until, ` + nowInNanos + `) + given.rate_interval * greatest(0, given.rate_burst - e.rate_burst
+		+ least(greatest(e.paid_until - ` + nowInNanos + `, 0)::numeric / e.rate_interval, e.rate_burst))) END`
 
 const updateEntries = `WITH written AS (
 		UPDATE {schema}.belfry_entries e SET version = given.version, group_name = coalesce(given.group_name, ''), wake_at = given.wake_at,
@@ -133,7 +133,7 @@ const insertMarks = `WITH added AS (
 			SELECT data FROM unnest($1::int4[], $2::bytea[]) WITH ORDINALITY given (change, data, i) WHERE ` + notRefused + `
 			GROUP BY data ORDER BY min(i)) firsts
 		RETURNING id)
-	INSERT INTO {schema}.belfry_task_changes (first_mark) SELECT min(id) FROM added HAVING count(*) > 0`
+	INSERT INTO {schema}.belfry_task_changes (first_mark) SELECT min(id) FROM added HAVING count(*) > 0 RETURNING first_mark`
 
 func addMarks(marks []inChange[driver.Mark]) statement {
 	return statement{sql: insertMarks, args: []any{

@@ -18,6 +18,7 @@ import (
 type insertion struct {
 	records []*record // those still to be inserted
 	marks   []driver.Mark
+	markID  int64 // of the first of those, once it has been inserted
 
 	// A key is sent only with the first record that has it.
 	keyed   []*record
@@ -64,9 +65,20 @@ func (in *insertion) statements() []statement {
 	}
 	if len(in.marks) > 0 {
 		marks := column(in.marks, func(m *driver.Mark) inChange[driver.Mark] { return inChange[driver.Mark]{change: -1, item: m} })
-		statements = append(statements, addMarks(marks))
+		add := addMarks(marks)
+		add.each = scanInto(&in.markID)
+		statements = append(statements, add)
 	}
 	return statements
+}
+
+// notice returns that of the call, which had the given marks.
+func (in *insertion) notice(marks []driver.Mark) driver.Notice {
+	n := driver.InsertNotice(in.all, marks)
+	if len(marks) == 1 && in.markID != 0 {
+		n.OnlyMark = driver.Mark{ID: in.markID, Data: marks[0].Data}
+	}
+	return n
 }
 
 const (
@@ -148,7 +160,7 @@ func (s *taskStore) Insert(ctx context.Context, records []record, marks []driver
 		if err != nil {
 			return nil, err
 		}
-		s.committed(driver.InsertNotice(records, marks), len(records))
+		s.committed(in.notice(marks), len(records))
 		return in.result(), nil
 	}
 	return nil, wrap(errKeysKeepChanging)
@@ -167,7 +179,7 @@ func (s *taskStore) insertOnce(ctx context.Context, in *insertion) error {
 		if len(statements) == 0 {
 			statements = []statement{{sql: confirmReads}}
 		}
-		return s.write(ctx, statements...)
+		return s.write(ctx, s.open.write, statements...)
 	}
 
 	var found []byte
@@ -182,7 +194,7 @@ func (s *taskStore) insertOnce(ctx context.Context, in *insertion) error {
 		}
 	}
 	var b pgx.Batch
-	s.queueWrite(&b, openImpatientWrite, append(in.statements(), holders, statement{sql: confirmReads})...)
+	s.queueWrite(&b, s.open.impatientWrite, append(in.statements(), holders, statement{sql: confirmReads})...)
 	s.queue(&b, afterCommit...)
 	if err := s.send(ctx, &b); err != nil {
 		return err

@@ -47,7 +47,7 @@ type batchShape struct {
 	forApply bool
 }
 
-func (shape batchShape) compose() string {
+func (shape batchShape) Compose() string {
 	var given, values []string
 	for f := range shape.fields.all {
 		given = append(given, `unnest(`+placeholder(len(given)+1, f.sqlType+"[]")+`) AS `+f.name)
@@ -101,7 +101,7 @@ func insertBatch(records []*record, changes pgtype.FlatArray[int32]) statement {
 	if len(payloads) > 0 {
 		args = append(args, owners, payloads)
 	}
-	return statement{sql: textOf(shape), args: args}
+	return statement{sql: sqlstore.TextOf(shape), args: args}
 }
 
 // singleShape is all that the text of one record's insert depends on. That is for a caller's transaction,
@@ -114,7 +114,7 @@ type singleShape struct {
 	tags   bool
 }
 
-func (shape singleShape) compose() string {
+func (shape singleShape) Compose() string {
 	value := map[string]string{"ready": "false", "format": "0", "priority": "0", "state": "1", "reason": "0", "rank": "0", "wake_at": "NULL"}
 	params := 0
 	for f := range shape.fields.all {
@@ -165,5 +165,5 @@ func insertSingle(r *record) statement {
 	if hasPayloadApart(r) {
 		args = append(args, r.Payload)
 	}
-	return statement{sql: textOf(shape), args: args}
+	return statement{sql: sqlstore.TextOf(shape), args: args}
 }

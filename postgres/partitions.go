@@ -19,6 +19,9 @@ const (
 	// negative place, and the active ones lie between that and the others.
 	waitingPlaces = `SELECT ctid, ` + placeInPartition + ` AS place` + ofPartition + ` AND q.ordered AND state < 3 AND ` + placeInPartition
 
+	smallPayloadIfInLine = `CASE WHEN q.ordered AND state = 1 AND NOT ready AND (octet_length(payload) > ` + smallBytes + `) IS NOT TRUE
+		THEN ` + payloadOfRow + ` END AS payload`
+
 	// The kinds are found from the back of the index, where no dead entries lie.
 	selectPartitions = `SELECT t.*, i FROM unnest($1::text[], $2::text[], $3::bool[], $4::int8[]) WITH ORDINALITY AS q (queue, partition, ordered, most, i),
 	LATERAL (
@@ -35,7 +38,7 @@ const (
 		SELECT held.ctid FROM kinds, LATERAL (
 			SELECT ctid` + ofPartition + ` AND reason = 4 AND kind = kinds.kind ORDER BY priority DESC, position LIMIT q.most) held)
 		OFFSET 0) found,
-	LATERAL (SELECT ` + taskColumns + ` FROM {schema}.belfry_tasks WHERE ctid = found.ctid LIMIT 1) t`
+	LATERAL (SELECT ` + fixedColumns + `, ` + smallPayloadIfInLine + `, NULL::bytea AS checkpoint, NULL::bytea AS result FROM {schema}.belfry_tasks WHERE ctid = found.ctid LIMIT 1) t`
 
 	lastHeld = `ORDER BY kind DESC, priority, position DESC LIMIT 1`
 )
@@ -65,7 +68,7 @@ func (s *taskStore) Partitions(ctx context.Context, queries []driver.PartitionQu
 	var now time.Time
 	var b pgx.Batch
 	b.Queue("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY") // so that the entries and the tasks agree
-	b.Queue(plainLookups)
+	s.queueLookups(&b)
 	s.queue(&b, readEntries(keys, func(i int) *driver.Entry { return &partitions[i].Entry }), tasks, readClock(&now))
 	b.Queue("COMMIT")
 	err := s.send(ctx, &b)

@@ -41,7 +41,7 @@ type connState struct {
 	lastUsed     time.Time
 	canceledWait bool // see noteCanceledWait
 
-	hasPlainLookups bool // see session.go
+	keepsSettings bool // see session.go
 }
 
 func stateOf(conn *pgconn.PgConn) *connState {

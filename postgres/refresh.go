@@ -232,7 +232,7 @@ func (s *taskStore) sendAndRefresh(ctx context.Context, c *cursors, b *pgx.Batch
 // readAndRefresh is read, for statements that use the cursors c.
 func (s *taskStore) readAndRefresh(ctx context.Context, c *cursors, statements ...statement) error {
 	var b pgx.Batch
-	b.Queue(plainLookups)
+	s.queueLookups(&b)
 	s.queue(&b, statements...)
 	return s.sendAndRefresh(ctx, c, &b, nil)
 }

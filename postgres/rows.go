@@ -2,7 +2,6 @@ package postgres
 
 import (
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -22,6 +21,8 @@ const (
 	// understood is the condition that this release may change the task.
 	understood = `coalesce(format, 0) <= 0`
 
+	smallBytes = `2000`
+
 	// taskColumns is what a scanner reads, for a record without its parts.
 	taskColumns  = fixedColumns + `, NULL::bytea AS payload, NULL::bytea AS checkpoint, NULL::bytea AS result`
 	fixedColumns = `uuid_send(id) AS id, kind, queue, owner, coalesce(key, released_key) AS key, partition, uuid_send(parent) AS parent,
@@ -31,8 +32,8 @@ const (
 		created_at, run_at, deadline, started_at, finished_at, expires_at, wake_at, prune_at`
 )
 
-// This stops compiling when driver.Format is raised, and understood must then be changed.
-var _ = [1]struct{}{}[driver.Format]
+// These stop compiling when driver.Format or driver.SmallBytes changes, which understood and smallBytes spell out.
+var _, _ = [1]struct{}{}[driver.Format], [1]struct{}{}[driver.SmallBytes-2000]
 
 // columnsWith is taskColumns with the given parts.
 func columnsWith(parts driver.Parts) string {
@@ -51,7 +52,7 @@ func resultColumn(parts driver.Parts) string {
 	case parts&driver.WithResult != 0:
 		return "result"
 	case parts&driver.WithSmallResult != 0:
-		return "CASE WHEN octet_length(result) <= " + strconv.Itoa(driver.SmallBytes) + " THEN result END"
+		return "CASE WHEN octet_length(result) <= " + smallBytes + " THEN result END"
 	}
 	return "NULL::bytea"
 }

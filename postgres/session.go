@@ -2,47 +2,94 @@ package postgres
 
 import (
 	"context"
-	"slices"
 	"strings"
 
 	"github.com/jackc/pgx/v5"
 )
 
-// Every statement about tasks needs the planner's settings of plainLookups. Behind a pooler, each transaction
-// makes them. A direct connection is Belfry's own, so it keeps them from its first such statement on, which
-// makes small writes a twentieth cheaper. Migrations come before that, and need the server's own settings.
+// Every statement about tasks needs the planner's settings of plainLookups, and every write the isolation level
+// READ COMMITTED. Behind a pooler, each transaction asks for them. A direct connection is Belfry's own, so it
+// keeps them from its first use on. Migrations come before that, and need the server's own settings.
 
-var keepPlainLookups = strings.ReplaceAll(plainLookups, ", true)", ", false)")
+// plainLookups also keeps the planner from caching what is looked up for each row, as no two are alike.
+const plainLookups = followIndexes + `, set_config('enable_memoize', 'off', true)`
 
-// withoutLookups has each frequent statement that makes those settings, in a form that does not.
-var withoutLookups = func() map[string]string {
-	forms := map[string]string{}
-	for _, sql := range []string{openWrite, openImpatientWrite, selectClaimedIDs} {
-		forms[sql] = strings.Replace(sql, plainLookups, "SELECT true", 1)
-	}
-	return forms
-}()
+var keepSettings = strings.ReplaceAll(plainLookups, ", true)", ", false)") + `, set_config('default_transaction_isolation', 'read committed', false)`
 
-// sendDirectly is [DB.send] for a batch about tasks, on a direct connection.
-func (db *DB) sendDirectly(ctx context.Context, in lane, b *pgx.Batch) error {
-	if db.pool.readOnly && isDurable(b) {
-		return errOpenedReadOnly
+// The statements of a write pass values to each other in settings that last for the transaction.
+// belfry.writing tells the trigger on updates that these keep belfry_task_changes themselves, and
+// belfry.refused lists the changes of an Apply whose conditions have failed.
+const writeSettings = `set_config('belfry.writing', 'on', true), set_config('belfry.refused', '', true)`
+
+// openings are the first statements of a store's writes, which suit its connections.
+type openings struct {
+	write string
+
+	// impatientWrite is for a write that may meet a caller's transaction, which can stay open for any time.
+	// Belfry's own transactions end sooner than it gives up.
+	impatientWrite string
+}
+
+func openingsFor(direct bool) openings {
+	write := plainLookups + `, `
+	if direct {
+		write = `SELECT `
 	}
-	b.QueuedQueries = slices.DeleteFunc(b.QueuedQueries, func(q *pgx.QueuedQuery) bool { return q.SQL == plainLookups })
-	for _, q := range b.QueuedQueries {
-		if len(q.Arguments) == 0 && withoutLookups[q.SQL] != "" {
-			q.SQL = withoutLookups[q.SQL]
-		}
+	write += writeSettings + `, ` + durableSettings
+	return openings{write: write, impatientWrite: write + `, set_config('lock_timeout', '100ms', true)`}
+}
+
+// queueLookups begins the reads of a batch.
+func (s *taskStore) queueLookups(b *pgx.Batch) {
+	if !s.db.direct {
+		b.Queue(plainLookups)
 	}
+}
+
+// queueWrite adds a durable transaction to b, which begins with one of the openings.
+func (s *taskStore) queueWrite(b *pgx.Batch, opening string, statements ...statement) {
+	durablyAfter(b, opening, func() { s.queue(b, statements...) })
+}
+
+// read runs the statements in one round trip.
+func (s *taskStore) read(ctx context.Context, statements ...statement) error {
+	var b pgx.Batch
+	s.queueLookups(&b)
+	s.queue(&b, statements...)
+	return s.send(ctx, &b)
+}
+
+// write runs the statements as one durable transaction, in one round trip. A batch is a transaction even without
+// BEGIN and COMMIT, which only a pooler's connection needs, for the isolation level.
+func (s *taskStore) write(ctx context.Context, opening string, statements ...statement) error {
+	if s.db.pool.readOnly {
+		return wrap(errOpenedReadOnly)
+	}
+	var b pgx.Batch
+	if s.db.direct {
+		b.Queue(opening)
+		s.queue(&b, statements...)
+	} else {
+		s.queueWrite(&b, opening, statements...)
+	}
+	return s.send(ctx, &b)
+}
+
+func (s *taskStore) send(ctx context.Context, b *pgx.Batch) error {
+	return s.failure(s.db.send(ctx, laneOf(ctx), b))
+}
+
+// useSession lends fn a connection which, if it is direct, has the settings.
+func (db *DB) useSession(ctx context.Context, in lane, fn func(context.Context, *pgx.Conn) error) error {
 	return db.pool.use(ctx, in, func(ctx context.Context, conn *pgx.Conn) error {
 		state := stateOf(conn.PgConn())
-		if !state.hasPlainLookups {
-			// This goes by itself, since a batch that fails would take it back, and BEGIN must come first in one.
-			if _, err := conn.Exec(ctx, keepPlainLookups); err != nil {
+		if db.direct && !state.keepsSettings {
+			// This goes by itself, since a batch that fails would take it back.
+			if _, err := conn.Exec(ctx, keepSettings); err != nil {
 				return err
 			}
-			state.hasPlainLookups = true
+			state.keepsSettings = true
 		}
-		return conn.SendBatch(ctx, b).Close()
+		return fn(ctx, conn)
 	})
 }

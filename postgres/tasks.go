@@ -22,7 +22,8 @@ func (db *DB) Tasks() driver.Store { return db.tasks }
 // of them through announce.go.
 type taskStore struct {
 	reader
-	db *DB
+	db   *DB
+	open openings
 
 	cursors   atomic.Pointer[cursors] // nil until they are first needed
 	gated     gatedQueues
@@ -35,7 +36,7 @@ type taskStore struct {
 }
 
 func newTaskStore(db *DB) *taskStore {
-	s := &taskStore{db: db}
+	s := &taskStore{db: db, open: openingsFor(db.direct)}
 	s.reader = reader{s}
 	s.listeners.Watch = s.watch
 	s.announcer.db = db
@@ -53,67 +54,9 @@ type statement struct {
 	each func(pgx.Row) error // may be nil
 }
 
-var composed sync.Map // the text of each shape
-
-// textOf returns the text of a statement that is put together from parts, and does that only once.
-func textOf[Shape interface {
-	comparable
-	compose() string
-}](shape Shape) string {
-	text, ok := composed.Load(shape)
-	if !ok {
-		text = shape.compose()
-		composed.Store(shape, text)
-	}
-	return text.(string)
-}
-
 // scanInto returns a statement's each, for a query that gives at most one row.
 func scanInto(into ...any) func(pgx.Row) error {
 	return func(row pgx.Row) error { return row.Scan(into...) }
-}
-
-// plainLookups also keeps the planner from caching what is looked up for each row, as no two are alike.
-const plainLookups = followIndexes + `, set_config('enable_memoize', 'off', true)`
-
-// read runs the statements in one round trip.
-func (s *taskStore) read(ctx context.Context, statements ...statement) error {
-	var b pgx.Batch
-	b.Queue(plainLookups)
-	s.queue(&b, statements...)
-	return s.send(ctx, &b)
-}
-
-// write runs the statements as one durable transaction, in one round trip.
-func (s *taskStore) write(ctx context.Context, statements ...statement) error {
-	var b pgx.Batch
-	s.queueWrite(&b, openWrite, statements...)
-	return s.send(ctx, &b)
-}
-
-// writeImpatiently is write with openImpatientWrite.
-func (s *taskStore) writeImpatiently(ctx context.Context, statements ...statement) error {
-	var b pgx.Batch
-	s.queueWrite(&b, openImpatientWrite, statements...)
-	return s.send(ctx, &b)
-}
-
-// The statements of a write pass values to each other in settings that last for the transaction.
-// belfry.writing tells the trigger on updates that these keep belfry_task_changes themselves, and
-// belfry.refused lists the changes of an Apply whose conditions have failed.
-const (
-	beginWriting = plainLookups + `, set_config('belfry.writing', 'on', true), set_config('belfry.refused', '', true)`
-
-	openWrite = beginWriting + `, ` + durableSettings
-
-	// openImpatientWrite is for a write that may meet a caller's transaction, which can stay open for any
-	// time. Belfry's own transactions end sooner than this.
-	openImpatientWrite = openWrite + `, set_config('lock_timeout', '100ms', true)`
-)
-
-// queueWrite adds a transaction to b, which begins with one of the two statements above.
-func (s *taskStore) queueWrite(b *pgx.Batch, opening string, statements ...statement) {
-	durablyAfter(b, opening, func() { s.queue(b, statements...) })
 }
 
 func (s *taskStore) queue(b *pgx.Batch, statements ...statement) {
@@ -123,13 +66,6 @@ func (s *taskStore) queue(b *pgx.Batch, statements ...statement) {
 			queued.Query(func(rows pgx.Rows) error { return eachRow(rows, st.each) })
 		}
 	}
-}
-
-func (s *taskStore) send(ctx context.Context, b *pgx.Batch) error {
-	if s.db.direct {
-		return s.failure(s.db.sendDirectly(ctx, laneOf(ctx), b))
-	}
-	return s.failure(s.db.send(ctx, laneOf(ctx), b))
 }
 
 // failure returns the error to report for that of a call on Belfry's connections, which may be nil.

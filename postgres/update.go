@@ -46,7 +46,7 @@ const (
 	paramFirstField
 )
 
-func (shape updateShape) compose() string {
+func (shape updateShape) Compose() string {
 	// A subscript is the cheapest way to an element, unless the elements differ in length or may be NULL.
 	var unnested []string
 	param := func(number int, name, sqlType string) string {
@@ -194,7 +194,7 @@ func (a *application) writeTasks(all []inChange[driver.Write]) {
 		if shape.byRow {
 			args = append(args, column(part, func(w *write) pgtype.TID { return tidOfRow(sqlstore.RowOf(w.item)) }))
 		}
-		a.addCheck(textOf(shape), args...)
+		a.addCheck(sqlstore.TextOf(shape), args...)
 	}
 }
 
@@ -214,5 +214,5 @@ func writeOneStatement(w *driver.Write) statement {
 	if shape.keys {
 		args = append(args, holdsKey(w.Record))
 	}
-	return statement{sql: textOf(shape), args: args}
+	return statement{sql: sqlstore.TextOf(shape), args: args}
 }

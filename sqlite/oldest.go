@@ -14,13 +14,13 @@ const (
 	firstRanked = `SELECT priority, ` + dueAt + ` FROM ` + tasksByRank + ` WHERE `
 	ofPriority  = ` AND queue = ? AND kind = ? AND priority <= ? ORDER BY priority DESC, rank, id LIMIT 1`
 
-	// The tasks of the lowest rank may have moved up, ahead of older ones.
-	nextRanked = `SELECT ` + dueAt + ` FROM ` + tasksByRank + ` WHERE reason = 1 AND in_id_order = 0
-		AND queue = front.queue AND kind = front.kind AND priority = front.priority AND rank > front.rank ORDER BY rank, id LIMIT 1`
+	// The tasks of partitions may have moved up, ahead of older ones.
+	firstUnmoved = `SELECT ` + dueAt + ` FROM ` + tasksByRank + ` WHERE reason = 1 AND in_id_order = 0 AND queue = front.queue AND kind = front.kind
+		AND priority = front.priority AND (partition IS NULL OR rank >= 1000 * ` + dueAt + `) ORDER BY rank, id LIMIT 1`
 
 	// Each query below finds the first task of the highest priority that is at most the given one.
-	selectFirstReady = `SELECT priority, min(due_at, coalesce((` + nextRanked + `), due_at)) FROM (
-		SELECT queue, kind, priority, rank, ` + dueAt + ` AS due_at FROM ` + tasksByRank + ` WHERE reason = 1 AND in_id_order = 0` + ofPriority + `) front`
+	selectFirstReady = `SELECT priority, min(due_at, coalesce((` + firstUnmoved + `), due_at)) FROM (
+		SELECT queue, kind, priority, ` + dueAt + ` AS due_at FROM ` + tasksByRank + ` WHERE reason = 1 AND in_id_order = 0` + ofPriority + `) front`
 	selectFirstInOrder = firstRanked + `reason = 1 AND in_id_order = 1` + ofPriority
 	selectFirstHeld    = firstRanked + `reason = 4 AND in_id_order = 0` + ofPriority
 	selectFirstOverdue = `SELECT level.priority, (

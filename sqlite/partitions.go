@@ -9,10 +9,10 @@ import (
 	"github.com/belfry-go/belfry/workload/driver"
 )
 
-const (
+var (
 	// selectByPosition reads the ready and running tasks of a partition and, if its last parameter is true,
 	// goes on by position with the others that its index has. A running task has reason 0.
-	selectByPosition = `SELECT ` + recordColumns + ` FROM "{prefix}tasks" INDEXED BY "{prefix}tasks_by_position"
+	selectByPosition = `SELECT ` + recordColumns + `, iif(reason > 1, ` + smallPayload + `, NULL) FROM "{prefix}tasks" INDEXED BY "{prefix}tasks_by_position"
 		WHERE state <= 2 AND (reason <> 4 OR priority <> 0) AND partition = ? AND queue = ? AND (reason > 1) <= ? ORDER BY reason > 1, position`
 
 	heldInPartition = ` FROM "{prefix}tasks" INDEXED BY "{prefix}tasks_held" WHERE reason = 4 AND partition = ? AND queue = ?`
@@ -21,7 +21,7 @@ const (
 
 	// These read the first held tasks of a kind: of any priority, and of the one that selectByPosition leaves out.
 	selectHeld      = `SELECT ` + recordColumns + heldInPartition + ` AND kind = ? ORDER BY priority DESC, position LIMIT CAST(? AS INT)`
-	selectPlainHeld = `SELECT ` + recordColumns + heldInPartition + ` AND kind = ? AND priority = 0 ORDER BY position LIMIT CAST(? AS INT)`
+	selectPlainHeld = `SELECT ` + recordColumns + `, ` + smallPayload + heldInPartition + ` AND kind = ? AND priority = 0 ORDER BY position LIMIT CAST(? AS INT)`
 )
 
 func (s *taskStore) Partitions(ctx context.Context, queries []driver.PartitionQuery) ([]driver.Partition, time.Time, error) {

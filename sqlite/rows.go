@@ -31,6 +31,9 @@ var (
 	knownFormat = `format <= ` + strconv.Itoa(driver.Format)
 
 	smallBytes = strconv.Itoa(driver.SmallBytes)
+
+	// smallPayload is NULL for a payload of more than those.
+	smallPayload = `coalesce(short_payload, (SELECT payload FROM "{prefix}task_long_payloads" WHERE task = n AND length(payload) <= ` + smallBytes + `))`
 )
 
 // partColumns returns what follows recordColumns in a select list, to read the given parts.

@@ -2,7 +2,6 @@ package sqlite
 
 import (
 	"strings"
-	"sync"
 
 	"github.com/belfry-go/belfry/internal/sqlstore"
 	"github.com/belfry-go/belfry/workload/driver"
@@ -59,21 +58,14 @@ type updateShape struct {
 	condition string
 }
 
-var updateTexts sync.Map // by updateShape
-
-func (shape updateShape) text() string {
-	if text, ok := updateTexts.Load(shape); ok {
-		return text.(string)
-	}
+func (shape updateShape) Compose() string {
 	var set []string
 	for _, a := range assignments {
 		if shape.fields&a.of != 0 {
 			set = append(set, a.text)
 		}
 	}
-	text := `UPDATE OR FAIL "{prefix}tasks" SET ` + strings.Join(set, ", ") + ` WHERE ` + shape.condition
-	updateTexts.Store(shape, text)
-	return text
+	return `UPDATE OR FAIL "{prefix}tasks" SET ` + strings.Join(set, ", ") + ` WHERE ` + shape.condition
 }
 
 // set gives tasks the values of w, if they meet its conditions, and returns how many did.
@@ -93,7 +85,7 @@ func (e *editor) set(w *driver.Write, condition string, tasks any) (int64, error
 			args = append(args, a.value(r))
 		}
 	}
-	return e.tx.exec(updateShape{fields, condition}.text(), append(args, tasks, w.Expect, e.leasedAt(w))...)
+	return e.tx.exec(sqlstore.TextOf(updateShape{fields, condition}), append(args, tasks, w.Expect, e.leasedAt(w))...)
 }
 
 // target returns the quickest way to the task of a write.
@@ -146,7 +138,7 @@ func countAlike(changes []driver.Change) (n int) {
 // perTaskFields is the fields whose columns may differ between two tasks, although the fields do not.
 const perTaskFields = sqlstore.FieldReason | sqlstore.FieldRank | sqlstore.FieldPosition | sqlstore.FieldKeyHold | sqlstore.FieldPayload
 
-// updateAlike makes changes that countAlike has found with one statement, in half the time of one each.
+// updateAlike makes changes that countAlike has found with one statement.
 func (e *editor) updateAlike(changes []driver.Change, applied []bool) error {
 	rows := make([]int64, len(changes))
 	for i := range changes {

@@ -138,6 +138,7 @@ func (e *engine) buildWorker(o *Options) {
 		Host: e.host, Client: e.client, Pool: e.pool, Balancer: e.balancer, Upkeep: chores, Telemetry: e.telemetry,
 		Lease: e.lease, InMemory: e.inMemory, PollInterval: e.pollInterval, DrainsBacklog: e.private != nil,
 	})
+	e.balancer.Leaser = e.worker
 	chores.Add(
 		upkeep.Timers{Client: e.client},
 		&schedules.Firing{Schedules: e.schedules},

@@ -25,3 +25,13 @@ func TestChangingARateGivesNoExtraStarts(t *testing.T) {
 		})
 	}
 }
+
+func TestAnIdleQueueHasTheWholeOfALargerBurst(t *testing.T) {
+	onFleets(t, 30, Limits{Rate: Rate{Starts: 1, Per: time.Minute, Burst: 2}}, func(t *testing.T, f *fleet) {
+		f.submit(2, job{}, TaskOptions{})
+		equal(t, "the old burst", len(f.pass(time.Hour)), 2)
+		ok(t, f.Queue("").SetLimits(bg, Limits{Rate: Rate{Starts: 1, Per: time.Minute, Burst: 10}}))
+		f.submit(20, job{}, TaskOptions{})
+		equal(t, "with the new one", len(f.pass(time.Second)), 12)
+	})
+}

@@ -56,7 +56,7 @@ func TestLimitsSimulationCanFail(t *testing.T) {
 	}
 }
 
-// referee is the store of a simulation. It checks each claim against the limits that bind it.
+// referee is the store of a simulation. It checks each new lease against the limits that bind it.
 type referee struct {
 	*memstore.Store
 	breakChange func(*driver.Change) // or nil
@@ -79,22 +79,36 @@ func (r *referee) Apply(ctx context.Context, changes []driver.Change) ([]bool, e
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.Store.Apply(ctx, changes)
+	applied, err := r.Store.Apply(ctx, changes)
+	for i, isApplied := range applied {
+		for _, w := range changes[i].Writes {
+			if isApplied && w.State == workload.Running && w.From.State == workload.Queued {
+				r.checkLease(w.Record)
+			}
+		}
+	}
+	return applied, err
 }
 
 func (r *referee) Claim(ctx context.Context, c driver.Claim) (driver.Claimed, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	claimed, err := r.Store.Claim(ctx, c)
-	for i := 0; r.limits != nil && !c.Again && i < len(claimed.Records); i++ {
-		task := &claimed.Records[i]
-		r.checkStart("", r.limits.Concurrency, r.limits.Rate)
-		if task.Partition != "" {
-			r.checkStart(task.Partition, r.limits.PartitionConcurrency, r.limits.PartitionRate)
-			r.checkOrder(task)
-		}
+	for i := 0; !c.Again && i < len(claimed.Records); i++ {
+		r.checkLease(&claimed.Records[i])
 	}
 	return claimed, err
+}
+
+func (r *referee) checkLease(task *driver.Record) {
+	if r.limits == nil {
+		return
+	}
+	r.checkStart("", r.limits.Concurrency, r.limits.Rate)
+	if task.Partition != "" {
+		r.checkStart(task.Partition, r.limits.PartitionConcurrency, r.limits.PartitionRate)
+		r.checkOrder(task)
+	}
 }
 
 func (r *referee) checkStart(partition string, concurrency int, rate Rate) {

@@ -124,11 +124,12 @@ func (q *queue) oldestDue(now time.Time) time.Time {
 	for _, source := range q.sources {
 		firstOfEachPriority(&source.ready, func(first *row) {
 			consider(first)
-			isLater := func(r *row) bool {
-				return r.Priority < first.Priority || r.Priority == first.Priority && r.Rank > first.Rank
-			}
-			if next := source.ready.seek(isLater); next != nil { // the first may have moved up
-				consider(next)
+			for r := range source.ready.from(func(r *row) bool { return r.Priority <= first.Priority }) {
+				mayHaveMovedUp := r.Partition != "" && r.Rank < r.DueAt().UnixNano()
+				if !mayHaveMovedUp {
+					consider(r)
+					break
+				}
 			}
 		})
 		firstOfEachPriority(&source.held, consider)

@@ -47,7 +47,11 @@ func (p *partition) firstWaiting(limit int) []driver.Record {
 		if len(records) >= limit {
 			break
 		}
-		records = append(records, r.With(0))
+		parts := driver.WithPayload
+		if len(r.Payload) > driver.SmallBytes {
+			parts = 0
+		}
+		records = append(records, r.With(parts))
 	}
 	return records
 }

@@ -77,13 +77,13 @@ func Differences(a, b *driver.Record) Fields {
 		FieldExpiresAt.onlyIf(!a.ExpiresAt.Equal(b.ExpiresAt)) |
 		FieldWakeAt.onlyIf(!a.WakeAt.Equal(b.WakeAt)) |
 		FieldPruneAt.onlyIf(!a.PruneAt.Equal(b.PruneAt)) |
-		FieldPayload.onlyIf(!SameBytes(a.Payload, b.Payload)) |
-		FieldCheckpoint.onlyIf(!SameBytes(a.Checkpoint, b.Checkpoint)) |
-		FieldResult.onlyIf(!SameBytes(a.Result, b.Result))
+		FieldPayload.onlyIf(!sameBytes(a.Payload, b.Payload)) |
+		FieldCheckpoint.onlyIf(!sameBytes(a.Checkpoint, b.Checkpoint)) |
+		FieldResult.onlyIf(!sameBytes(a.Result, b.Result))
 }
 
-// SameBytes is bytes.Equal, except that nil differs from what is only empty.
-func SameBytes(a, b []byte) bool { return (a == nil) == (b == nil) && bytes.Equal(a, b) }
+// sameBytes is bytes.Equal, except that nil differs from what is only empty.
+func sameBytes(a, b []byte) bool { return (a == nil) == (b == nil) && bytes.Equal(a, b) }
 
 func (f Fields) onlyIf(condition bool) Fields {
 	if condition {

@@ -118,7 +118,8 @@ func (r Rate) Pay(starts int, paidUntil, now time.Time) time.Time {
 
 // CarryOver returns paidUntil as it is once r has replaced the old rate. The starts that were allowed stay
 // allowed, as far as r's burst goes, and no others are added. So a change of rate gives no extra starts,
-// and a fast rate does not wait out the interval of a slow one.
+// and a fast rate does not wait out the interval of a slow one. Time in which the old burst lay unused counts
+// toward a larger one.
 func (r Rate) CarryOver(old Rate, paidUntil, now time.Time) time.Time {
 	switch {
 	case r == old:
@@ -128,7 +129,8 @@ func (r Rate) CarryOver(old Rate, paidUntil, now time.Time) time.Time {
 	}
 	used := min(float64(max(paidUntil.Sub(now), 0))/float64(old.Interval), float64(old.Burst))
 	owed := max(float64(r.Burst-old.Burst)+used, 0)
-	return now.Add(time.Duration(math.Round(owed * float64(r.Interval))))
+	idle := max(now.Sub(paidUntil), 0)
+	return now.Add(max(time.Duration(math.Round(owed*float64(r.Interval)))-idle, 0))
 }
 
 // Next returns when one more start is allowed.

@@ -10,6 +10,9 @@ type Notice struct {
 	Canceled []TaskID `json:"canceled,omitempty"` // are running, and asked to stop
 	Marked   bool     `json:"marked,omitempty"`   // marks were added
 
+	// OnlyMark may be set if just one mark was added. That saves the scheduler a round trip before it acts.
+	OnlyMark Mark `json:"only_mark,omitzero"`
+
 	WakeAt      time.Time            `json:"wake,omitzero"`        // the earliest that was written to a record
 	EntryWakeAt map[string]time.Time `json:"entry_wake,omitempty"` // and to an entry, by space
 

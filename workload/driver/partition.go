@@ -17,13 +17,14 @@ type PartitionQuery struct {
 	Limit            int  // at least 1
 }
 
-// Partition is the front of a partition, all as it was at one moment. Its records have no parts.
+// Partition is the front of a partition, all as it was at one moment. Its records have no parts, but as
+// Waiting says.
 type Partition struct {
 	Entry  Entry    // with its key, and Version 0 if there is none
 	Active []Record // all that are Ready or Running, in any order
 
 	// Waiting holds other Queued records, in any order. For an Ordered query, they are the Limit with
-	// the lowest Position, whatever their reason. Otherwise they are the first Limit of each kind among
-	// the Held, by highest Priority and then lowest Position.
+	// the lowest Position, whatever their reason, and each has its Payload if that has at most SmallBytes.
+	// Otherwise they are the first Limit of each kind among the Held, by highest Priority and then lowest Position.
 	Waiting []Record
 }

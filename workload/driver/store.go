@@ -57,8 +57,8 @@ type Store interface {
 	// OldestDue returns for each queue the earliest [Record.DueAt] among the tasks that wait to start,
 	// or zero if there is none, and the store's time. Those are the records that are Ready or Held, of
 	// which it need only look at the first for each kind and priority, and those that are Scheduled or
-	// BackingOff although their RunAt has come. Ready records can move up to the lowest Rank, so among
-	// those it should also look at the first with a higher one.
+	// BackingOff although their RunAt has come. Ready records can move up, ahead of older ones, if they
+	// have a Partition. So it also looks at the first that has none, or whose Rank is not before its DueAt.
 	OldestDue(ctx context.Context, queues []string) ([]time.Time, time.Time, error)
 
 	// ListEntries returns up to f.Limit entries that match f, by rising name.

@@ -64,7 +64,7 @@ type Client struct {
 	resultBytes *semaphore.Weighted
 
 	skew     clocks.Skew
-	syncedAt atomic.Int64 // when the skew was last checked, in Unix nanoseconds
+	lastRead atomic.Pointer[clockReading] // nil until the store has told its time
 
 	watcher       Watcher
 	subscribers   []func(driver.Notice)
@@ -72,6 +72,9 @@ type Client struct {
 	stopListening func()
 	isListening   atomic.Bool
 }
+
+// clockReading says that the store's clock read now at some moment between sent and received.
+type clockReading struct{ sent, received, now time.Time }
 
 type lane struct {
 	reads   batch.Batcher[driver.TaskID, Reading]
@@ -177,7 +180,7 @@ func (c *Client) Close() {
 func (c *Client) observeClock(sent, now time.Time) {
 	received := c.clock.Now()
 	c.skew.Observe(sent, received, now)
-	c.syncedAt.Store(received.UnixNano())
+	c.lastRead.Store(&clockReading{sent, received, now})
 }
 
 // IsInMemory reports whether the store answers at once.
@@ -188,12 +191,24 @@ func (c *Client) Now() time.Time { return c.clock.Now().Round(0).Add(c.skew.Offs
 
 // SyncedNow is Now for a process that may not have heard from the store of late.
 func (c *Client) SyncedNow(ctx context.Context) (time.Time, error) {
-	if time.Duration(c.clock.Now().UnixNano()-c.syncedAt.Load()).Abs() >= time.Minute {
+	last := c.lastRead.Load()
+	if last == nil || c.clock.Now().Round(0).Sub(last.received).Abs() >= time.Minute { // a step of the wall clock counts too
 		if _, err := batched(ctx, c, &c.ordinary.reads, c.config.IDs.Stored(0)); err != nil {
 			return time.Time{}, err
 		}
 	}
 	return c.Now(), nil
+}
+
+// LatestNow returns a time that the store's clock has not passed. It goes by the last reading of that clock, and
+// reports false if that is older than maxAge. Unlike Now, it stays right when the local wall clock is set.
+func (c *Client) LatestNow(maxAge time.Duration) (latest time.Time, ok bool) {
+	last := c.lastRead.Load()
+	if last == nil {
+		return latest, false
+	}
+	age := c.clock.Since(last.sent)
+	return last.now.Add(age), age >= 0 && age <= maxAge
 }
 
 // LocalTime converts one of the store's times to the scheduler's clock.

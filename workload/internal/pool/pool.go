@@ -131,6 +131,21 @@ func (p *Pool) Reserve(queue string, mayWait int) (free int) {
 	return max(free, 0)
 }
 
+// Room returns how many more tasks a queue could take, if so many may wait for a slot. It reserves nothing, and
+// leaves a claim the slot that it has reserved or is waiting for.
+func (p *Pool) Room(queue string, mayWait int) int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	room := p.Slots(queue) + mayWait
+	if q := p.queues[queue]; q != nil {
+		room -= q.running + q.waiting.Len()
+		if q.reserved || q.storeWaits {
+			room--
+		}
+	}
+	return max(room, 0)
+}
+
 // Leased is a job that must not wait longer than need be, with its ticket.
 type Leased interface {
 	Job

@@ -23,6 +23,7 @@ import (
 // some, when an attempt ends, and when the time in its entry comes. It is safe for concurrent use.
 type Balancer struct {
 	Turns  Turns
+	Leaser Leaser // set it before first use
 	client *client.Client
 
 	// Within a process one batch is planned at a time, or they would mostly refuse each other. The exception is

@@ -4,6 +4,7 @@ import (
 	"sync"
 
 	"github.com/belfry-go/belfry/workload/driver"
+	"github.com/belfry-go/belfry/workload/internal/rules"
 )
 
 // lookAhead remembers the next few tasks of ordered partitions, so that most hand-overs need no read. That
@@ -14,7 +15,7 @@ import (
 type lookAhead struct {
 	mu     sync.Mutex
 	fronts map[string]*knownFront // by the name of the partition's entry
-	tasks  int                    // in all of them
+	bytes  int                    // of all of them
 }
 
 // knownFront is a partition as this process's last plan left it.
@@ -25,9 +26,19 @@ type knownFront struct {
 	depth   int             // how many tasks its read asked for
 }
 
+// size is about how many bytes of memory the front holds.
+func (f *knownFront) size() int {
+	const recordBytes = 600
+	bytes := recordBytes
+	for i := range f.waiting {
+		bytes += recordBytes + len(f.waiting[i].Payload)
+	}
+	return bytes
+}
+
 const (
 	maxDepth      = 16
-	maxKnownTasks = 20_000
+	maxKnownBytes = 12 << 20
 )
 
 // take forgets a partition, and returns its front if that is enough to plan the request. If not, it returns
@@ -40,7 +51,7 @@ func (la *lookAhead) take(r *request, limits Limits) (front *driver.Partition, d
 		return nil, 1
 	}
 	delete(la.fronts, r.name)
-	la.tasks -= 1 + len(known.waiting)
+	la.bytes -= known.size()
 	switch {
 	case !r.isCompletion() || r.change.Writes[0].ID != known.turn:
 		return nil, 1
@@ -63,14 +74,14 @@ func (la *lookAhead) keep(r *request, front *driver.Partition, depth int, change
 		return
 	}
 	turn := change.Writes[len(change.Writes)-1]
-	if turn.ID != front.Waiting[0].ID || turn.Reason != driver.Ready {
+	if turn.ID != front.Waiting[0].ID || !rules.HasTurn(turn.Record) || turn.Reason == driver.Held {
 		return
 	}
 	la.mu.Lock()
 	defer la.mu.Unlock()
-	if la.fronts == nil || la.tasks > maxKnownTasks {
-		la.fronts, la.tasks = map[string]*knownFront{}, 0
+	if la.fronts == nil || la.bytes > maxKnownBytes {
+		la.fronts, la.bytes = map[string]*knownFront{}, 0
 	}
 	la.fronts[r.name] = &knownFront{entry: entry, turn: turn.ID, waiting: front.Waiting[1:], depth: depth}
-	la.tasks += len(front.Waiting)
+	la.bytes += la.fronts[r.name].size()
 }

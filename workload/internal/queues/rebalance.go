@@ -114,14 +114,19 @@ func (b *Balancer) planAndApply(ctx context.Context, list []*request) (outOfDate
 		return nil, err
 	}
 	changes := make([]driver.Change, len(list))
+	var offers []Offer
 	for i, r := range list {
 		front := *readings[i].front
 		if settings[r.queue].Limits.Ordered { // the others were only read ahead
 			front.Waiting = front.Waiting[:min(len(front.Waiting), 1)]
 		}
 		changes[i] = b.plan(r, &front, settings[r.queue], now)
+		if offer, ok := offerOf(r, &changes[i], settings[r.queue]); ok {
+			offer.Change = i
+			offers = append(offers, offer)
+		}
 	}
-	applied, err := b.client.ApplyAll(ctx, changes)
+	applied, err := b.Leaser.ApplyAndLease(ctx, changes, offers)
 	for i, ok := range applied {
 		r := list[i]
 		r.applied = ok
@@ -228,7 +233,7 @@ func (b *Balancer) plan(r *request, front *driver.Partition, settings Settings, 
 	switch {
 	case sameEntry && input.Limits.Ordered && r.isCompletion() && len(plan.MakeReady) == 1 && len(plan.Hold) == 0:
 		// The turn passes straight on, so the entry need not change. Another process that plans meanwhile sees
-		// either this task running or the next one ready, and in both cases rightly releases nothing.
+		// either this task running or the next one with the turn, and in both cases rightly releases nothing.
 		change.Checks = append(change.Checks, driver.EntryCheck{EntryKey: entry.EntryKey, Expect: front.Entry.Version})
 	case sameEntry && len(change.Writes) == 0 && !r.mustWrite:
 	case entry.Version != 0 || front.Entry.Version != 0:

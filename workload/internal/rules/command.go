@@ -30,7 +30,7 @@ type Verb uint8
 const (
 	Accept     Verb = iota // it was submitted
 	Tick                   // time has passed; Steps
-	Acquire                // of a closure, as a store's Claim does for the rest; Owner, Lease
+	Acquire                // what a store's Claim does, for a task that needs none; Owner, Lease
 	Cancel                 // Failure, if there is a reason to record
 	Retry                  // by hand
 	Reschedule             // At

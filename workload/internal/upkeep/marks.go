@@ -3,6 +3,7 @@ package upkeep
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 	"time"
 
 	"github.com/belfry-go/belfry/workload/driver"
@@ -20,11 +21,19 @@ type Marks struct {
 	Client   *client.Client
 	Handlers map[mark.Topic]MarkHandler
 
-	fruitless int // passes in a row that have left marks, and dealt with none
+	told atomic.Pointer[driver.Mark] // the latest that a notice has brought; or nil
+
+	fruitless int   // passes in a row that have left marks, and dealt with none
+	lastRead  int64 // the highest ID that a read has found
+	isBusy    bool  // the last read found several marks
 }
 
 // NeededAt implements [Chore].
-func (*Marks) NeededAt(n *driver.Notice) time.Time {
+func (m *Marks) NeededAt(n *driver.Notice) time.Time {
+	if n.OnlyMark.ID != 0 {
+		told := n.OnlyMark
+		m.told.Store(&told)
+	}
 	if n.Marked {
 		return AtOnce
 	}
@@ -34,12 +43,19 @@ func (*Marks) NeededAt(n *driver.Notice) time.Time {
 // Do implements [Chore]. It reads on past whole batches that it can do nothing with, such as those of a
 // later release, or they would hide all newer marks.
 func (m *Marks) Do(ctx context.Context) (time.Time, error) {
+	if err := m.handleTold(ctx); err != nil {
+		return time.Time{}, err
+	}
 	var after int64
 	var known int
 	for {
 		stored, err := m.Client.Marks(ctx, after)
 		if err != nil {
 			return time.Time{}, err
+		}
+		m.isBusy = len(stored) > 1
+		if len(stored) > 0 {
+			m.lastRead = max(m.lastRead, stored[len(stored)-1].ID)
 		}
 		knownHere, done, err := m.handle(ctx, stored)
 		known += knownHere
@@ -49,6 +65,17 @@ func (m *Marks) Do(ctx context.Context) (time.Time, error) {
 		}
 		after = stored[len(stored)-1].ID
 	}
+}
+
+// handleTold deals with the mark of a notice before any is read, so that the task of an idle partition starts a
+// round trip sooner. Among many marks, that would only hold up the others.
+func (m *Marks) handleTold(ctx context.Context) error {
+	told := m.told.Swap(nil)
+	if told == nil || told.ID <= m.lastRead || m.isBusy {
+		return nil
+	}
+	_, _, err := m.handle(ctx, []driver.Mark{*told})
+	return err
 }
 
 // handle returns how many of the marks have a handler, and how many of those it has dealt with.

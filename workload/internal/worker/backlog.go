@@ -32,6 +32,7 @@ type queueBacklog struct {
 	lastClaimSize int // tasks in its last claim, if that left more
 
 	isListed       bool
+	isBehind       bool         // it has ready tasks, and no claim has found room for them all since
 	gated          bool         // the last claim found it paused or at a limit
 	quick          bool         // the tasks of its last claim were done sooner than another claim could be
 	hadLastAttempt bool         // a crash would have failed one of them
@@ -47,6 +48,10 @@ type queueSnapshot struct {
 	quick         bool
 }
 
+func (q *queueBacklog) snapshot() queueSnapshot {
+	return queueSnapshot{q.name, q.kinds, q.leases, q.lastClaimSize, q.quick && !q.hadLastAttempt}
+}
+
 func newBacklog(clock clockwork.Clock) *backlog {
 	return &backlog{clock: clock, hasWork: alarm.NewSignal(), changed: alarm.NewSignal(), queues: map[string]*queueBacklog{}}
 }
@@ -55,15 +60,38 @@ func newBacklog(clock clockwork.Clock) *backlog {
 func (b *backlog) add(s driver.Source) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	q := b.queues[s.Queue]
-	if q == nil {
-		q = &queueBacklog{name: s.Queue}
-		b.queues[s.Queue] = q
-	}
+	q := b.queueLocked(s.Queue)
 	if !slices.Contains(q.kinds, s.Kind) {
-		q.kinds = append(slices.Clip(q.kinds), s.Kind)
+		q.kinds, q.isBehind = append(slices.Clip(q.kinds), s.Kind), true
 	}
 	b.enqueueLocked(q)
+}
+
+func (b *backlog) queueLocked(name string) *queueBacklog {
+	if b.queues[name] == nil {
+		b.queues[name] = &queueBacklog{name: name}
+	}
+	return b.queues[name]
+}
+
+// snapshot returns what is known of a queue, and whether it has ready tasks that wait for this process.
+func (b *backlog) snapshot(queue string) (_ queueSnapshot, isBehind bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	q := b.queues[queue]
+	if q == nil {
+		return queueSnapshot{queue: queue}, false
+	}
+	return q.snapshot(), q.isBehind
+}
+
+// addLeases counts leases that no claim has brought.
+func (b *backlog) addLeases(queue string, n int) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if n > 0 {
+		b.queueLocked(queue).leases += n
+	}
 }
 
 // reopen lists a queue that has tasks for the next claim, now that a slot or a place under its limit is free.
@@ -92,7 +120,7 @@ func (b *backlog) take(n int) []queueSnapshot {
 	for i := range snapshots {
 		q := b.toClaim[i]
 		q.isListed = false
-		snapshots[i] = queueSnapshot{q.name, q.kinds, q.leases, q.lastClaimSize, q.quick && !q.hadLastAttempt}
+		snapshots[i] = q.snapshot()
 	}
 	b.toClaim = slices.Delete(b.toClaim, 0, len(snapshots))
 	return snapshots
@@ -135,7 +163,7 @@ func (b *backlog) settle(queue string, r claimResult) {
 	defer b.mu.Unlock()
 	q := b.queues[queue]
 	q.leases += r.leases
-	q.hadLastAttempt, q.lastClaimSize = r.hadLastAttempt, 0
+	q.hadLastAttempt, q.isBehind, q.lastClaimSize = r.hadLastAttempt, r.hasMore, 0
 	if r.hasMore {
 		q.lastClaimSize = r.leases
 	}

@@ -24,15 +24,15 @@ func (c *claim) run(terms allowance) int {
 	if len(c.parts) == 0 {
 		return 0
 	}
-	c.grant = &grant{sentAt: c.Host.Clock.Now(), lease: terms.lease, finished: make(chan struct{})}
-	c.leases.beginClaim()
+	c.grant = newGrant(c.Host.Clock.Now(), terms.lease)
+	c.leases.beginClaim(c.grant)
 	claimed, took := c.fetch(terms)
 	c.lease(claimed.Records)
 	c.settle(claimed)
 	if c.InMemory || took == 0 { // a claim on a store in memory is quicker than any task
 		c.start()
 	} else {
-		c.startAndTime(min(took/2, maxWaitForSlot/4))
+		c.startAndTime(took)
 	}
 	return len(claimed.Records)
 }
@@ -173,15 +173,22 @@ func (c *claim) start() {
 	}
 }
 
-// startAndTime is start, and also finds out whether the tasks are done within the given time.
-func (c *claim) startAndTime(quick time.Duration) {
-	backlog, queues, quickBy := c.backlog, c.queuesWithTasks(), time.Now().Add(quick)
-	c.grant.onFinish = func() { backlog.noteSpeed(time.Now().Before(quickBy), queues...) }
+// startAndTime is start, and also finds out whether the tasks are quick beside a claim that took so long.
+func (c *claim) startAndTime(took time.Duration) {
+	quickBy := c.noteSpeedWhenDone(took)
 	c.start()
 	// Without this wait, the next claim would go out for the first slot that fell free.
 	if c.isShortOfRoom() && !c.grant.finishesBy(quickBy) {
-		backlog.noteSpeed(false, queues...)
+		c.backlog.noteSpeed(false, c.queuesWithTasks()...)
 	}
+}
+
+// noteSpeedWhenDone has the last of the tasks tell the backlog whether they were done by the time that it returns.
+func (c *claim) noteSpeedWhenDone(took time.Duration) (quickBy time.Time) {
+	backlog, queues := c.backlog, c.queuesWithTasks()
+	quickBy = time.Now().Add(min(took/2, maxWaitForSlot/4))
+	c.grant.onFinish = func() { backlog.noteSpeed(time.Now().Before(quickBy), queues...) }
+	return quickBy
 }
 
 // hasNoAttemptToSpare reports whether a crash would fail a task. Such a task should not be claimed before

@@ -34,7 +34,7 @@ func (c *claimer) run() {
 
 // plan shares so many tasks among the queues that have free slots.
 //
-// Each queue costs a claim about as much as ten tasks do. So one that keeps filling its limit gets a larger
+// Each queue adds to the cost of a claim. So one that keeps filling its limit gets a larger
 // part each time, and those that no longer fit wait for the next claim. Queues without a known backlog go
 // first, so that one task in a quiet queue does not wait for a thousand busy ones.
 func (c *claimer) plan(queues []queueSnapshot, tasks int) (parts []*queueClaim) {
@@ -63,10 +63,7 @@ func (c *claimer) reserve(q queueSnapshot) *queueClaim {
 	if leasesLeft <= 0 {
 		return nil // the end of a lease lists the queue again
 	}
-	mayWait := 0
-	if q.quick {
-		mayWait = (quickRounds - 1) * slots
-	}
+	mayWait := mayWaitForSlots(slots, q.quick)
 	room := c.Pool.Reserve(q.queue, mayWait)
 	if room == 0 {
 		return nil // and so does the pool, when a slot is free
@@ -80,6 +77,14 @@ func (c *claimer) reserve(q queueSnapshot) *queueClaim {
 // quickRounds is how many tasks a queue may have in hand for each slot, while they are quicker than a claim.
 // Its slots would otherwise stand empty for most of each round trip, and it would work off half as many.
 const quickRounds = 4
+
+// mayWaitForSlots returns how many of a queue's tasks may be leased before they have a slot.
+func mayWaitForSlots(slots int, quick bool) int {
+	if quick {
+		return (quickRounds - 1) * slots
+	}
+	return 0
+}
 
 // maxLeases bounds how far a queue runs ahead of its store. A slot goes to the next task
 // while the last one's outcome is being written, but a queue of one slot is a sequence, and waits for the write.

@@ -8,13 +8,13 @@ import (
 	"github.com/jonboulle/clockwork"
 
 	"github.com/belfry-go/belfry/internal/clocks"
+	"github.com/belfry-go/belfry/workload/driver"
 )
 
 // grant is the tasks of one claim.
 //
 // Most tasks are done long before their lease needs renewing, so at first they share one timer, and the
-// array that has their records. Those that outlast that timer get their own of each. Together that saves a
-// tenth of a worker's CPU on short tasks.
+// array that has their records. Those that outlast that timer get their own of each.
 type grant struct {
 	sentAt time.Time
 	lease  time.Duration
@@ -23,10 +23,16 @@ type grant struct {
 	finished   chan struct{} // closed when the last has ended
 	onFinish   func()        // called just before that; or nil
 
+	canceledMeantime []driver.TaskID // while the claim was in flight; guarded by the lock of [leases]
+
 	mu    sync.Mutex
 	tasks []*Leased // nil in the place of each that has been released
 	held  int
 	timer clockwork.Timer // nil if the leases do not expire
+}
+
+func newGrant(sentAt time.Time, lease time.Duration) *grant {
+	return &grant{sentAt: sentAt, lease: lease, finished: make(chan struct{})}
 }
 
 // maxSharedTime bounds how long one slow task keeps the records of its whole claim in memory.
@@ -41,7 +47,7 @@ func (g *grant) hold(clock clockwork.Clock, tasks []*Leased) {
 	for i, l := range tasks {
 		l.index = i
 		if g.lease == 0 {
-			l.beginRenewals()
+			l.detach()
 		}
 	}
 	if g.lease == 0 || len(tasks) == 0 {
@@ -49,7 +55,7 @@ func (g *grant) hold(clock clockwork.Clock, tasks []*Leased) {
 	}
 	g.timer = clocks.At(clock, g.sentAt.Add(min(g.lease/3, maxSharedTime)), func() {
 		for _, l := range g.appendHeld(nil) {
-			l.beginRenewals()
+			l.detach()
 		}
 	})
 }

@@ -30,7 +30,7 @@ type Leased struct {
 	record atomic.Pointer[driver.Record] // as last seen
 	upload atomic.Pointer[chan struct{}] // closed when the latest has ended; see upload.go
 
-	keeper     *lease.Keeper // nil until beginRenewals, and if the lease does not expire
+	keeper     *lease.Keeper // nil until detach, and if the lease does not expire
 	keeperOnce sync.Once
 
 	mayCrashWorker bool
@@ -53,9 +53,9 @@ func newLeased(w *Worker, r *driver.Record, body attempt.Body, g *grant) *Leased
 	return l
 }
 
-// beginRenewals is for a task that has outlasted most of its claim. It starts the keeper of its lease, and
-// copies its record out of the claim's array.
-func (l *Leased) beginRenewals() {
+// detach gives a task its own of what it has shared with its claim: a copy of its record and, if its lease
+// expires, a keeper that renews it.
+func (l *Leased) detach() {
 	shared := l.Record()
 	own := *shared
 	l.record.CompareAndSwap(shared, &own)

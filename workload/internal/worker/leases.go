@@ -19,27 +19,25 @@ type leases struct {
 	mu       sync.Mutex
 	grants   map[*grant]bool // those that still hold a task
 	mayCrash int             // how many of their tasks may crash the worker
-
-	claiming         bool
-	canceledMeantime []driver.TaskID // while a claim was in flight, and perhaps among its tasks
+	claiming map[*grant]bool // those whose calls are in flight
 }
 
 func newLeases(w *Worker) *leases {
-	ls := &leases{worker: w, grants: map[*grant]bool{}}
+	ls := &leases{worker: w, grants: map[*grant]bool{}, claiming: map[*grant]bool{}}
 	ls.poll = alarm.New(w.Host.Clock, func() { w.Pool.Go(ls.pollCancels) })
 	return ls
 }
 
-func (ls *leases) beginClaim() {
+func (ls *leases) beginClaim(g *grant) {
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
-	ls.claiming = true
+	ls.claiming[g] = true
 }
 
 func (ls *leases) isClaiming() bool {
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
-	return ls.claiming
+	return len(ls.claiming) > 0
 }
 
 // endClaim adds the tasks of a claim, none of which has started, and returns how many that may crash the
@@ -48,7 +46,7 @@ func (ls *leases) endClaim(g *grant) (mayCrash int) {
 	ls.mu.Lock()
 	if len(g.tasks) > 0 {
 		if len(ls.grants) == 0 {
-			ls.worker.Pool.Hold() // until the last has been removed; the claimer's own hold keeps the pool open
+			ls.worker.Pool.Hold() // until the last has been removed; the claim's own hold keeps the pool open
 			ls.schedulePoll()
 		}
 		ls.grants[g] = true
@@ -58,10 +56,12 @@ func (ls *leases) endClaim(g *grant) (mayCrash int) {
 			ls.mayCrash++
 		}
 	}
-	canceled, mayCrash := ls.canceledMeantime, ls.mayCrash
-	ls.claiming, ls.canceledMeantime = false, nil
+	mayCrash = ls.mayCrash
+	delete(ls.claiming, g)
 	ls.mu.Unlock()
-	ls.noticeCancels(canceled)
+	if len(g.canceledMeantime) > 0 {
+		ls.rereadAmong(g.appendHeld(nil), g.canceledMeantime)
+	}
 	return mayCrash
 }
 
@@ -96,16 +96,22 @@ func (ls *leases) noticeCancels(ids []driver.TaskID) {
 		return
 	}
 	ls.mu.Lock()
-	if ls.claiming && len(ls.canceledMeantime) < client.BatchSize { // the poll finds any others
-		ls.canceledMeantime = append(ls.canceledMeantime, ids...)
+	for g := range ls.claiming {
+		if len(g.canceledMeantime) < client.BatchSize { // the poll finds any others
+			g.canceledMeantime = append(g.canceledMeantime, ids...)
+		}
 	}
 	ls.mu.Unlock()
+	ls.rereadAmong(ls.all(), ids)
+}
 
+// rereadAmong reads the records of those tasks that have one of the IDs.
+func (ls *leases) rereadAmong(tasks []*Leased, ids []driver.TaskID) {
 	canceled := make(map[driver.TaskID]bool, len(ids))
 	for _, id := range ids {
 		canceled[id] = true
 	}
-	for _, l := range ls.all() {
+	for _, l := range tasks {
 		if canceled[l.id] {
 			ls.worker.Pool.Go(l.reread)
 		}

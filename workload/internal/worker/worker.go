@@ -7,7 +7,8 @@
 //	saver.go     its outcome is written, in a batch with others
 //
 // pace.go slows the claims when the store falls behind, and leases.go knows what this process holds,
-// by the claim that brought it (grant.go).
+// by the claim that brought it (grant.go). The next task of an ordered partition may skip the first three
+// steps (direct.go).
 package worker
 
 import (
