@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -52,6 +53,37 @@ func (b backlog) measure(library string, at site) result {
 		expect("transactions committed", countOrders(d), runs.total())
 	}
 	return res
+}
+
+// measureAgainAndAgain is measure for a backlog that is over before its workers are warm. The same workers get it
+// anew until a window has been timed, and the first time does not count. In between, the tasks are deleted.
+func (b backlog) measureAgainAndAgain(library string, at site) result {
+	tasks, d := scaled(b.tasks), at.near().Database
+	near, q := openBoth(library, at, b.setup)
+	defer near.close()
+	defer q.close()
+	table := map[string]string{belfryLibrary: "belfry_tasks", riverLibrary: "river_job"}[library]
+	var runs atomic.Pointer[ledger]
+	workOff := func() time.Duration {
+		took := runs.Load().awaitCompleted(tasks, near.completed).Sub(runs.Load().firstStart())
+		expect("transactions committed", countOrders(d), tasks)
+		d.exec("DELETE FROM orders; DELETE FROM " + table)
+		runs.Store(newLedger(tasks, b.setup))
+		return took
+	}
+	runs.Store(newLedger(tasks, b.setup))
+	b.submit(near, d)
+	q.start(func(j job) error { return runs.Load().record(j) })
+	workOff()
+
+	restartProfile()
+	var done int
+	var took time.Duration
+	for ; took < window(); done += tasks {
+		submitBacklog(near, b.setup, tasks)
+		took += workOff()
+	}
+	return rate(done, took)
 }
 
 // submit stores the backlog, gives PostgreSQL its statistics, and returns the number of tasks.

@@ -103,7 +103,11 @@ func largeTransactionRows() (rows []row) {
 		waiting := backlog{tasks: size.tasks, staleStats: size.staleStats, setup: setup{SubmitInTx: true}}
 		add("submit-tx-"+size.name, "Submit in the caller's transaction, among "+size.words, 1.5, submittingBehind(32, waiting))
 		waiting.setup = setup{Slots: 32, CompleteInTx: true}
-		add("complete-tx-"+size.name, "Complete in the handler's transaction, of "+size.words, 2, waiting.measure)
+		work := waiting.measure
+		if size.tasks <= 1000 {
+			work = waiting.measureAgainAndAgain
+		}
+		add("complete-tx-"+size.name, "Complete in the handler's transaction, of "+size.words, 2, work)
 	}
 	return rows
 }
