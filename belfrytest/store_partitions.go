@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/belfry-go/belfry/workload/driver"
 )
@@ -11,6 +12,7 @@ import (
 var partitionCases = []storeCase{
 	{"PartitionShowsItsFront", "A view has the entry, every Ready or Running record, and the first of those that wait.", checkPartitionFront},
 	{"PartitionIsSeenAtOneMoment", "A view's entry and records are as they all were at one moment.", checkPartitionMoment},
+	{"AWriteCanLease", "A Held record can be written as Running, and a claim with Again finds it by its version.", checkLeaseByWrite},
 }
 
 func (c *storeCheck) partitions(queries ...driver.PartitionQuery) []driver.Partition {
@@ -70,6 +72,16 @@ func checkPartitionFront(c *storeCheck) {
 		sameSet(c, "Waiting for "+describe(q), views[1].Waiting, want)
 	}
 	c.partitions()
+}
+
+func checkLeaseByWrite(c *storeCheck) {
+	r := c.add(inPartition("p"), waiting(driver.Held))
+	c.update(&r, runningUntil(c.ahead(1)))
+	again := driver.Claim{Queues: []driver.QueueClaim{{Queue: testQueue, Limit: 1}}, Owner: r.Owner, Lease: time.Hour, Version: r.Version, Again: true}
+	claimed, err := c.store.Claim(c.ctx, again)
+	c.ok(err)
+	c.same("the number of records", len(claimed.Records), 1)
+	c.same("the payload", claimed.Records[0].Payload, r.Payload)
 }
 
 func checkPartitionMoment(c *storeCheck) {

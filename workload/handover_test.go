@@ -67,6 +67,10 @@ func TestAPauseStopsAnOrderedPartitionBetweenTwoTasks(t *testing.T) {
 	})
 }
 
+func leasesATask(c driver.Change) bool {
+	return slices.ContainsFunc(c.Writes, func(w driver.Write) bool { return w.From.State == workload.Queued && w.State == workload.Running })
+}
+
 // losesLeases is a store that loses the replies to the writes which lease a task.
 type losesLeases struct {
 	workload.Store
@@ -75,8 +79,7 @@ type losesLeases struct {
 
 func (s *losesLeases) Apply(ctx context.Context, changes []driver.Change) ([]bool, error) {
 	applied, err := s.Store.Apply(ctx, changes)
-	leases := func(w driver.Write) bool { return w.From.State == workload.Queued && w.State == workload.Running }
-	if slices.ContainsFunc(changes, func(c driver.Change) bool { return slices.ContainsFunc(c.Writes, leases) }) {
+	if slices.ContainsFunc(changes, leasesATask) {
 		s.lost.Add(1)
 		return nil, errDown
 	}
@@ -95,5 +98,42 @@ func TestAHandOverWhoseReplyIsLostCostsNoAttempt(t *testing.T) {
 			equal(t, "state", status.State, workload.Completed)
 			equal(t, "attempt", status.Attempt, 1)
 		}
+	})
+}
+
+// slowToLease is a store whose leasing writes go on for a while after their caller has given up, as a server's do.
+type slowToLease struct{ workload.Store }
+
+func (s slowToLease) Apply(ctx context.Context, changes []driver.Change) ([]bool, error) {
+	if slices.ContainsFunc(changes, leasesATask) {
+		time.Sleep(200 * time.Millisecond)
+	}
+	return s.Store.Apply(context.WithoutCancel(ctx), changes)
+}
+
+func TestADrainDuringAHandOverLeavesNoTaskLeased(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := slowToLease{workload.NewMemoryStore(nil)}
+		f, operator := orderedFleet(t, store, 4), unstarted(t, Options{Store: store})
+		pass(time.Second)
+		id := f.submit(1, job{}, TaskOptions{Partition: "a"})[0]
+		pass(100 * time.Millisecond)
+		ok(t, f.Drain(bg))
+		pass(time.Second)
+		status := must(operator.Status(bg, id))
+		equal(t, "state", status.State, workload.Queued)
+		equal(t, "attempt", status.Attempt, 0)
+	})
+}
+
+func TestAHandOverAndAClaimDoNotKeepTheSameSlot(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := orderedFleet(t, slowToLease{workload.NewMemoryStore(nil)}, 2)
+		pass(time.Second)
+		f.submit(1, job{"ordered", time.Hour}, TaskOptions{Partition: "a"})
+		pass(100 * time.Millisecond)
+		f.submit(2, job{"plain", time.Hour}, TaskOptions{})
+		pass(time.Minute)
+		equal(t, "leased", must(f.Queue("").Stats(bg)).Running, 2)
 	})
 }

@@ -31,7 +31,7 @@ type Change struct {
 }
 
 // Write replaces the fields of a record that can change, except that a nil Payload, Checkpoint or
-// Result leaves the stored one as it is.
+// Result leaves the stored one as it is. It may lease a task as a [Claim] would, and a claim with Again then finds it.
 type Write struct {
 	*Record
 

@@ -117,9 +117,8 @@ func (r Rate) Pay(starts int, paidUntil, now time.Time) time.Time {
 }
 
 // CarryOver returns paidUntil as it is once r has replaced the old rate. The starts that were allowed stay
-// allowed, as far as r's burst goes, and no others are added. So a change of rate gives no extra starts,
-// and a fast rate does not wait out the interval of a slow one. Time in which the old burst lay unused counts
-// toward a larger one.
+// allowed, as far as r's burst goes, and a larger burst has filled up at r since the old one was last full. So a
+// change of rate gives a busy queue no extra starts, and a fast rate does not wait out the interval of a slow one.
 func (r Rate) CarryOver(old Rate, paidUntil, now time.Time) time.Time {
 	switch {
 	case r == old:

@@ -28,6 +28,9 @@ type Mark struct {
 	Topic   Topic
 	Subject string // without NUL
 	Detail  []byte
+
+	// Unread says that a notice has brought the mark. Another process may have dealt with it since.
+	Unread bool
 }
 
 // Encode returns the mark as a store takes it.

@@ -118,7 +118,7 @@ func (p *Pool) Remove(t *Ticket) bool {
 }
 
 // Reserve returns how many tasks a claim on a queue may take, if so many may wait for a slot, and keeps one
-// slot for it until AddLeased. If that is none, Config.OnSlot will say when to ask again.
+// slot for it until EndReservation. If that is none, Config.OnSlot will say when to ask again.
 func (p *Pool) Reserve(queue string, mayWait int) (free int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -146,18 +146,28 @@ func (p *Pool) Room(queue string, mayWait int) int {
 	return max(room, 0)
 }
 
+// FreeSlots returns how many jobs from AddLeased could start at once.
+func (p *Pool) FreeSlots(queue string) int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	free := p.Slots(queue)
+	if q := p.queues[queue]; q != nil {
+		free -= q.running + q.leased
+	}
+	return max(free, 0)
+}
+
 // Leased is a job that must not wait longer than need be, with its ticket.
 type Leased interface {
 	Job
 	Ticket() *Ticket
 }
 
-// AddLeased ends a queue's reservation, and puts the jobs that its claim brought ahead of all closures.
+// AddLeased puts the jobs that a claim brought ahead of all closures.
 func AddLeased[J Leased](p *Pool, queue string, jobs []J) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	q := p.queueLocked(queue)
-	q.reserved, q.storesTurn = false, false
 	for _, job := range jobs {
 		t := job.Ticket()
 		t.job, t.queue, t.leased = job, q, true
@@ -165,6 +175,16 @@ func AddLeased[J Leased](p *Pool, queue string, jobs []J) {
 		q.leased++
 		q.waiting.Push(t, &t.link, pqueue.Rank{Major: math.MinInt64, Minor: math.MinInt64 + q.added})
 	}
+	p.startWorkerLocked(q)
+	p.dropIfIdleLocked(q)
+}
+
+// EndReservation undoes Reserve. It is the closures' turn again.
+func (p *Pool) EndReservation(queue string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	q := p.queueLocked(queue)
+	q.reserved, q.storesTurn = false, false
 	p.startWorkerLocked(q)
 	p.dropIfIdleLocked(q)
 }

@@ -4,7 +4,6 @@ import (
 	"sync"
 
 	"github.com/belfry-go/belfry/workload/driver"
-	"github.com/belfry-go/belfry/workload/internal/rules"
 )
 
 // lookAhead remembers the next few tasks of ordered partitions, so that most hand-overs need no read. That
@@ -74,7 +73,7 @@ func (la *lookAhead) keep(r *request, front *driver.Partition, depth int, change
 		return
 	}
 	turn := change.Writes[len(change.Writes)-1]
-	if turn.ID != front.Waiting[0].ID || !rules.HasTurn(turn.Record) || turn.Reason == driver.Held {
+	if turn.ID != front.Waiting[0].ID || turn.Reason != driver.Ready && turn.State != driver.Running {
 		return
 	}
 	la.mu.Lock()

@@ -17,7 +17,7 @@ type Leaser interface {
 // Offer is a task that a change makes ready, and that no limit keeps from starting at once.
 type Offer struct {
 	Change  int            // its place among the changes
-	Task    *driver.Record // as the change writes it
+	Task    *driver.Record // the very record that the change writes, so a lease is made by changing it
 	Payload []byte         // nil if it is too large to have been read
 }
 

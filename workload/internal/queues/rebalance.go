@@ -22,6 +22,7 @@ type request struct {
 
 	change    driver.Change // to be made with the plan, which sees its writes as made
 	mustWrite bool          // the entry gets a new version even if the plan changes nothing
+	mayBeDone bool          // by another process, so it is worth a write only if a task changes
 	isRefill  bool
 	want      int
 	prefer    *driver.Record
@@ -125,6 +126,9 @@ func (b *Balancer) planAndApply(ctx context.Context, list []*request) (outOfDate
 			offer.Change = i
 			offers = append(offers, offer)
 		}
+	}
+	if len(list) == 1 && list[0].mayBeDone && len(changes[0].Writes) == 0 {
+		return nil, nil
 	}
 	applied, err := b.Leaser.ApplyAndLease(ctx, changes, offers)
 	for i, ok := range applied {

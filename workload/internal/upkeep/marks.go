@@ -74,7 +74,12 @@ func (m *Marks) handleTold(ctx context.Context) error {
 	if told == nil || told.ID <= m.lastRead || m.isBusy {
 		return nil
 	}
-	_, _, err := m.handle(ctx, []driver.Mark{*told})
+	decoded := mark.Decode(*told)
+	decoded.Unread = true
+	if m.Handlers[decoded.Topic] == nil {
+		return nil
+	}
+	_, err := m.Handlers[decoded.Topic](ctx, []mark.Mark{decoded})
 	return err
 }
 

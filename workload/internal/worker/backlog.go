@@ -32,7 +32,7 @@ type queueBacklog struct {
 	lastClaimSize int // tasks in its last claim, if that left more
 
 	isListed       bool
-	isBehind       bool         // it has ready tasks, and no claim has found room for them all since
+	isCrowded      bool         // it has ready tasks, and no claim has found room for them all since
 	gated          bool         // the last claim found it paused or at a limit
 	quick          bool         // the tasks of its last claim were done sooner than another claim could be
 	hadLastAttempt bool         // a crash would have failed one of them
@@ -62,7 +62,7 @@ func (b *backlog) add(s driver.Source) {
 	defer b.mu.Unlock()
 	q := b.queueLocked(s.Queue)
 	if !slices.Contains(q.kinds, s.Kind) {
-		q.kinds, q.isBehind = append(slices.Clip(q.kinds), s.Kind), true
+		q.kinds, q.isCrowded = append(slices.Clip(q.kinds), s.Kind), true
 	}
 	b.enqueueLocked(q)
 }
@@ -75,14 +75,14 @@ func (b *backlog) queueLocked(name string) *queueBacklog {
 }
 
 // snapshot returns what is known of a queue, and whether it has ready tasks that wait for this process.
-func (b *backlog) snapshot(queue string) (_ queueSnapshot, isBehind bool) {
+func (b *backlog) snapshot(queue string) (_ queueSnapshot, isCrowded bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	q := b.queues[queue]
 	if q == nil {
 		return queueSnapshot{queue: queue}, false
 	}
-	return q.snapshot(), q.isBehind
+	return q.snapshot(), q.isCrowded
 }
 
 // addLeases counts leases that no claim has brought.
@@ -163,7 +163,7 @@ func (b *backlog) settle(queue string, r claimResult) {
 	defer b.mu.Unlock()
 	q := b.queues[queue]
 	q.leases += r.leases
-	q.hadLastAttempt, q.isBehind, q.lastClaimSize = r.hadLastAttempt, r.hasMore, 0
+	q.hadLastAttempt, q.isCrowded, q.lastClaimSize = r.hadLastAttempt, r.hasMore, 0
 	if r.hasMore {
 		q.lastClaimSize = r.leases
 	}

@@ -31,6 +31,7 @@ func (c *claim) run(terms allowance) int {
 	c.settle(claimed)
 	if c.InMemory || took == 0 { // a claim on a store in memory is quicker than any task
 		c.start()
+		c.unreserve()
 	} else {
 		c.startAndTime(took)
 	}
@@ -58,7 +59,7 @@ func (c *claim) fetch(terms allowance) (driver.Claimed, time.Duration) {
 
 func (c *claim) unreserve() {
 	for _, part := range c.parts {
-		pool.AddLeased(c.Pool, part.Queue, []*Leased{})
+		c.Pool.EndReservation(part.Queue)
 	}
 }
 
@@ -143,33 +144,44 @@ const maxWaitForSlot = 100 * time.Millisecond
 func (c *claim) start() {
 	mayCrash := c.leases.endClaim(c.grant)
 	for _, part := range c.parts {
-		runnable := make([]*Leased, 0, len(part.tasks))
-		for _, l := range part.tasks {
-			switch {
-			case c.working.Err() != nil, len(runnable) >= part.freeSlots && hasNoAttemptToSpare(l):
-				l.Decline(0)
-			// A task that kills its worker takes its neighbours with it. They are claimed together again, and
-			// killed again, until all are out of attempts. So a process runs only one that may be such a
-			// task, and hands the others back for a random while.
-			case l.mayCrashWorker && mayCrash > 1:
-				l.Decline(time.Millisecond + rand.N(c.Lease/3+1))
-			default:
-				runnable = append(runnable, l)
-			}
-		}
-		pool.AddLeased(c.Pool, part.Queue, runnable)
-		if len(runnable) > part.freeSlots {
-			ahead := runnable[part.freeSlots:]
-			backlog, queue := c.backlog, part.Queue // so that the timer does not keep the whole claim alive
-			time.AfterFunc(maxWaitForSlot, func() {
-				if handBackWaiting(ahead) {
-					backlog.noteSpeed(false, queue)
-				}
-			})
-		}
+		c.startPart(part, mayCrash)
 	}
 	if c.working.Err() != nil { // stopping began just now, and may have missed them
 		handBackWaiting(c.grant.appendHeld(nil))
+	}
+}
+
+// startPart counts the free slots afresh, since closures and other claims may have taken some during the call.
+func (c *claim) startPart(part *queueClaim, mayCrash int) {
+	if len(part.tasks) == 0 {
+		return
+	}
+	c.filling.Lock()
+	defer c.filling.Unlock()
+	freeSlots := c.Pool.FreeSlots(part.Queue)
+	runnable := make([]*Leased, 0, len(part.tasks))
+	for _, l := range part.tasks {
+		switch {
+		case c.working.Err() != nil, len(runnable) >= freeSlots && hasNoAttemptToSpare(l):
+			l.Decline(0)
+		// A task that kills its worker takes its neighbours with it. They are claimed together again, and
+		// killed again, until all are out of attempts. So a process runs only one that may be such a
+		// task, and hands the others back for a random while.
+		case l.mayCrashWorker && mayCrash > 1:
+			l.Decline(time.Millisecond + rand.N(c.Lease/3+1))
+		default:
+			runnable = append(runnable, l)
+		}
+	}
+	pool.AddLeased(c.Pool, part.Queue, runnable)
+	if len(runnable) > freeSlots {
+		ahead := runnable[freeSlots:]
+		backlog, queue := c.backlog, part.Queue // so that the timer does not keep the whole claim alive
+		time.AfterFunc(maxWaitForSlot, func() {
+			if handBackWaiting(ahead) {
+				backlog.noteSpeed(false, queue)
+			}
+		})
 	}
 }
 
@@ -177,6 +189,7 @@ func (c *claim) start() {
 func (c *claim) startAndTime(took time.Duration) {
 	quickBy := c.noteSpeedWhenDone(took)
 	c.start()
+	c.unreserve()
 	// Without this wait, the next claim would go out for the first slot that fell free.
 	if c.isShortOfRoom() && !c.grant.finishesBy(quickBy) {
 		c.backlog.noteSpeed(false, c.queuesWithTasks()...)

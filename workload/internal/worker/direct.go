@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/belfry-go/belfry/internal/ident"
+	"github.com/belfry-go/belfry/internal/lifecycle"
 	"github.com/belfry-go/belfry/workload/driver"
 	"github.com/belfry-go/belfry/workload/internal/queues"
 	"github.com/belfry-go/belfry/workload/internal/rules"
@@ -24,7 +25,8 @@ type directClaim struct {
 
 // ApplyAndLease implements [queues.Leaser].
 func (w *Worker) ApplyAndLease(ctx context.Context, changes []driver.Change, offers []queues.Offer) ([]bool, error) {
-	if len(offers) == 0 || w.InMemory || !w.started.Load() || w.working.Err() != nil || !w.Pool.Hold() {
+	isWorking := w.started.Load() && w.working.Err() == nil
+	if len(offers) == 0 || w.InMemory || !isWorking || w.askingAgain.Load() > 0 || !w.Pool.Hold() {
 		return w.Client.ApplyAll(ctx, changes)
 	}
 	defer w.Pool.Release()
@@ -34,14 +36,18 @@ func (w *Worker) ApplyAndLease(ctx context.Context, changes []driver.Change, off
 		return w.Client.ApplyAll(ctx, changes)
 	}
 
+	// If a drain ended the call at once, the store would grant the leases all the same, and to nobody.
+	ctx, cancel := lifecycle.Outlast(ctx)
+	defer cancel()
 	w.leases.beginClaim(d.grant)
 	began := w.Host.Clock.Now()
 	applied, err := w.Client.ApplyAll(ctx, changes)
 	if err != nil {
-		w.Pool.Go(d.recover)
+		w.askingAgain.Add(1)
+		w.Pool.Go(d.askAgainAndStart)
 		return nil, err
 	}
-	d.hold(d.recordsOf(applied))
+	d.takeLeases(d.recordsOf(applied))
 	d.noteSpeedWhenDone(w.Host.Clock.Since(began))
 	d.start()
 	return applied, nil
@@ -56,7 +62,7 @@ func (d *directClaim) accept(offers []queues.Offer) {
 	if !isRecent || len(offers) > terms.tasks {
 		return
 	}
-	now := d.Client.Now()
+	now := driver.Earliest(d.Client.Now(), latest)
 	acquire := rules.Command{Verb: rules.Acquire, Owner: d.Host.Instance, Lease: latest.Add(terms.lease).Sub(now)}
 	d.request = driver.Claim{Owner: d.Host.Instance, Lease: terms.lease, Version: ident.NewVersion()}
 
@@ -83,16 +89,14 @@ func (d *directClaim) accept(offers []queues.Offer) {
 // roomFor returns a queue's part, or nil if not all of so many tasks fit. A claim then chooses among them.
 func (d *directClaim) roomFor(queue string, tasks int) *queueClaim {
 	slots := d.Pool.Slots(queue)
-	q, isBehind := d.backlog.snapshot(queue)
-	if slots <= 0 || isBehind || q.leases+tasks > maxLeases(slots, q.quick) {
+	q, isCrowded := d.backlog.snapshot(queue)
+	if slots <= 1 || isCrowded || q.leases+tasks > maxLeases(slots, q.quick) {
 		return nil
 	}
-	mayWait := mayWaitForSlots(slots, q.quick)
-	room := d.Pool.Room(queue, mayWait)
-	if room < tasks {
+	if d.Pool.Room(queue, mayWaitForSlots(slots, q.quick)) < tasks {
 		return nil
 	}
-	return &queueClaim{QueueClaim: driver.QueueClaim{Queue: queue, Limit: tasks}, room: room, freeSlots: max(room-mayWait, 0)}
+	return &queueClaim{QueueClaim: driver.QueueClaim{Queue: queue, Limit: tasks}}
 }
 
 // canStart reports whether an offer has all that a claim would bring. A task that has run before may have a
@@ -115,14 +119,15 @@ func (d *directClaim) recordsOf(applied []bool) []driver.Record {
 	return records
 }
 
-// recover follows a write that failed, and may have granted its leases all the same.
-func (d *directClaim) recover() {
-	d.hold(d.askAgain(d.request).Records)
+// askAgainAndStart follows a write that failed, and may have granted its leases all the same.
+func (d *directClaim) askAgainAndStart() {
+	defer d.askingAgain.Add(-1)
+	d.takeLeases(d.askAgain(d.request).Records)
 	d.start()
 }
 
-// hold makes an attempt for each record, and counts the leases.
-func (d *directClaim) hold(records []driver.Record) {
+// takeLeases makes an attempt for each record, and counts the leases.
+func (d *directClaim) takeLeases(records []driver.Record) {
 	d.lease(records)
 	for _, part := range d.parts {
 		d.backlog.addLeases(part.Queue, len(part.tasks))
