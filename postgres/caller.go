@@ -3,7 +3,11 @@ package postgres
 import (
 	"context"
 	"database/sql"
+	"fmt"
+	"slices"
+	"strings"
 	"sync"
+	"unicode"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
@@ -17,6 +21,9 @@ type callerTx interface {
 type pgxTx struct{ tx pgx.Tx }
 
 func (p pgxTx) query(ctx context.Context, statements []statement) error {
+	if err := p.checkEncoding(statements); err != nil {
+		return err
+	}
 	if len(statements) == 1 {
 		rows, err := p.tx.Query(ctx, statements[0].sql, statements[0].args...)
 		if err != nil {
@@ -30,6 +37,32 @@ func (p pgxTx) query(ctx context.Context, statements []statement) error {
 		b.Queue(st.sql, st.args...).Query(func(rows pgx.Rows) error { return eachRow(rows, st.each) })
 	}
 	return p.tx.SendBatch(ctx, &b).Close()
+}
+
+// checkEncoding refuses names that the server would take for another encoding, and store as other characters.
+func (p pgxTx) checkEncoding(statements []statement) error {
+	conn := p.tx.Conn()
+	if conn == nil { // a wrapper need not have one
+		return nil
+	}
+	encoding := conn.PgConn().ParameterStatus("client_encoding")
+	if encoding == "UTF8" || encoding == "SQL_ASCII" {
+		return nil
+	}
+	for _, st := range statements {
+		if slices.ContainsFunc(st.args, isTextBeyondASCII) {
+			return fmt.Errorf("the transaction's client_encoding is %s, which would garble a name: connect with client_encoding=UTF8", encoding)
+		}
+	}
+	return nil
+}
+
+func isTextBeyondASCII(arg any) bool {
+	text, _ := arg.(string)
+	if nullable, ok := arg.(pgtype.Text); ok {
+		text = nullable.String
+	}
+	return strings.ContainsFunc(text, func(r rune) bool { return r > unicode.MaxASCII })
 }
 
 // sqlTx takes a round trip for each statement, as database/sql has no batches.

@@ -18,6 +18,7 @@ import (
 	"github.com/belfry-go/belfry/internal/testserver"
 	"github.com/belfry-go/belfry/postgres"
 	"github.com/belfry-go/belfry/workload"
+	"github.com/belfry-go/belfry/workload/driver"
 )
 
 // wantNotices checks that two processes which never poll hand tasks and results to each other.
@@ -104,6 +105,15 @@ func TestEncodings(t *testing.T) {
 			t.Errorf("%q was stored as %q", name, stored)
 		}
 		wantNotices(t, latin, o)
+
+		tx, err := latin.Begin(t.Context())
+		check(t, err)
+		session := openDB(t, latin, o).Tx(tx)
+		_, err = session.Insert(t.Context(), readyTasks(1), nil)
+		check(t, err)
+		_, err = session.Insert(t.Context(), readyTasks(1, func(_ int, r *driver.Record) { r.Kind = "café" }), nil)
+		check(t, tx.Rollback(t.Context()))
+		wantError(t, err, "client_encoding is LATIN1")
 	}
 }
 

@@ -5,6 +5,9 @@ import "context"
 // Fold does at once what writers do in the background.
 func (db *DB) Fold(ctx context.Context) error { return db.tasks.totals.fold(ctx) }
 
+// PruneMarks does at once what MarkRun has done in the background.
+func (db *DB) PruneMarks(ctx context.Context) { db.pruneMarks(ctx) }
+
 // FlushStatistics makes one of the DB's connections report what it has read.
 func (db *DB) FlushStatistics(ctx context.Context) error {
 	return db.tasks.read(ctx, statement{sql: "SELECT pg_stat_force_next_flush()"})

@@ -110,8 +110,8 @@ const (
 		WHERE marked_at < statement_timestamp() - interval '1 day' AND EXISTS (
 			SELECT FROM {schema}.belfry_marks later
 			WHERE later.name = m.name AND later.manual = m.manual AND later.token > m.token
-				AND (later.due_seconds, later.due_nanos) > (m.due_seconds, m.due_nanos))
-		LIMIT $1 FOR UPDATE SKIP LOCKED))`
+				AND (later.due_seconds, later.due_nanos) > (m.due_seconds, m.due_nanos) OFFSET 0)
+		ORDER BY marked_at LIMIT $1 FOR UPDATE SKIP LOCKED))`
 )
 
 // pruneMarks runs apart from the job's transaction, where it could conflict with other schedules'.

@@ -2,6 +2,7 @@ package postgres_test
 
 import (
 	"context"
+	"flag"
 	"fmt"
 	"math"
 	"testing"
@@ -10,6 +11,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/stdlib"
 
+	"github.com/belfry-go/belfry"
 	"github.com/belfry-go/belfry/internal/ident"
 	"github.com/belfry-go/belfry/postgres"
 	"github.com/belfry-go/belfry/workload/driver"
@@ -20,7 +22,7 @@ import (
 // there, which tempts the planner to scan.
 func newMeasuredTables(t *testing.T) *taskTables {
 	s := newTaskTables(t, serverURL(t)+"&pool_max_conns=1&random_page_cost=40", postgres.Options{MaxConns: 1})
-	for _, table := range []string{"tasks", "task_tags", "task_payloads", "task_logs", "task_marks", "task_changes", "entries"} {
+	for _, table := range []string{"tasks", "task_tags", "task_payloads", "task_logs", "task_marks", "task_changes", "entries", "guard", "marks", "fences"} {
 		execute(t, s.pool, "ALTER TABLE belfry_"+table+" SET (autovacuum_enabled = false)")
 	}
 	return s
@@ -73,6 +75,27 @@ func (s *taskTables) fill(n int) {
 		c.Entries = append(c.Entries, driver.EntryWrite{Entry: entry})
 	}
 	applyAll(s.t, s, c)
+
+	execute(s.t, s.pool, fmt.Sprintf(`INSERT INTO belfry_guard SELECT i, 1 FROM generate_series(1, %[1]d) i;
+		INSERT INTO belfry_fences SELECT i, 1 FROM generate_series(1, %[1]d) i;
+		INSERT INTO belfry_marks SELECT i, false, 0, 0, 1 FROM generate_series(1, %[1]d) i`, n))
+}
+
+// useGuard runs every statement of an exclusive schedule, but the listing of them all.
+func (s *taskTables) useGuard() {
+	t, ctx, name := s.t, s.t.Context(), newName()
+	for _, w := range []belfry.GuardWrite{{Version: 1}, {Expect: 1, Version: 2}, {Expect: 1, Version: 3}, {Expect: 2}} {
+		w.Name = name
+		swap(t, s.db.Guard(), w)
+	}
+	_, err := s.db.Guard().Load(ctx, []string{name})
+	check(t, err)
+
+	tx := s.begin()
+	_, err = s.db.MarkRun(ctx, tx, belfry.ScheduledRun{Name: name, DueAt: time.Now(), Token: 1})
+	check(t, err)
+	check(t, tx.Commit(ctx))
+	s.db.PruneMarks(ctx)
 }
 
 // writeEverything makes every kind of write in a session, to four running tasks.
@@ -143,15 +166,18 @@ func (s *taskTables) useEverything() {
 	_, err = s.Prune(ctx, driver.Prune{Before: time.Now(), Limit: 2})
 	check(t, err)
 	check(t, s.db.Fold(ctx))
+	s.useGuard()
 }
+
+var tableRows = flag.Int("rows", 2000, "how many rows of each sort TestNoStatementReadsAWholeTable makes")
 
 func TestNoStatementReadsAWholeTable(t *testing.T) {
 	t.Parallel()
-	const size = 2000
+	size := *tableRows
 	s := newMeasuredTables(t)
 	analyze := func() {
 		execute(t, s.pool, `VACUUM ANALYZE belfry_tasks, belfry_task_tags, belfry_task_payloads, belfry_task_logs, belfry_task_marks,
-			belfry_task_changes, belfry_entries`)
+			belfry_task_changes, belfry_entries, belfry_guard, belfry_marks, belfry_fences`)
 	}
 	wantFewReads := func(statistics string) {
 		for relation, rows := range s.measure(selectRowsRead, s.useEverything) {
