@@ -113,6 +113,7 @@ func soakStore(t *testing.T, store *Store, servers *replicated) {
 			pause(ctx, 2*config.Lease)
 			servers.rejoin(t)
 			failovers++
+			sampling.Go(func() { holdSnapshot(ctx, client, calm/2) })
 		}
 	}
 	fleet.Stop()
@@ -126,6 +127,13 @@ func soakStore(t *testing.T, store *Store, servers *replicated) {
 	start(1, store.Address)
 	Await(t, func() error { return errors.Join(unfinished(t, last.Tasks), leftBehind(t, last.Tasks)) })
 	Await(t, func() error { return emptied(t, store, last) })
+}
+
+// holdSnapshot keeps a transaction open, as a report does. PostgreSQL keeps every version of a row meanwhile, so
+// its files level off at the size that the longest transaction gives them. The other faults leave one open only
+// now and then, by chance, and that would look like a leak.
+func holdSnapshot(ctx context.Context, client *Client, d time.Duration) {
+	_, _ = client.SQL.ExecContext(ctx, "SELECT pg_sleep($1) WHERE pg_current_xact_id() IS NOT NULL", d.Seconds()) // a fault may end it
 }
 
 // emptied returns an error if anything is left of the tasks.
