@@ -199,7 +199,8 @@ func (c guardCheck) boundary() {
 		w.NotBefore = r.Now.Add(time.Duration(i)*100*time.Microsecond + 999)
 		for tries := 0; r.Version == 0 && tries < 200; tries++ { // a fake clock may never get there
 			before := r.Now
-			if r = c.swapOne(w); r.Version == 0 && before.Sub(w.NotBefore) >= time.Microsecond {
+			r = c.swapOne(w)
+			if r.Version == 0 && before.Sub(w.NotBefore) >= time.Microsecond {
 				c.t.Fatalf("a write not before %v was refused after %v", w.NotBefore, before)
 			}
 		}
@@ -263,7 +264,8 @@ func (c guardCheck) largeBatch() {
 	steps := make([]step, n)
 	for i := range steps {
 		name := fmt.Sprint(i * 7919 % n) // in no order that a store would keep
-		if steps[i] = applied(name, 0, int64(i+1), name); i%3 == 0 {
+		steps[i] = applied(name, 0, int64(i+1), name)
+		if i%3 == 0 {
 			steps[i] = applied(name, 1, 2, name).refusedBy(step{})
 		}
 	}

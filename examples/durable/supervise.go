@@ -57,7 +57,8 @@ func submitAndWatch(ctx context.Context, s *workload.Scheduler) error {
 			if err := first.kill(); err != nil {
 				return err
 			}
-			if second, err = startWorker("birch", fail); err != nil {
+			second, err = startWorker("birch", fail)
+			if err != nil {
 				return err
 			}
 			defer second.stop()

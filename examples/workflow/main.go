@@ -128,7 +128,8 @@ func startWorker(name string, fail func(error)) (kill func()) {
 	go func() {
 		defer close(exited)
 		_, err := cmd.StdinPipe() // which closes if this process dies
-		if err = errors.Join(err, cmd.Run()); ctx.Err() == nil {
+		err = errors.Join(err, cmd.Run())
+		if ctx.Err() == nil {
 			fail(fmt.Errorf("worker %s has ended: %w", name, err))
 		}
 	}()

@@ -126,7 +126,8 @@ func (a Address) Connect(ctx context.Context) (c *Client, err error) {
 	via := func(addr string) string { return cmp.Or(a.Via[addr], addr) }
 	switch a.Kind {
 	case SQLite:
-		if c.SQLite, err = sqlite.Open(ctx, a.Path, sqlite.Options{}); err != nil {
+		c.SQLite, err = sqlite.Open(ctx, a.Path, sqlite.Options{})
+		if err != nil {
 			return nil, err
 		}
 		c.SQL = must(sql.Open("sqlite", a.Path+"?_txlock=immediate&_pragma=busy_timeout(500)"))
@@ -138,7 +139,8 @@ func (a Address) Connect(ctx context.Context) (c *Client, err error) {
 			url += "&default_query_exec_mode=exec"
 		}
 		c.Pool = must(pgxpool.New(ctx, url))
-		if c.Postgres, err = postgres.Open(ctx, c.Pool, postgres.Options{Schema: a.Schema}); err != nil {
+		c.Postgres, err = postgres.Open(ctx, c.Pool, postgres.Options{Schema: a.Schema})
+		if err != nil {
 			c.Pool.Close()
 			return nil, err
 		}

@@ -41,7 +41,8 @@ func Do(fn func() error, then func(error)) {
 		}
 		then(err)
 	}()
-	if err = fn(); err != nil {
+	err = fn()
+	if err != nil {
 		Probe(err)
 	}
 	returned = true

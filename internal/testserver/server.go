@@ -75,11 +75,13 @@ func (s *Server) reservePort() (port string, err error) {
 	for range 100 {
 		port = strconv.Itoa(10_000 + rand.N(20_000))
 		var udp, tcp io.Closer
-		if udp, err = net.ListenPacket("udp", "127.0.0.1:"+port); err != nil {
+		udp, err = net.ListenPacket("udp", "127.0.0.1:"+port)
+		if err != nil {
 			continue
 		}
 		s.ports = append(s.ports, udp)
-		if tcp, err = net.Listen("tcp", "127.0.0.1:"+port); err == nil {
+		tcp, err = net.Listen("tcp", "127.0.0.1:"+port)
+		if err == nil {
 			return port, tcp.Close()
 		}
 	}
@@ -117,7 +119,8 @@ func (s *Server) Start() error {
 
 	s.watchdog = exec.Command("sh", "-c", watch, s.crash, strconv.Itoa(cmd.Process.Pid), s.dir)
 	detach(s.watchdog)
-	if s.leash, err = s.watchdog.StdinPipe(); err == nil {
+	s.leash, err = s.watchdog.StdinPipe()
+	if err == nil {
 		err = s.watchdog.Start()
 	}
 	if err != nil {

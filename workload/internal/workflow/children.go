@@ -49,7 +49,8 @@ func (r *Run) Children(ctx context.Context, call Children) (firstFailure, err er
 	case call.Count == 0:
 		return nil, nil
 	case !e.isFinal():
-		if e, err = c.awaitChildren(ctx, call); err != nil {
+		e, err = c.awaitChildren(ctx, call)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -64,7 +65,8 @@ func (c *call) awaitChildren(ctx context.Context, call Children) (*Entry, error)
 	group := driver.Children{Name: c.name, Count: call.Count, FailFast: call.FailFast}
 	if c.earlier == nil {
 		var err error
-		if group.First, err = c.startChildren(call); err != nil {
+		group.First, err = c.startChildren(call)
+		if err != nil {
 			return nil, err
 		}
 		return nil, c.suspend(nil, wakers{children: group})

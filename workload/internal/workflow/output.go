@@ -39,7 +39,8 @@ func (r *Run) open(log string) (o *output, err error) {
 	err = r.readOnce(isOpen, func(ctx context.Context) (err error) {
 		var tail Tail
 		if !r.isFirst() {
-			if tail, err = ReadTail(ctx, r.client, r.lease.ID(), log); err != nil {
+			tail, err = ReadTail(ctx, r.client, r.lease.ID(), log)
+			if err != nil {
 				return err
 			}
 		}

@@ -175,7 +175,8 @@ func (c *call) settleTx(ctx context.Context, inTx *Entry, step Step, failure err
 		}
 		e := *inTx
 		e.Value, e.Failed, e.Error, e.CutShort = nil, true, rules.NewFailure(failure).Message, isCutShort(ctx)
-		if err = c.writer.commit(driver.Change{Appends: []driver.LogItem{c.itemOf(&e)}}); err == nil {
+		err = c.writer.commit(driver.Change{Appends: []driver.LogItem{c.itemOf(&e)}})
+		if err == nil {
 			stored, err = c.readEntry(inTx.Index)
 		}
 	}
