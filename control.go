@@ -100,10 +100,10 @@ func (s *Scheduler) forget(ctx context.Context, name string) error {
 		}
 		return store.forget(ctx, l.running() != nil)
 	}
-	if s.fleet == nil {
+	if s.guardClient == nil {
 		return nil
 	}
-	return s.fleet.client.Bury(ctx, name)
+	return s.guardClient.claims.Bury(ctx, name)
 }
 
 func (s *Scheduler) checkCanRun(name string) error {
@@ -129,7 +129,7 @@ func (s *Scheduler) applyControl(ctx context.Context, name string, kind EventKin
 		changed, err = store.amend(ctx, func(c *plan.Cursor, now time.Time) (bool, error) { return how(&def.rules, c, now) })
 		l.replan(kind == EventResumed) // even a write that failed may have been applied
 	case s.mayBeInGuard(name):
-		changed, err = s.fleet.client.Amend(ctx, name, func(stored claim.Settings, c *plan.Cursor, now time.Time) (bool, error) {
+		changed, err = s.guardClient.claims.Amend(ctx, name, func(stored claim.Settings, c *plan.Cursor, now time.Time) (bool, error) {
 			return how(&unhostedDefinition(name, stored).rules, c, now)
 		})
 	default:
@@ -146,5 +146,5 @@ func (s *Scheduler) applyControl(ctx context.Context, name string, kind EventKin
 
 // mayBeInGuard reports whether it is worth looking for a schedule that this scheduler does not host.
 func (s *Scheduler) mayBeInGuard(name string) bool {
-	return s.fleet != nil && !s.opts.Disabled && ident.CheckName(name) == nil
+	return s.guardClient != nil && !s.opts.Disabled && ident.CheckName(name) == nil
 }

@@ -22,7 +22,7 @@ type guardStore struct {
 
 func newGuardStore(l *loop, def *definition) *guardStore {
 	g := &guardStore{l: l}
-	g.shared = l.s.fleet.client.Host(l.name, def.terms(), g)
+	g.shared = l.s.guardClient.claims.Host(l.name, def.terms(), g)
 	return g
 }
 
@@ -101,7 +101,7 @@ func (g *guardStore) claim(r *run, _ instant) bool {
 		return false
 	}
 	// A stop lets the claim finish: were it granted unseen, nobody would run the occurrence.
-	grant, ok := g.shared.Claim(g.l.s.fleet.grace, &r.step, r.version)
+	grant, ok := g.shared.Claim(g.l.s.guardClient.grace, &r.step, r.version)
 	if ok {
 		r.granted(grant, g.l.s.now())
 		g.shared.Hold(r)

@@ -55,7 +55,7 @@ func (s *Scheduler) Runs(ctx context.Context, name string, limit int) ([]RunReco
 		}
 	}
 
-	runs, err := s.fleet.client.Runs(ctx, name, limit)
+	runs, err := s.guardClient.claims.Runs(ctx, name, limit)
 	if l != nil && errors.Is(err, ErrNotFound) { // its record has not been made yet
 		return nil, nil
 	}

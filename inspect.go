@@ -28,7 +28,7 @@ func (s *Scheduler) rest() (rest inspect.Rest) {
 		rest.Turns += uint64(turn)
 		note(name, until, asleep)
 	}
-	polling := s.fleet != nil && s.fleet.client.HasDropped()
+	polling := s.guardClient != nil && s.guardClient.claims.HasDropped()
 	for _, l := range s.everyLoop() {
 		sleeper(l.name, &l.alarm)
 		def, store := l.current()
@@ -38,7 +38,7 @@ func (s *Scheduler) rest() (rest inspect.Rest) {
 		}
 	}
 	if polling {
-		sleeper("the periodic read of the guard", &s.fleet.alarm)
+		sleeper("the periodic read of the guard", &s.guardClient.alarm)
 	}
 	return rest
 }

@@ -72,14 +72,14 @@ func Overview(s *Scheduler) Probe {
 	if !clocks.IsReal(s.opts.Clock) {
 		p.Clock = fmt.Sprintf("%T", s.opts.Clock)
 	}
-	if f := s.fleet; f != nil {
+	if guard := s.guardClient; guard != nil {
 		p.Guard = fmt.Sprintf("%T", s.opts.Guard)
 		if named, ok := s.opts.Guard.(fmt.Stringer); ok {
 			p.Guard = fmt.Sprint(named)
 		}
 		_, inProcess := s.opts.Guard.(interface{ inProcess() })
 		p.Coordinated = !inProcess
-		if err := f.trouble(); err != nil {
+		if err := guard.trouble(); err != nil {
 			p.Problems = append(p.Problems, Problem{Kind: ProblemGuardFailing, Detail: err.Error()})
 		}
 	}

@@ -17,13 +17,13 @@ import (
 // time, from any goroutine, any number of times, except that a job or an event callback must not
 // call Close.
 type Scheduler struct {
-	opts   Options
-	life   *lifecycle.Life
-	alarms *clocks.Alarms
-	fleet  *fleet                   // nil without a guard
-	meters *meters                  // nil without a provider
-	tracer *tracer                  // nil without a provider
-	slots  map[string]chan struct{} // by group
+	opts        Options
+	life        *lifecycle.Life
+	alarms      *clocks.Alarms
+	guardClient *guardClient             // nil without a guard
+	meters      *meters                  // nil without a provider
+	tracer      *tracer                  // nil without a provider
+	slots       map[string]chan struct{} // by group
 
 	mu      sync.Mutex
 	base    context.Context // of every run; nil until the schedules start
@@ -50,7 +50,7 @@ func New(o Options, defs ...ScheduleDefinition) (*Scheduler, error) {
 		s.emit(Event{Kind: EventClockStepped, Duration: back})
 	})
 	if o.Guard != nil {
-		s.fleet = newFleet(s)
+		s.guardClient = newGuardClient(s)
 	}
 	for group, limit := range o.GroupLimits {
 		s.slots[group] = make(chan struct{}, max(limit, 0))
@@ -76,15 +76,15 @@ func (s *Scheduler) Start(ctx context.Context) error {
 		s.meters.observe(s)
 		s.emit(Event{Kind: EventStarted})
 
-		if s.fleet != nil {
-			s.fleet.grace, s.fleet.endGrace = s.life.Grace()
+		if s.guardClient != nil {
+			s.guardClient.grace, s.guardClient.endGrace = s.life.Grace()
 		}
 		s.mu.Lock()
 		s.base = base
 		loops := slices.Clone(s.list)
 		s.mu.Unlock()
 		launch(loops, s.now())
-		s.fleet.start()
+		s.guardClient.start()
 	})
 }
 
@@ -158,8 +158,8 @@ func (s *Scheduler) done() {
 	s.mu.Lock()
 	started := s.base != nil
 	s.mu.Unlock()
-	if started && s.fleet != nil {
-		s.fleet.endGrace()
+	if started && s.guardClient != nil {
+		s.guardClient.endGrace()
 	}
 	if started {
 		s.emit(Event{Kind: EventStopped})

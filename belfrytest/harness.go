@@ -43,9 +43,9 @@ type Harness struct {
 	instances  int
 	cursors    map[string]int // how far each NextRun and NextEvent has read
 
-	mu     sync.Mutex
-	events []belfry.Event
-	news   chan struct{}
+	mu         sync.Mutex
+	events     []belfry.Event
+	eventAdded chan struct{}
 }
 
 // New returns a harness on the given fake clock or, if that is nil, on the clock of the
@@ -54,7 +54,7 @@ type Harness struct {
 // Prefer synctest, where jobs can sleep and block as they like. A fake clock suits jobs that do
 // real I/O.
 func New(t testing.TB, clock *clockwork.FakeClock) *Harness {
-	h := &Harness{t: t, clock: clock, fake: clock, cursors: map[string]int{}, news: make(chan struct{}, 1)}
+	h := &Harness{t: t, clock: clock, fake: clock, cursors: map[string]int{}, eventAdded: make(chan struct{}, 1)}
 	if clock == nil {
 		h.clock = clockwork.NewRealClock()
 		if err := safe.Call(func() error { synctest.Wait(); return nil }); err != nil {
@@ -205,7 +205,7 @@ func (h *Harness) record(e belfry.Event) {
 	defer h.mu.Unlock()
 	h.events = append(h.events, e)
 	select {
-	case h.news <- struct{}{}:
+	case h.eventAdded <- struct{}{}:
 	default:
 	}
 }

@@ -65,7 +65,7 @@ func (h *Harness) sleepUntil(end time.Time, done func() bool) {
 	defer timer.Stop()
 	for synctest.Wait(); !done() && h.Now().Before(end); synctest.Wait() {
 		select {
-		case <-h.news:
+		case <-h.eventAdded:
 		case <-timer.C:
 		}
 	}

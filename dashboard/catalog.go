@@ -36,12 +36,13 @@ func newCatalog(pages *schedulePages, r *request) *catalog {
 	return c
 }
 
-// summaries yields each schedule, in no order. It lets other goroutines run now and then, so that a
-// long list delays no job that is due.
+// summaries yields each schedule, in no order.
 func (c *catalog) summaries(yield func(belfry.Summary) bool) {
 	visited := 0
 	for s := range c.pages.scheduler.Summaries() {
 		visited++
+		// This loop does not block, so Go would let it keep its core for 10 ms at a time. Where no other
+		// core is free, a job that comes due would start that much later. So the loop gives way by itself.
 		if visited%256 == 0 {
 			runtime.Gosched()
 		}

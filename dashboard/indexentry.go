@@ -22,13 +22,13 @@ type indexEntry struct {
 	trigger                 unique.Handle[string]
 	nextDueMilli            int64  // since 1970, or 0 if there is none
 	hash                    uint32 // of the name, for sampling
-	standing
+	listState
 }
 
 func newIndexEntry(s *workload.StoredSchedule) indexEntry {
 	e := indexEntry{
 		key: s.Name + storedMark, foldedGroup: fold(s.Group), trigger: unique.Make(s.Trigger), hash: crc32.ChecksumIEEE([]byte(s.Name)),
-		standing: standingOf(belfry.Summary{
+		listState: listStateOf(belfry.Summary{
 			Running: s.Running, Paused: s.Paused, Troubled: len(operate.ProblemsOfStored(s)) > 0, LastOutcome: s.Last.Outcome,
 		}),
 	}

@@ -14,7 +14,7 @@ type scheduleCounts struct {
 	Paused    int `json:"paused"`
 }
 
-func (c *scheduleCounts) add(s standing) {
+func (c *scheduleCounts) add(s listState) {
 	c.All++
 	if s.rank < rankFine {
 		c.Attention++
@@ -56,21 +56,21 @@ func readScheduleQuery(r *request) (q *scheduleQuery, err error) {
 }
 
 // offer counts a schedule that matches the search, and lists it if it is of the sort to show.
-func (q *scheduleQuery) offer(at position, s standing) {
+func (q *scheduleQuery) offer(at position, s listState) {
 	q.counts.add(s)
 	if q.show == "" || q.show == "attention" && s.rank < rankFine || q.show == "running" && s.running || q.show == "paused" && s.paused {
 		q.page.offer(at)
 	}
 }
 
-// standing is what a list needs to know of a schedule in order to count and sort it.
-type standing struct {
+// listState is what a list needs to know of a schedule in order to count and sort it.
+type listState struct {
 	rank            int8
 	running, paused bool
 }
 
-func standingOf(s belfry.Summary) standing {
-	st := standing{rankFine, s.Running, s.Paused}
+func listStateOf(s belfry.Summary) listState {
+	st := listState{rankFine, s.Running, s.Paused}
 	switch {
 	case s.Troubled:
 		st.rank = rankTroubled

@@ -45,8 +45,8 @@ func (p *schedulePages) list(r *request) (any, error) {
 			report, ok := schedules.report(s.Name)
 			s.Troubled = ok && len(operate.ProblemsOfState(&report.State)) > 0
 		}
-		standing := standingOf(s)
-		query.offer(position{query.search.rank(s.Name, int64(standing.rank)), s.Name}, standing)
+		state := listStateOf(s)
+		query.offer(position{query.search.rank(s.Name, int64(state.rank)), s.Name}, state)
 	}
 	rows := schedules.rows(query.page.finish(r.heldRow()))
 	list := scheduleList{Scheduler: instance{Probe: r.overview}, Counts: query.counts, Show: query.show, Page: query.page, Schedules: rows}

@@ -63,7 +63,7 @@ func (p *storedPages) count(r *request, search nameSearch) *storedCounts {
 		return nil
 	}
 	counts := &storedCounts{Index: index.state(r)}
-	index.each(search, func(e *indexEntry) { counts.add(e.standing) })
+	index.each(search, func(e *indexEntry) { counts.add(e.listState) })
 	return counts
 }
 
@@ -90,7 +90,7 @@ func (p *storedPages) list(r *request) (any, error) {
 
 	list := storedList{Index: index.state(r), Show: query.show, Page: query.page}
 	index.each(query.search, func(e *indexEntry) {
-		query.offer(position{query.search.rankFolded(e.name(), e.foldedName, int64(e.rank)), e.name()}, e.standing)
+		query.offer(position{query.search.rankFolded(e.name(), e.foldedName, int64(e.rank)), e.name()}, e.listState)
 	})
 	onPage, err := index.readEach(ctx, query.page.finish(r.heldRow()), read)
 	if err != nil {

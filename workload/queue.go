@@ -128,7 +128,7 @@ func (s *Scheduler) queueStats(ctx context.Context, only string, closures map[dr
 	if err != nil {
 		return nil, err
 	}
-	if err := queues.Survey(ctx, s.client, views, counts); err != nil {
+	if err := queues.SamplePartitions(ctx, s.client, views, counts); err != nil {
 		return nil, err
 	}
 	oldest, now, err := s.client.OldestDue(ctx, names)

@@ -229,7 +229,7 @@ func (v *views) loadCounted(ctx context.Context, counts []driver.Count) error {
 	if err := v.loadQueues(ctx, names, counts); err != nil {
 		return err
 	}
-	return queues.Survey(ctx, v.client, v.byQueue, counts)
+	return queues.SamplePartitions(ctx, v.client, v.byQueue, counts)
 }
 
 func (v *views) loadQueues(ctx context.Context, names map[string]bool, counts []driver.Count) error {

@@ -27,7 +27,7 @@ type View struct {
 	partitions map[string]*partitionView
 	allowed    map[driver.TaskID]*driver.Record // the Held tasks that those limits would let start
 	hasSlowed  bool                             // a RetryAfter holds one of them
-	surveyed   bool                             // see Survey
+	isSampled  bool                             // see SamplePartitions
 }
 
 // The names of what can hold a task. They are fields of workload.Limits, but for the first two.

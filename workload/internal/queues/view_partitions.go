@@ -45,9 +45,9 @@ const (
 	tasksPerRead = 20_000 // of those that wait, in all the partitions of one call
 
 	// These keep a queue's figures quick.
-	tasksPerSurvey      = 125
-	partitionsPerSurvey = 25
-	queuesPerSurvey     = 20
+	tasksPerSample      = 125
+	partitionsPerSample = 25
+	queuesPerSample     = 20
 )
 
 // ReadPartitions makes the views exact for the records, by reading the fronts of their partitions.
@@ -63,16 +63,16 @@ func ReadPartitions(ctx context.Context, c *client.Client, views map[string]*Vie
 	return readFronts(ctx, c, views, slices.Collect(maps.Keys(names)))
 }
 
-// Survey looks in the queues for tasks that their partitions' limits would let start. A partition has only
-// as many ready tasks as the workers have asked for, so where workers are short, there are such tasks.
+// SamplePartitions looks in the queues for tasks that their partitions' limits would let start. A partition
+// has only as many ready tasks as the workers have asked for, so where workers are short, there are such tasks.
 //
 // It reads a bounded number of partitions. So that lists agree with counts, the views then keep to what it
 // has found.
-func Survey(ctx context.Context, c *client.Client, views map[string]*View, counts []driver.Count) error {
+func SamplePartitions(ctx context.Context, c *client.Client, views map[string]*View, counts []driver.Count) error {
 	hasHeld, hasReady := map[string]bool{}, map[string]bool{}
 	for _, count := range counts {
 		v := views[count.Queue]
-		if count.Reason == driver.Held && !v.surveyed && v.limit == "" && v.Limits.forPartitions().Any() {
+		if count.Reason == driver.Held && !v.isSampled && v.limit == "" && v.Limits.forPartitions().Any() {
 			hasHeld[count.Queue] = true
 		}
 		if count.Reason == driver.Ready {
@@ -82,28 +82,28 @@ func Survey(ctx context.Context, c *client.Client, views map[string]*View, count
 	if len(hasHeld) == 0 {
 		return nil
 	}
-	marks, err := c.FirstMarks(ctx, partitionsPerSurvey)
+	marks, err := c.FirstMarks(ctx, partitionsPerSample)
 	if err != nil {
 		return err
 	}
 	queues := slices.Sorted(maps.Keys(hasHeld))
-	for _, queue := range queues[:min(len(queues), queuesPerSurvey)] {
-		if err := views[queue].survey(ctx, c, marks, hasReady[queue]); err != nil {
+	for _, queue := range queues[:min(len(queues), queuesPerSample)] {
+		if err := views[queue].samplePartitions(ctx, c, marks, hasReady[queue]); err != nil {
 			return err
 		}
 	}
 	for _, queue := range queues {
-		views[queue].surveyed = true
+		views[queue].isSampled = true
 	}
 	return nil
 }
 
-func (v *View) survey(ctx context.Context, c *client.Client, marks []driver.Mark, hasReady bool) error {
+func (v *View) samplePartitions(ctx context.Context, c *client.Client, marks []driver.Mark, hasReady bool) error {
 	queue, atOnce := v.entry.Name, v.Limits.mostStartsInAPartition()
-	filter := partitionsOf(queue, min(max(tasksPerSurvey/atOnce, 1), partitionsPerSurvey))
+	filter := partitionsOf(queue, min(max(tasksPerSample/atOnce, 1), partitionsPerSample))
 	names := map[string]bool{}
 	// A partition that has been planned, and has room for more, has a ready task. If the queue has too few
-	// tasks to reach a limit, it is the other way round: the survey looks for those that a RetryAfter holds.
+	// tasks to reach a limit, it is the other way round: the sample looks for those that a RetryAfter holds.
 	if hasReady && atOnce > 1 || len(v.partitionLimits()) == 0 {
 		entries, err := c.ListEntries(ctx, filter)
 		if err != nil {
@@ -147,7 +147,7 @@ func (v *View) addPartition(name string, front *driver.Partition, now time.Time)
 	input := rules.Partition{Limits: limits, Tasks: new(request).tasksOf(front), Want: math.MaxInt}
 	_ = json.Unmarshal(front.Entry.Data, &input.State) // there may be none
 	plan := rules.PlanPartition(input, now)
-	if !v.surveyed {
+	if !v.isSampled {
 		v.hasSlowed = v.hasSlowed || !plan.State.HeldUntil.IsZero()
 		for _, task := range plan.MakeReady {
 			v.allowed[task.ID] = task

@@ -21,10 +21,10 @@ import (
 // or Recover, and a state says nothing of this instance's own runs. A record that cannot be read
 // shows as a problem of its schedule.
 func (s *Scheduler) ListExclusive(ctx context.Context) ([]ScheduleReport, error) {
-	if s.fleet == nil {
+	if s.guardClient == nil {
 		return nil, nil
 	}
-	entries, err := s.fleet.client.List(ctx)
+	entries, err := s.guardClient.claims.List(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("belfry: list exclusive schedules: %w", err)
 	}
@@ -40,7 +40,7 @@ func (s *Scheduler) ReadExclusive(ctx context.Context, name string) (ScheduleRep
 	if !s.mayBeInGuard(name) {
 		return ScheduleReport{}, scheduleError(name, ErrNotFound)
 	}
-	entry, err := s.fleet.client.Read(ctx, name)
+	entry, err := s.guardClient.claims.Read(ctx, name)
 	if err == nil && entry.Record.Dropped() {
 		err = ErrNotFound
 	}
@@ -54,7 +54,7 @@ func (s *Scheduler) ReadExclusive(ctx context.Context, name string) (ScheduleRep
 // snapshots show what other instances have just done. Otherwise that takes up to 30 seconds. It
 // passes over names that are not those of exclusive schedules on this scheduler.
 func (s *Scheduler) Refresh(ctx context.Context, names ...string) error {
-	if s.fleet == nil || s.opts.Disabled {
+	if s.guardClient == nil || s.opts.Disabled {
 		return nil
 	}
 	var loops []*loop
@@ -66,11 +66,11 @@ func (s *Scheduler) Refresh(ctx context.Context, names ...string) error {
 			loops = append(loops, l)
 		}
 	}
-	if err := s.fleet.poll(ctx, loops); err != nil {
+	if err := s.guardClient.poll(ctx, loops); err != nil {
 		return fmt.Errorf("belfry: refresh: %w", err)
 	}
 	if len(names) == 0 {
-		s.fleet.notePoll(nil)
+		s.guardClient.notePoll(nil)
 	}
 	return nil
 }
@@ -119,11 +119,11 @@ const (
 	sweepEvery = time.Hour
 )
 
-// fleet is a scheduler's link to the others that share its guard. Now and then it reads every record
-// that the scheduler hosts, to learn what they have changed, and deletes those that have expired.
-type fleet struct {
+// guardClient is how a scheduler uses its guard. Now and then it reads every record that the scheduler
+// hosts, to learn what other instances have changed, and deletes those that have expired.
+type guardClient struct {
 	s      *Scheduler
-	client *claim.Client
+	claims *claim.Client
 	alarm  clocks.Alarm
 
 	// grace is for claims, and ends a moment after stopping begins. It is set when the scheduler starts.
@@ -136,13 +136,13 @@ type fleet struct {
 	pollErr error
 }
 
-func newFleet(s *Scheduler) *fleet {
+func newGuardClient(s *Scheduler) *guardClient {
 	guard := adaptGuard(s.opts.Guard)
 	if s.opts.Disabled {
 		guard.Load = func(context.Context, []string) ([]claim.Reply, error) { return nil, errDisabled } // every write follows a read
 		guard.List = func(context.Context) ([]string, error) { return nil, errDisabled }
 	}
-	return &fleet{s: s, client: claim.NewClient(guard, s.opts.Clock, s.opts.Instance), alarm: clocks.NewAlarm()}
+	return &guardClient{s: s, claims: claim.NewClient(guard, s.opts.Clock, s.opts.Instance), alarm: clocks.NewAlarm()}
 }
 
 // adaptGuard converts between the public types and those of package claim, which cannot import them.
@@ -171,43 +171,43 @@ func adaptGuard(g Guard) claim.Guard {
 }
 
 // start begins the periodic work.
-func (f *fleet) start() {
-	if f == nil || !f.s.life.Enter() {
+func (c *guardClient) start() {
+	if c == nil || !c.s.life.Enter() {
 		return
 	}
-	f.s.alarms.Set(&f.alarm, f.s.now().wall.Add(pollEvery))
-	go f.watch()
+	c.s.alarms.Set(&c.alarm, c.s.now().wall.Add(pollEvery))
+	go c.watch()
 }
 
-func (f *fleet) watch() {
-	ctx := f.s.life.Halted()
+func (c *guardClient) watch() {
+	ctx := c.s.life.Halted()
 	defer func() {
 		if ctx.Err() == nil { // a callback called runtime.Goexit
-			go f.watch()
+			go c.watch()
 			return
 		}
-		f.s.alarms.Set(&f.alarm, time.Time{})
-		f.s.life.Leave()
+		c.s.alarms.Set(&c.alarm, time.Time{})
+		c.s.life.Leave()
 	}()
 	for {
-		f.alarm.Wait(ctx.Done())
+		c.alarm.Wait(ctx.Done())
 		if ctx.Err() != nil {
 			return
 		}
-		f.s.alarms.Set(&f.alarm, f.s.now().wall.Add(pollEvery))
-		err := f.poll(ctx, f.s.sortedLoops())
+		c.s.alarms.Set(&c.alarm, c.s.now().wall.Add(pollEvery))
+		err := c.poll(ctx, c.s.sortedLoops())
 		if ctx.Err() == nil {
-			f.notePoll(err)
+			c.notePoll(err)
 		}
-		if now := f.s.now().steady(); err == nil && !now.Before(f.nextSweep) {
-			f.nextSweep = now.Add(sweepEvery)
-			_ = f.client.Sweep(ctx, f.s.hostsExclusive) // the records can wait for the next time
+		if now := c.s.now().steady(); err == nil && !now.Before(c.nextSweep) {
+			c.nextSweep = now.Add(sweepEvery)
+			_ = c.claims.Sweep(ctx, c.s.hostsExclusive) // the records can wait for the next time
 		}
 	}
 }
 
 // poll reads the records of those loops that are exclusive, in one call.
-func (f *fleet) poll(ctx context.Context, loops []*loop) error {
+func (c *guardClient) poll(ctx context.Context, loops []*loop) error {
 	var schedules []*claim.Schedule
 	for _, l := range loops {
 		_, store := l.current()
@@ -215,25 +215,25 @@ func (f *fleet) poll(ctx context.Context, loops []*loop) error {
 			schedules = append(schedules, shared)
 		}
 	}
-	return f.client.Poll(ctx, schedules)
+	return c.claims.Poll(ctx, schedules)
 }
 
 // notePoll reports the first failure of a poll, and the first success after it.
-func (f *fleet) notePoll(err error) {
-	f.mu.Lock()
-	before := f.pollErr
-	f.pollErr = err
-	f.mu.Unlock()
+func (c *guardClient) notePoll(err error) {
+	c.mu.Lock()
+	before := c.pollErr
+	c.pollErr = err
+	c.mu.Unlock()
 	if err != nil && before == nil {
-		f.s.emit(Event{Kind: EventGuardFailed, Err: err})
+		c.s.emit(Event{Kind: EventGuardFailed, Err: err})
 	} else if err == nil && before != nil {
-		f.s.emit(Event{Kind: EventGuardRecovered})
+		c.s.emit(Event{Kind: EventGuardRecovered})
 	}
 }
 
 // trouble returns the error of the latest poll.
-func (f *fleet) trouble() error {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return f.pollErr
+func (c *guardClient) trouble() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.pollErr
 }
