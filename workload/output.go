@@ -23,9 +23,14 @@ type Output[T any] struct {
 
 // Item is an item of an [Output].
 type Item[T any] struct {
-	Offset  int64 // counts from 0, with no gaps
-	Attempt int   // that wrote it; after a Retry it goes on rising, where the task's own begins at 1 again
-	Value   T
+	Offset int64 // counts from 0, with no gaps
+
+	// Attempt numbers the attempt that wrote the item. An item that is written again has a higher number than
+	// before, also after a stop, a snooze or a Retry. So this can be higher than the task's own count.
+	// The exception is a write outside steps that was made while another goroutine was in a step.
+	Attempt int
+
+	Value T
 }
 
 // NewOutput declares an output. Its name follows the rules of [NewKind].
@@ -51,7 +56,7 @@ func (o Output[T]) Name() string { return o.name }
 // ended, Write returns its error.
 //
 // A replay skips as many writes, outside steps, as had been made at the last recorded step or wait. It repeats
-// the rest, and those of a step that runs again, with its own Attempt.
+// the rest, and those of a step that runs again, with a higher [Item.Attempt].
 func (o Output[T]) Write(ctx context.Context, t *Task, item T) error {
 	run, err := t.workflow("an output's name", o.name)
 	if err != nil {

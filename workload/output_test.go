@@ -10,6 +10,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/belfry-go/belfry"
 	"github.com/belfry-go/belfry/workload"
 )
@@ -274,6 +276,90 @@ func TestItemsCarryANewAttemptAfterARetry(t *testing.T) {
 		is(t, errOf(f.Await(bg)), errBoom)
 		equal(t, "the output", storedLines(t, s, f.ID()), "a1 a2 a3 a4 a5 a6")
 	})
+}
+
+func TestRepeatsAfterASnoozeCarryAHigherAttempt(t *testing.T) {
+	for name, c := range map[string]struct {
+		calls []string // what each call of the handler does; any other word is an item to write
+		want  string
+	}{
+		"twice":                       {[]string{"a snooze", "a snooze", "a"}, "a1 a2 a3"},
+		"and a failure":               {[]string{"a snooze", "a fail", "a snooze", "a"}, "a1 a2 a3 a4"},
+		"but not after a wait":        {[]string{"a snooze", "a sleep", "a sleep b sleep", "a sleep b sleep z"}, "a1 a2 b2 z2"},
+		"with a wait before a repeat": {[]string{"a sleep", "a sleep b snooze", "a sleep sleep", "a sleep sleep b z"}, "a1 b1 b2 z2"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			onStarted(t, func(t *testing.T, s *Scheduler) {
+				f := startFlow(t, s, TaskOptions{}, func(ctx context.Context, task *Task) (_ string, err error) {
+					for word := range strings.FieldsSeq(c.calls[task.Token()-1]) {
+						switch word {
+						case "snooze":
+							err = workload.Snooze(time.Minute)
+						case "fail":
+							err = errBoom
+						case "sleep":
+							err = task.Sleep(ctx, "rest", time.Hour)
+						default:
+							err = lines.Write(ctx, task, word)
+						}
+						if err != nil {
+							break
+						}
+					}
+					return "", err
+				})
+				f.wantResult(t, "")
+				equal(t, "the output", storedLines(t, s, f.ID()), c.want)
+			})
+		})
+	}
+}
+
+func TestRepeatsAfterAStopCarryAHigherAttempt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		o, kind := Options{Store: workload.NewMemoryStore(nil)}, workload.NewKind[int, int]("answer", attemptsOf(1))
+		reader := unstarted(t, o)
+		id := must(kind.Submit(bg, reader, 0, TaskOptions{})).ID()
+		for range 3 {
+			worker := started(t, o)
+			ok(t, kind.Handle(worker, func(ctx context.Context, task *Task, _ int) (int, error) {
+				return workload.Step(ctx, task, "generate", func(ctx context.Context) (int, error) {
+					ok(t, lines.Write(ctx, task, "a"))
+					return untilDone(ctx, task)
+				})
+			}))
+			time.Sleep(time.Second)
+			ok(t, worker.Stop(bg))
+		}
+		equal(t, "the output", storedLines(t, reader, id), "a1 a2 a3")
+	})
+}
+
+func TestStepBesideASuspensionRaisesTheAttemptOnlyIfItRunsAgain(t *testing.T) {
+	for isCutShort, want := range map[bool]string{true: "a1 a2 z2", false: "a1 z1"} {
+		onStarted(t, func(t *testing.T, s *Scheduler) {
+			f := startFlow(t, s, TaskOptions{}, func(outer context.Context, task *Task) (string, error) {
+				var group errgroup.Group
+				group.Go(func() error {
+					return errOf(workload.Step(outer, task, "slow", func(ctx context.Context) (int, error) {
+						ok(t, lines.Write(ctx, task, "a"))
+						time.Sleep(time.Minute)
+						if isCutShort {
+							return 0, outer.Err()
+						}
+						return 0, nil
+					}))
+				})
+				time.Sleep(time.Second)
+				if err := errors.Join(task.Sleep(outer, "rest", time.Hour), group.Wait()); err != nil {
+					return "", err
+				}
+				return "", lines.Write(outer, task, "z")
+			})
+			f.wantResult(t, "")
+			equal(t, "the output", storedLines(t, s, f.ID()), want)
+		})
+	}
 }
 
 func TestOutputsOfEarlierAttemptsCountTowardsTheLimit(t *testing.T) {

@@ -197,7 +197,10 @@ func (c *call) shouldRecordError(ctx context.Context, err error) (bool, error) {
 	case isCutShort(ctx):
 		return true, err
 	case suspended && cause == nil && (errors.Is(err, context.Canceled) || errors.Is(err, rules.ErrSuspended)):
-		return false, rules.ErrSuspended // the step used the handler's context in place of its own
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.hasAbandonedStep = true // it used the handler's context in place of its own
+		return false, rules.ErrSuspended
 	case errors.As(err, new(attempt.Snoozed)) && !attempt.Panicked(err):
 		return false, c.fail(err)
 	case isLast || retry.IsPermanent(err):

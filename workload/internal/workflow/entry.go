@@ -23,7 +23,7 @@ const (
 	TypeSignal   Type = "signal"
 	TypeChildren Type = "children"
 
-	// typeNote records no call, only Writes and ShutOut.
+	// typeNote records no call, only Writes, Settled and ShutOut.
 	typeNote Type = "note"
 )
 
@@ -61,6 +61,9 @@ type Entry struct {
 
 	// WritesMayBeHigh says that some of the writes may have been a step's: see Run.Write.
 	WritesMayBeHigh bool `json:"writes_may_be_high,omitempty"`
+
+	// Settled is the length of some outputs, at a moment when a replay would have repeated none of their items.
+	Settled map[string]int64 `json:"settled,omitempty"`
 
 	// ShutOut says that a suspension turned away another goroutine, so that the task was queued again at once.
 	ShutOut bool `json:"shut_out,omitempty"`

@@ -21,7 +21,8 @@ type journal struct {
 
 func newJournal(earlier *past) *journal {
 	j := &journal{summary: earlier.summary, earlier: earlier, stored: earlier.entries}
-	j.writes, j.unsettledCalls, j.receivedKeys = maps.Clone(j.writes), maps.Clone(j.unsettledCalls), nil
+	j.writes, j.settledItems = maps.Clone(j.writes), maps.Clone(j.settledItems)
+	j.unsettledCalls, j.receivedKeys = maps.Clone(j.unsettledCalls), nil
 	return j
 }
 
@@ -36,6 +37,7 @@ type summary struct {
 
 	writes          map[string]int64 // the most that any entry has for each output
 	writesMayBeHigh bool             // as any entry says
+	settledItems    map[string]int64 // the latest Entry.Settled of each output
 	endsInShutOut   bool
 
 	unsettledCalls map[callID]bool // with children that are not known to have completed
@@ -53,6 +55,9 @@ func (s *summary) add(e *Entry) {
 	s.writesMayBeHigh, s.endsInShutOut = s.writesMayBeHigh || e.WritesMayBeHigh, e.ShutOut
 	for name, writes := range e.Writes {
 		put(&s.writes, name, max(s.writes[name], writes))
+	}
+	for name, items := range e.Settled {
+		put(&s.settledItems, name, items)
 	}
 	switch {
 	case e.First != "" && (e.Open || e.Failed):
@@ -79,7 +84,7 @@ func put[K comparable, V any](m *map[K]V, key K, value V) {
 func (r *Run) itemLocked(e *Entry) driver.LogItem {
 	e.Index, e.At, e.Attempt = r.journal.next, r.now(), r.lease.Number
 	e.Retries, e.Writes = rules.Retries(r.lease.Record()), r.writesLocked()
-	e.WritesMayBeHigh = r.journal.writesMayBeHigh
+	e.WritesMayBeHigh, e.Settled = r.journal.writesMayBeHigh, r.newlySettledLocked()
 	r.journal.add(e)
 	r.hasRecordedError = r.hasRecordedError || e.Failed
 	return r.itemOf(e)
@@ -99,6 +104,23 @@ func (r *Run) writesLocked() map[string]int64 {
 		}
 	}
 	return writes
+}
+
+// newlySettledLocked returns the length of each output that this call of the handler has added to since the
+// journal last noted that. It returns nil if a replay from now on would repeat any items.
+//
+// It ignores writesMayBeHigh. The writes which that lets through are mostly new, and a higher attempt would
+// tell a reader to discard items that do not come again.
+func (r *Run) newlySettledLocked() (lengths map[string]int64) {
+	if r.steps > 0 || r.hasAbandonedStep || r.failure != nil {
+		return nil
+	}
+	for name, o := range r.outputs {
+		if o.hasNewItems && o.Items != r.journal.settledItems[name] {
+			put(&lengths, name, o.Items)
+		}
+	}
+	return lengths
 }
 
 // assignIndex is itemLocked for a call that may have outlived its handler.

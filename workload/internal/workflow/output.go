@@ -25,6 +25,8 @@ type output struct {
 	attempt int   // that its new items carry
 	writes  int64 // that this call of the handler has made outside steps, skipped or not
 	skip    int64 // how many of those an earlier call had made when it last recorded anything
+
+	hasNewItems bool // from this call of the handler
 }
 
 // open returns an output, and at first reads how far it has got.
@@ -55,6 +57,11 @@ func (r *Run) open(log string) (o *output, err error) {
 		}
 		r.mu.Lock()
 		defer r.mu.Unlock()
+		// Items that no wait has settled may now be repeated. A stop or a snooze gives its attempt back, so the
+		// task's own number would not show that.
+		if tail.Items != r.journal.settledItems[log] {
+			tail.earlierAttempts = max(tail.earlierAttempts, tail.lastAttempt+1-r.lease.Number)
+		}
 		o = &output{Tail: tail, attempt: tail.earlierAttempts + r.lease.Number, skip: r.journal.writes[log]}
 		put(&r.outputs, log, o)
 		return nil
@@ -148,6 +155,7 @@ func (r *Run) countWriteLocked(o *output, inStep bool) (isNew bool, err error) {
 }
 
 func (r *Run) addItemLocked(o *output, log string, data []byte) error {
+	o.hasNewItems = true
 	o.Items++
 	o.bytes += int64(len(data))
 	return r.writer.addItem(log, o, r.now(), data)

@@ -49,7 +49,7 @@ type Tail struct {
 	// These are the first line of each batch.
 	bytes           int64 // of all its items
 	retries         int   // of the task
-	earlierAttempts int   // that the task had made before the last of those
+	earlierAttempts int   // that the task no longer counts: those before a Retry, and those given back
 
 	lastAttempt int
 }

@@ -55,6 +55,7 @@ type Run struct {
 
 	usesSteps, usesCheckpoints bool
 	hasRecordedError           bool // in this call of the handler
+	hasAbandonedStep           bool // the suspension has cut one short, so it will run again
 
 	failure   error // has ended the attempt, whatever the handler goes on to return
 	suspended bool

@@ -149,8 +149,12 @@ func (r *Run) entriesOfSuspensionLocked() (items []driver.LogItem) {
 		items = append(items, r.itemLocked(e))
 	}
 	// One goroutine may have written output while another went back to a wait that was already recorded.
-	if r.suspended && r.failure == nil && (runsAgain || !maps.Equal(r.writesLocked(), r.journal.writes)) {
+	if r.suspended && r.failure == nil && (runsAgain || r.hasUnrecordedOutputLocked()) {
 		items = append(items, r.itemLocked(&Entry{Type: typeNote, ShutOut: runsAgain}))
 	}
 	return items
+}
+
+func (r *Run) hasUnrecordedOutputLocked() bool {
+	return !maps.Equal(r.writesLocked(), r.journal.writes) || len(r.newlySettledLocked()) > 0
 }
