@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -278,6 +279,39 @@ func TestSignalThatDoesNotDecodeIsKeptUntilTheLastAttempt(t *testing.T) {
 		ok(t, s.Retry(bg, f.ID()))
 		ok(t, approve(s, f.ID(), "mended", "key"))
 		f.wantResult(t, "mended")
+	})
+}
+
+func TestRetryAfterADeployReceivesTheSignalThatDidNotDecode(t *testing.T) {
+	onStarted(t, func(t *testing.T, s *Scheduler) {
+		var isDeployed atomic.Bool
+		f := startFlow(t, s, attemptsOf(2), func(ctx context.Context, task *Task) (string, error) {
+			if isDeployed.Load() {
+				return receiveAll(time.Hour, time.Hour, time.Hour)(ctx, task)
+			}
+			_, _, err := workload.NewSignal[int]("approval").Receive(ctx, task, time.Hour)
+			return "", err
+		})
+		wantSuspended(t, s, f.ID())
+		ok(t, s.Queue("").Pause(bg))
+		ok(t, errors.Join(approve(s, f.ID(), "a", "key"), approve(s, f.ID(), "repeat", "key"), approve(s, f.ID(), "b", "")))
+		ok(t, s.Queue("").Resume(bg))
+		is(t, errOf(f.Await(bg)), nil, `signal "approval"`)
+		time.Sleep(oneDay)
+		isDeployed.Store(true)
+		ok(t, s.Retry(bg, f.ID()))
+		f.wantResult(t, "ab-")
+	})
+}
+
+func TestSignalThatIsTooLargeIsRefused(t *testing.T) {
+	onStores(t, func(t *testing.T, o Options) {
+		o.MaxPayload = 10
+		s := started(t, o)
+		f := startFlow(t, s, TaskOptions{}, receiveAll(0, -1))
+		is(t, approve(s, f.ID(), "123456789", "key"), workload.ErrTooLarge, "the signal's value", "MaxPayload")
+		ok(t, approve(s, f.ID(), "12345678", "key")) // ten bytes, with its quotes
+		f.wantResult(t, "12345678-")
 	})
 }
 

@@ -28,6 +28,14 @@ func (r *Run) Receive(ctx context.Context, name string, timeout time.Duration, d
 	}
 
 	e := c.entry()
+	if unread := c.unreadSignal(); unread != nil && decode(c.describeValue, unread.Value) == nil {
+		e.Key, e.Value = unread.UnreadKey, unread.Value
+		err := r.checkRoomFor("a signal", e.Value)
+		if err == nil {
+			err = r.record(e)
+		}
+		return err == nil, err
+	}
 	hasBegun := c.earlier != nil && c.earlier.Open
 	if hasBegun {
 		e.Until = c.earlier.Until
@@ -53,21 +61,33 @@ func (r *Run) Receive(ctx context.Context, name string, timeout time.Duration, d
 	return false, c.suspend(e, wakers{until: e.Until, signal: name})
 }
 
+// unreadSignal returns the entry with the signal that this call could not decode before a Retry, or nil.
+func (c *call) unreadSignal() *Entry {
+	e := c.journal.earlier.calls[c.callID]
+	if e == nil || !e.Retried || len(e.Value) == 0 {
+		return nil
+	}
+	return e
+}
+
+func (c *call) describeValue() string { return fmt.Sprintf("the value of %v", c.callID) }
+
 // consume records the receipt of a signal, and takes it out of the inbox in the same write.
 //
 // A value that does not decode is left there, since a newer release may take the next attempt. On the last
-// attempt it is recorded as a failure, so that a Retry gets past it.
+// attempt it is recorded as a failure, which keeps the value for a Retry to try once more. To leave it in the
+// inbox even then would let one bad value block all later signals for good.
 func (c *call) consume(ctx context.Context, e *Entry, s *signal, decode Decoder) error {
-	what := func() string { return fmt.Sprintf("the value of %v", c.callID) }
 	if err := c.checkRoomFor("a signal", s.value); err != nil {
 		return err
 	}
 	e.Key, e.Value = s.key, s.value
-	if err := decode(what, s.value); err != nil {
+	if err := decode(c.describeValue, s.value); err != nil {
 		if records, err := c.shouldRecordError(ctx, err); !records {
 			return err
 		}
-		e.Failed, e.Error, e.Key = true, err.Error(), nil // so that it can be sent again, mended
+		e.Failed, e.Error = true, err.Error()
+		e.Key, e.UnreadKey = nil, s.key
 	}
 	if err := c.record(e, s.LogKey); err != nil {
 		return err
