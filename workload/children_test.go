@@ -279,6 +279,24 @@ func TestChildInAnAncestorsOrderedPartitionIsADeadlock(t *testing.T) {
 	}
 }
 
+func TestChildThatALaterOrderHoldsGoesOnWhenThatIsLifted(t *testing.T) {
+	onStarted(t, func(t *testing.T, s *Scheduler) {
+		ok(t, double.Handle(s, doubled))
+		queue := s.Queue(workload.DefaultQueue)
+		child := TaskOptions{Partition: "acme", RunAt: time.Now().Add(time.Hour)}
+		f := startFlow(t, s, TaskOptions{Partition: "acme"}, func(ctx context.Context, task *Task) (string, error) {
+			return "done", errOf(double.Call(ctx, task, "child", 1, child))
+		})
+		wantSuspended(t, s, f.ID())
+		ok(t, queue.SetLimits(bg, workload.Limits{Ordered: true}))
+		time.Sleep(oneDay)
+		held := must(s.List(bg, workload.Filter{Parent: f.ID()})).Tasks[0]
+		equal(t, "what holds the child", fmt.Sprint(must(s.Status(bg, held.ID)).HeldBy), "[Ordered]")
+		ok(t, queue.SetLimits(bg, workload.Limits{}))
+		f.wantResult(t, "done")
+	})
+}
+
 // slowInserts takes longer over a change that has new tasks than a worker waits between two renewals.
 type slowInserts struct{ workload.Store }
 
