@@ -148,6 +148,20 @@ func TestOrderHoldsWhateverHappensToATask(t *testing.T) {
 	})
 }
 
+func TestSuspendedTaskKeepsItsTurn(t *testing.T) {
+	onFleets(t, 30, Limits{Ordered: true}, func(t *testing.T, f *fleet) {
+		waiter := startFlow(t, f.Scheduler, TaskOptions{Partition: "p"}, receiveAll(time.Minute, 0))
+		next := f.submit(1, job{Name: "next"}, TaskOptions{Partition: "p", Priority: 1})[0]
+		f.submit(1, job{Name: "other"}, TaskOptions{Partition: "q"})
+		equal(t, "starts while it waits", names(f.pass(time.Hour)), "other@0 ")
+		wantSuspended(t, f.Scheduler, waiter.ID())
+		equal(t, "what holds the next", fmt.Sprint(must(f.Status(bg, next)).HeldBy), "[Ordered]")
+		ok(t, approve(f.Scheduler, waiter.ID(), "a", ""))
+		waiter.wantResult(t, "-a")
+		equal(t, "starts", names(f.pass(time.Minute)), "other@0 next@3600 ")
+	})
+}
+
 // checkRate fails the test if the starts pass a rate in any span of time, or fall 5% short of it in all.
 func checkRate(t *testing.T, starts []start, r Rate, burst int, span time.Duration) {
 	t.Helper()

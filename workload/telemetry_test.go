@@ -46,6 +46,39 @@ func TestLogs(t *testing.T) {
 	})
 }
 
+// collectMetrics returns a line for each series, sorted.
+func collectMetrics(t *testing.T, reader sdkmetric.Reader) []string {
+	var data metricdata.ResourceMetrics
+	ok(t, reader.Collect(bg, &data))
+	var lines []string
+	for _, m := range data.ScopeMetrics[0].Metrics {
+		add := func(set attribute.Set, value any) {
+			labels := strings.ReplaceAll(set.Encoded(attribute.DefaultEncoder()), ",queue=default", "")
+			lines = append(lines, fmt.Sprintf("%s{%s} %v", m.Name, labels, value))
+		}
+		var points []metricdata.DataPoint[int64]
+		switch d := m.Data.(type) {
+		case metricdata.Sum[int64]:
+			points = d.DataPoints
+		case metricdata.Gauge[int64]:
+			points = d.DataPoints
+		case metricdata.Gauge[float64]:
+			for _, p := range d.DataPoints {
+				add(p.Attributes, p.Value)
+			}
+		case metricdata.Histogram[float64]:
+			for _, p := range d.DataPoints {
+				add(p.Attributes, p.Sum)
+			}
+		}
+		for _, p := range points {
+			add(p.Attributes, p.Value)
+		}
+	}
+	slices.Sort(lines)
+	return lines
+}
+
 func TestMetrics(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		reader := sdkmetric.NewManualReader()
@@ -59,31 +92,8 @@ func TestMetrics(t *testing.T) {
 		async(s, TaskOptions{Deadline: -1, Timeout: time.Second}, func(context.Context, *Task) (int, error) { time.Sleep(time.Hour); return 0, nil })
 		time.Sleep(time.Minute)
 
-		var data metricdata.ResourceMetrics
-		ok(t, reader.Collect(bg, &data))
-		var lines []string
-		for _, m := range data.ScopeMetrics[0].Metrics {
-			add := func(set attribute.Set, value any) {
-				labels := strings.ReplaceAll(set.Encoded(attribute.DefaultEncoder()), ",queue=default", "")
-				lines = append(lines, fmt.Sprintf("%s{%s} %v", m.Name, labels, value))
-			}
-			var points []metricdata.DataPoint[int64]
-			switch d := m.Data.(type) {
-			case metricdata.Sum[int64]:
-				points = d.DataPoints
-			case metricdata.Gauge[int64]:
-				points = d.DataPoints
-			case metricdata.Histogram[float64]:
-				for _, p := range d.DataPoints {
-					add(p.Attributes, p.Sum)
-				}
-			}
-			for _, p := range points {
-				add(p.Attributes, p.Value)
-			}
-		}
-		slices.Sort(lines)
-		equal(t, "metrics", strings.Join(lines, "\n"), `belfry.queue.paused{queue=default} 0
+		equal(t, "metrics", strings.Join(collectMetrics(t, reader), "\n"), `belfry.queue.oldest_wait{queue=default} 0
+belfry.queue.paused{queue=default} 0
 belfry.task.attempt.duration{kind=closure,outcome=interrupted} 5
 belfry.task.attempt.duration{kind=double,outcome=succeeded} 0
 belfry.task.finished{kind=closure,outcome=expired} 1
@@ -101,6 +111,30 @@ belfry.task.waiting{queue=default,reason=held} 0
 belfry.task.waiting{queue=default,reason=ready} 0
 belfry.task.waiting{queue=default,reason=scheduled} 0
 belfry.task.waiting{queue=default,reason=suspended} 0`)
+	})
+}
+
+func TestGaugesShowWhyAndHowLongTasksWait(t *testing.T) {
+	onStores(t, func(t *testing.T, o Options) {
+		reader := sdkmetric.NewManualReader()
+		o.MeterProvider = sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader))
+		s := started(t, o)
+		ok(t, s.Queue("mail").SetLimits(bg, Limits{Ordered: true}))
+		wantSuspended(t, s, startFlow(t, s, TaskOptions{Queue: "mail", Partition: "p"}, receiveAll(0)).ID())
+		ok(t, s.Queue("mail").Pause(bg))
+		must(double.SubmitMany(bg, s, make([]int, 2), TaskOptions{Queue: "mail", Partition: "p"}))
+		must(double.SubmitMany(bg, s, make([]int, 3), TaskOptions{Queue: "mail"}))
+		must(double.SubmitMany(bg, s, make([]int, 4), TaskOptions{Queue: "mail", RunAt: time.Now().Add(time.Hour)}))
+		time.Sleep(90500 * time.Millisecond)
+
+		gauges := slices.DeleteFunc(collectMetrics(t, reader), func(line string) bool { return !strings.Contains(line, "{queue=mail") })
+		equal(t, "gauges", strings.Join(gauges, "\n"), `belfry.queue.oldest_wait{queue=mail} 90.5
+belfry.queue.paused{queue=mail} 1
+belfry.task.queued{queue=mail} 10
+belfry.task.waiting{queue=mail,reason=held} 2
+belfry.task.waiting{queue=mail,reason=ready} 3
+belfry.task.waiting{queue=mail,reason=scheduled} 4
+belfry.task.waiting{queue=mail,reason=suspended} 1`)
 	})
 }
 
