@@ -137,13 +137,18 @@ func (b bulkChanges) countMatches(ctx context.Context, r *request, a *bulkAction
 	return n, "", err
 }
 
-// tasksInGroup returns those of the newest failures that have the request's error, newest first.
+// tasksInGroup returns those of the newest failures that have the request's error, newest first. Like
+// RetryAll, it leaves out children unless the filter names their parent.
 func (b bulkChanges) tasksInGroup(ctx context.Context, r *request, filter workload.Filter) (failureGroup, error) {
 	list, err := failuresPage(b).group(ctx, r, filter)
 	for _, g := range list.Groups {
-		if g.ID == r.params.Get("error") {
-			return *g, nil
+		if g.ID != r.params.Get("error") {
+			continue
 		}
+		if filter.Parent == "" {
+			g.Tasks, g.Count = g.withoutParent, len(g.withoutParent)
+		}
+		return *g, nil
 	}
 	return failureGroup{}, err
 }
@@ -179,6 +184,17 @@ type confirmation struct {
 }
 
 func (c confirmation) heading() string { return c.Bulk.Label + " tasks" }
+
+// SkipsChildren reports whether the action passes over the children of workflows.
+func (c confirmation) SkipsChildren() bool { return c.Action == RetryAll && c.filter.Parent == "" }
+
+// Tasks says how many tasks the action would change. Only the count of a group of failures leaves out children.
+func (c confirmation) Tasks() string {
+	if c.SkipsChildren() && !c.Form.Has("error") {
+		return "up to " + counted(c.Count, "task")
+	}
+	return counted(c.Count, "task")
+}
 
 // Back returns the address of the list from which the tasks were chosen.
 func (c confirmation) Back() string {

@@ -2,6 +2,7 @@ package dashboard_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"net/url"
@@ -80,6 +81,39 @@ func TestBulkActionsTouchWhatWasCounted(t *testing.T) {
 			d.post(http.StatusBadRequest, "/api/cancel-all", form)
 		}
 		equal(t, "the other queue's task", getJSON[taskList](d, "/api/tasks?queue=other").Tasks[0].State, "running")
+	})
+}
+
+func TestBulkRetryPassesOverChildren(t *testing.T) {
+	inFakeTime(t, func(t *testing.T, _ *belfrytest.Harness) {
+		w := startTasks(t, workload.Options{})
+		ship, trip := workload.NewKind[int, int]("ship", workload.TaskOptions{}), workload.NewKind[int, bool]("trip", workload.TaskOptions{})
+		must(t, ship.Handle(w, func(context.Context, *workload.Task, int) (int, error) {
+			return 0, belfry.Permanent(errors.New("no stock"))
+		}))
+		must(t, trip.Handle(w, func(ctx context.Context, task *workload.Task, _ int) (bool, error) {
+			_, err := ship.Call(ctx, task, "ship", 0, workload.TaskOptions{})
+			return err == nil, nil
+		}))
+		parent, err := trip.Submit(t.Context(), w, 0, workload.TaskOptions{})
+		must(t, err)
+		_, err = ship.Submit(t.Context(), w, 0, workload.TaskOptions{})
+		must(t, err)
+		time.Sleep(time.Minute)
+		d := open(t, dashboard.Options{Tasks: w, Authorize: allow})
+		group := "error=" + getJSON[struct{ Groups []struct{ ID string } }](d, "/api/failures").Groups[0].ID
+		ofParent := "parent=" + string(parent.ID())
+
+		for _, c := range []struct{ filter, question string }{
+			{"state=failed", "Retry up to 2 tasks?"},
+			{group, "Retry 1 task?"},
+			{ofParent, "Retry 1 task?"},
+			{ofParent + "&" + group, "Retry 1 task?"},
+		} {
+			wantText(t, d.get("/confirm?action=retry-all&"+c.filter), c.question)
+			wantText(t, d.post(http.StatusOK, "/api/retry-all", c.filter), "Retried 1 task")
+			time.Sleep(time.Minute)
+		}
 	})
 }
 

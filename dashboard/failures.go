@@ -32,6 +32,8 @@ type failureGroup struct {
 	Tasks  []workload.TaskID `json:"tasks"` // newest first
 
 	State workload.State `json:"-"` // failed or expired
+
+	withoutParent []workload.TaskID // those of Tasks that are no workflow's children
 }
 
 // Examples returns a few of the tasks.
@@ -89,6 +91,9 @@ func (p failuresPage) group(ctx context.Context, r *request, filter workload.Fil
 		}
 		g.Count++
 		g.Tasks = append(g.Tasks, s.ID)
+		if s.Parent == "" {
+			g.withoutParent = append(g.withoutParent, s.ID)
+		}
 		if ended.After(g.Latest.Time) {
 			g.Latest, g.Error = ended, message
 		}

@@ -60,6 +60,9 @@ func (s *Scheduler) Reschedule(ctx context.Context, id TaskID, at time.Time) err
 // RetryAll is [Scheduler.Retry] for each task that matches f and can be retried, oldest first. It returns
 // how many it has retried, also with an error.
 //
+// It passes over the children of workflows unless f.Parent is set, since a parent may have made up for its
+// child's failure, or been cancelled. A parent that is retried retries its own children.
+//
 // Like CancelAll and DeleteAll, it visits once each task that was submitted before the call, a few at a
 // time, and changes one only if it still matches. It ignores f's Limit and Before, and refuses a filter
 // that would match every task.
@@ -69,7 +72,7 @@ func (s *Scheduler) RetryAll(ctx context.Context, f Filter) (int, error) {
 	}
 	return s.forAll(ctx, f, bulkCall{
 		name: "RetryAll", op: OpRetry, states: []State{Failed, Canceled, Expired}, oldestFirst: true,
-		stored: control.Retry, closure: s.closureAction(rules.Retry),
+		skipsChildren: f.Parent == "", stored: control.Retry, closure: s.closureAction(rules.Retry),
 	})
 }
 
@@ -94,12 +97,13 @@ func (s *Scheduler) DeleteAll(ctx context.Context, f Filter) (int, error) {
 
 // bulkCall is what tells RetryAll, CancelAll and DeleteAll apart.
 type bulkCall struct {
-	name        string
-	op          Op
-	states      []State // of the tasks that it can change
-	oldestFirst bool
-	stored      control.Action
-	closure     func(context.Context, TaskID) (done bool, err error)
+	name          string
+	op            Op
+	states        []State // of the tasks that it can change
+	oldestFirst   bool
+	skipsChildren bool
+	stored        control.Action
+	closure       func(context.Context, TaskID) (done bool, err error)
 }
 
 func (s *Scheduler) closureAction(verb rules.Verb) func(context.Context, TaskID) (bool, error) {
@@ -146,7 +150,8 @@ func (s *Scheduler) forAll(ctx context.Context, f Filter, call bulkCall) (done i
 			done++
 		}
 	}
-	n, err := control.All(ctx, s.client, control.Selection{Filter: q.Filter, Matches: q.matches, OldestFirst: call.oldestFirst}, call.stored)
+	matches := func(r *driver.Record) bool { return q.matches(r) && (r.Parent == "" || !call.skipsChildren) }
+	n, err := control.All(ctx, s.client, control.Selection{Filter: q.Filter, Matches: matches, OldestFirst: call.oldestFirst}, call.stored)
 	return done + n, err
 }
 

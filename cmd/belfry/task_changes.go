@@ -19,6 +19,8 @@ type taskChange struct {
 	states     []workload.State // of the tasks that it can change
 	passedOver string           // why a bulk change may leave such a task alone
 
+	skipsChildren bool // a bulk change does, unless the filter names their parent
+
 	one func(*workload.Scheduler, context.Context, workload.TaskID) error
 	all func(*workload.Scheduler, context.Context, workload.Filter) (int, error)
 }
@@ -34,8 +36,8 @@ func (c taskChangeCommands) retryCommand() *cobra.Command {
   belfry tasks retry --state failed --kind send-mail --since 2h`,
 	}, taskChange{
 		verb: "retry", done: "Retried", states: operate.Retryable,
-		passedOver: "whose key another task now holds",
-		one:        (*workload.Scheduler).Retry, all: (*workload.Scheduler).RetryAll,
+		passedOver: "whose key another task now holds", skipsChildren: true,
+		one: (*workload.Scheduler).Retry, all: (*workload.Scheduler).RetryAll,
 	})
 }
 
@@ -188,7 +190,11 @@ func (c taskChangeCommands) changeMatchingTasks(ctx context.Context, w *workload
 			return err
 		}
 	}
-	c.note("This will %s %s.", change.verb, plural(matched, "task"))
+	skipsChildren := change.skipsChildren && f.Parent == "" // which the count cannot leave out
+	c.note("This will %s %s%s.", change.verb, when(skipsChildren, "up to "), plural(matched, "task"))
+	if skipsChildren {
+		c.note("Children of workflows are passed over: retry their parent, or select them with --parent.")
+	}
 	if !yes {
 		if err := c.confirm(ctx); err != nil {
 			return err
@@ -205,7 +211,7 @@ func (c taskChangeCommands) changeMatchingTasks(ctx context.Context, w *workload
 		return fmt.Errorf("stopped after %d of %s: %w", changed, plural(matched, "task"), err)
 	}
 	if changed < matched {
-		c.note("Passed over %s that no longer matched, or %s.", plural(matched-changed, "task"), change.passedOver)
+		c.note("Passed over %s that no longer matched, %sor %s.", plural(matched-changed, "task"), when(skipsChildren, "had a parent, "), change.passedOver)
 	}
 	return c.result(bulkResult{matched, changed}, func() { c.line("%s %s.", change.done, plural(changed, "task")) })
 }

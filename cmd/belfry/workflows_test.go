@@ -100,3 +100,23 @@ func TestWorkflows(t *testing.T) {
 		f.fails("not approved", "tasks", "log", refused, "--follow")
 	})
 }
+
+func TestBulkRetryPassesOverChildren(t *testing.T) {
+	t.Parallel()
+	f := sqliteFleet(t)
+	must(t, order.Handle(f.tasks, placeOrder))
+	must(t, mail.Handle(f.tasks, func(context.Context, *workload.Task, string) (string, error) {
+		return "", belfry.Permanent(errors.New("no"))
+	}))
+	must(t, f.tasks.Start(t.Context()))
+	parent, err := order.Submit(t.Context(), f.tasks, 1, workload.TaskOptions{})
+	must(t, err)
+	eventually(t, "the child has failed", func() bool { return f.count(workload.Filter{Kind: "send-mail", State: workload.Failed}) == 1 })
+
+	r := f.run("", "tasks", "retry", "--kind", "send-mail", "--yes")
+	contains(t, r.stderr, "This will retry up to 1 task.", "Passed over 1 task", "--parent")
+	contains(t, r.stdout, "Retried 0 tasks.")
+	r = f.run("", "tasks", "retry", "--parent", string(parent.ID()), "--yes")
+	contains(t, r.stderr, "This will retry 1 task.")
+	contains(t, r.stdout, "Retried 1 task.")
+}
