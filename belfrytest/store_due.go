@@ -16,6 +16,8 @@ var dueCases = []storeCase{
 	{"MarksComeOldestFirst", "Marks are written with their call or change, listed oldest first, and deleted by ID.", checkMarks},
 	{"PruneTakesTheEarliestOfAClass", "Prune deletes finished records of one class by PruneAt, with their logs and keys.", checkPrune},
 	{"PruneOfUnknownRetention", "Prune goes by FinishedAt for KeepUnknown, and never takes an unfinished record.", checkPruneUnknown},
+	{"PruneSparesTheLatest", "Prune leaves the latest Spare records of the class, also among some that have the same time.", checkPruneSpare},
+	{"PruneOfSuccessesInAWindow", "Prune takes only the successes in a window, and moves a full one on when it has no more.", checkPruneWindow},
 	{"LaterFormatIsLeftAlone", "Claim, Due, Prune and Poll pass over a record of a later release, which can still be read.", checkLaterFormat},
 	{"EndedContextIsAnError", "A call whose context has already ended returns an error.", checkEndedContext},
 	{"OldestDueLooksPastThoseMovedUp", "Ready records that have moved up to the front hide no older one.", checkOldestBehindMovedUp},
@@ -184,18 +186,59 @@ func checkPrune(c *storeCheck) {
 	c.expectCounts(all[6:])
 }
 
+// addUnknown adds a finished record of the class KeepUnknown.
+func (c *storeCheck) addUnknown(state driver.State, finishedAt time.Time) driver.Record {
+	return c.addThen(func(r *driver.Record) { r.State, r.Reason, r.FinishedAt = state, 0, finishedAt })
+}
+
 func checkPruneUnknown(c *storeCheck) {
-	finishedAt := func(state driver.State, t time.Time) driver.Record {
-		return c.addThen(func(r *driver.Record) { r.State, r.Reason, r.FinishedAt = state, 0, t })
-	}
 	all := []driver.Record{
-		finishedAt(driver.Completed, c.ago(2)), finishedAt(driver.Failed, c.ago(3)), finishedAt(driver.Completed, c.ago(1)),
+		c.addUnknown(driver.Completed, c.ago(2)), c.addUnknown(driver.Failed, c.ago(3)), c.addUnknown(driver.Completed, c.ago(1)),
 		c.add(), c.addThen(runningUntil(c.ago(9))),
 	}
 	c.expectPrune(driver.Prune{Keep: driver.KeepDefault, Before: c.now, Limit: 9}, all)
 	c.expectPrune(driver.Prune{Keep: driver.KeepUnknown, Before: c.now, Limit: 1}, all, all[1])
 	c.expectPrune(driver.Prune{Keep: driver.KeepUnknown, Before: c.ago(1), Limit: 9}, all, all[0])
 	c.expectPrune(driver.Prune{Keep: driver.KeepUnknown, Before: c.ahead(1), Limit: 9}, all, all[2])
+}
+
+func checkPruneSpare(c *storeCheck) {
+	var all []driver.Record
+	for _, minutes := range []int{5, 4, 3, 2, 2, 2} {
+		all = append(all, c.addThen(finished(driver.Completed, driver.KeepDefault, c.ago(minutes))))
+	}
+	all = append(all, c.addThen(finished(driver.Completed, driver.KeepChosen, c.ago(1))))
+	c.expectPrune(driver.Prune{Keep: driver.KeepDefault, Before: c.now, Limit: 9, Spare: 6}, all)
+	c.expectPrune(driver.Prune{Keep: driver.KeepDefault, Before: c.now, Limit: 1, Spare: 2}, all, all[0])
+	c.expectPrune(driver.Prune{Keep: driver.KeepDefault, Before: c.ago(3), Limit: 9, Spare: 2}, all, all[1])
+	c.expectPrune(driver.Prune{Keep: driver.KeepDefault, Before: c.now, Limit: 9, Spare: 3}, all, all[2])
+
+	n, err := c.store.Prune(c.ctx, driver.Prune{Keep: driver.KeepDefault, Before: c.now, Limit: 9, Spare: 1})
+	c.ok(err)
+	c.same("deleted among three with the same time", n, 2)
+}
+
+func checkPruneWindow(c *storeCheck) {
+	all := []driver.Record{
+		0: c.addUnknown(driver.Failed, c.ago(9)),
+		1: c.addUnknown(driver.Expired, c.ago(8)),
+		2: c.addUnknown(driver.Canceled, c.ago(7)),
+		3: c.addUnknown(driver.Failed, c.ago(6)),
+		4: c.addUnknown(driver.Completed, c.ago(5)),
+		5: c.addUnknown(driver.Completed, c.ago(5)),
+		6: c.addUnknown(driver.Completed, c.ago(4)),
+		7: c.add(),
+	}
+	window := &driver.PruneWindow{Size: 2}
+	step := func(limit int, last time.Time, want ...driver.Record) {
+		c.t.Helper()
+		c.expectPrune(driver.Prune{Keep: driver.KeepUnknown, Before: c.now, Limit: limit, Successes: window}, all, want...)
+		c.expect(window.From.After(last) && window.From.Sub(last) < time.Second, "the window begins at %v, want just after %v", window.From, last)
+	}
+	step(9, c.ago(8))
+	step(1, c.ago(8), all[2]) // it may have more
+	step(9, c.ago(5), all[4], all[5])
+	step(9, c.ago(5), all[6]) // it is not full
 }
 
 func checkLaterFormat(c *storeCheck) {

@@ -168,20 +168,54 @@ func (s *taskStore) OldestDue(ctx context.Context, queues []string) ([]time.Time
 const (
 	pruneTime = `(CASE WHEN keep > 0 THEN prune_at ELSE finished_at END)`
 
+	ofClass = ` FROM {schema}.belfry_tasks WHERE state > 2 AND coalesce(keep, 0) = $1`
+	inSpan  = ` AND ` + pruneTime + ` >= $2 AND ` + pruneTime + ` < $3`
+
+	// selectUnspared counts the tasks before the spared ones, up to a limit, and gives the time just after them.
+	selectUnspared = `SELECT count(*), max(at) + interval '1 microsecond' FROM (
+		SELECT ` + pruneTime + ` AS at` + ofClass + ` ORDER BY ` + pruneTime + ` DESC LIMIT $2 OFFSET $3) unspared`
+
+	selectEndOfWindow = `SELECT (SELECT ` + pruneTime + ofClass + inSpan + ` ORDER BY ` + pruneTime + ` LIMIT 1 OFFSET $4) + interval '1 microsecond'`
+
 	deleteFinished = `WITH pruned AS (
 			DELETE FROM {schema}.belfry_tasks WHERE ctid = ANY (ARRAY(
-				SELECT ctid FROM {schema}.belfry_tasks WHERE state > 2 AND coalesce(keep, 0) = $1 AND ` + pruneTime + ` < $2 AND ` + understood + `
-				ORDER BY ` + pruneTime + ` LIMIT $3 FOR UPDATE SKIP LOCKED))
+				SELECT ctid` + ofClass + inSpan + ` AND ($4 OR state IN (3, 5)) AND ` + understood + `
+				ORDER BY ` + pruneTime + ` LIMIT $5 FOR UPDATE SKIP LOCKED))
 			RETURNING true)
 		SELECT count(*) FROM pruned`
 )
 
 func (s *taskStore) Prune(ctx context.Context, p driver.Prune) (int, error) {
+	keep, from, before, limit := int16(p.Keep), time.Time{}, p.Before, p.Limit
+	var windowEnd time.Time // zero unless there is a window, and it is full
+	if p.Successes != nil {
+		from = p.Successes.From
+		err := s.read(ctx, statement{sql: selectEndOfWindow, args: []any{keep, from, before, p.Successes.Size - 1}, each: scanInto(nullable(&windowEnd))})
+		if err != nil {
+			return 0, err
+		}
+		before = driver.Earliest(before, windowEnd)
+	}
+	if p.Spare > 0 {
+		// The time keeps this call off the spared tasks even if another process deletes those that it has counted.
+		var end time.Time
+		err := s.read(ctx, statement{sql: selectUnspared, args: []any{keep, p.Limit, p.Spare}, each: scanInto(&limit, nullable(&end))})
+		if err != nil {
+			return 0, err
+		}
+		if end.Before(before) {
+			before = end
+		}
+	}
+
 	var pruned int
-	err := s.write(ctx, s.open.write, statement{sql: deleteFinished, args: []any{int16(p.Keep), p.Before, p.Limit}, each: scanInto(&pruned)})
+	err := s.write(ctx, s.open.write, statement{sql: deleteFinished, args: []any{keep, from, before, p.Successes == nil, limit}, each: scanInto(&pruned)})
 	if err != nil {
 		return 0, err
 	}
 	s.totals.noteWrites(pruned) // also for none, since others' inserts and deletes need folding too
+	if !windowEnd.IsZero() && pruned < p.Limit {
+		p.Successes.From = windowEnd
+	}
 	return pruned, nil
 }

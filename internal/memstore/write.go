@@ -56,31 +56,6 @@ func (s *Store) Apply(ctx context.Context, changes []driver.Change) ([]bool, err
 	return applied, nil
 }
 
-// Prune implements [driver.Store].
-func (s *Store) Prune(ctx context.Context, p driver.Prune) (int, error) {
-	if err := s.lock(ctx); err != nil {
-		return 0, err
-	}
-	var ids []driver.TaskID
-	for r := range s.records.prunableOf(p.Keep).all {
-		if len(ids) >= p.Limit || compareTimes(r.pruneAt(), p.Before) >= 0 {
-			break
-		}
-		if !s.locks.holdsTask(r.ID) {
-			ids = append(ids, r.ID)
-		}
-	}
-	if len(ids) == 0 {
-		s.mu.Unlock()
-		return 0, nil
-	}
-	for _, id := range ids {
-		s.deleteLocked(s.records.rows[id])
-	}
-	s.finishWrite(driver.Notice{Changed: ids})
-	return len(ids), nil
-}
-
 // applyLocked makes a change whose conditions hold.
 func (s *Store) applyLocked(c *driver.Change) {
 	for _, w := range c.Writes {

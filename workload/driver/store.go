@@ -162,4 +162,20 @@ type Prune struct {
 	Keep   Keep
 	Before time.Time
 	Limit  int
+
+	// Spare is how many of the class's latest records are left, whatever their time.
+	Spare int
+
+	// Successes, if it is set, selects only the Completed and Canceled records in a window.
+	Successes *PruneWindow
+}
+
+// PruneWindow bounds the failures that one call of [Store.Prune] steps over. It holds the first Size records
+// of the class whose time is From or later and before Prune.Before, and any more with the same time as the last.
+//
+// If the window is full and Prune deletes fewer than its Limit, it sets From to just after that last time.
+// Otherwise it leaves From as it is.
+type PruneWindow struct {
+	From time.Time
+	Size int
 }

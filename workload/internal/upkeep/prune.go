@@ -32,6 +32,9 @@ type Prune struct {
 	changedAt time.Time
 	ranAt     time.Time
 	unknownAt time.Time // when pruneUnknown last had nothing left
+
+	// unknownFrom is where the successes of an earlier release begin. Only its failures are older.
+	unknownFrom time.Time
 }
 
 // NeededAt implements [Chore].
@@ -95,13 +98,43 @@ func (p *Prune) pruneBatch(ctx context.Context, now time.Time) (more bool, err e
 	return p.pruneUnknown(ctx, now)
 }
 
+const (
+	// mostSpared is how many of the latest successes in a class are safe from MaxStored, unless that is lower.
+	// The excess counts tasks that it cannot take, such as parents and children. If those alone filled the
+	// store, every other task would be deleted as soon as it finished, and its key and result with it.
+	mostSpared = 10_000
+
+	// windowSize is how many tasks of an earlier release one call looks through for successes.
+	windowSize = 5 * client.BatchSize
+)
+
+// pruneExcess deletes up to so many successes before their time. Those of an earlier release go first, since
+// they are the oldest. That release let any scheduler's MaxStored take them, whatever their retention.
 func (p *Prune) pruneExcess(ctx context.Context, excess int) (more bool, err error) {
+	if excess <= 0 {
+		return false, nil
+	}
+	window := driver.PruneWindow{From: p.unknownFrom, Size: windowSize}
+	n, err := p.Client.Prune(ctx, driver.Prune{
+		Keep: driver.KeepUnknown, Before: rules.AfterEveryPruneAt, Limit: min(excess, client.BatchSize), Successes: &window,
+	})
+	if err != nil {
+		return true, err
+	}
+	if n == client.BatchSize || window.From.After(p.unknownFrom) {
+		p.unknownFrom = window.From
+		return true, nil
+	}
+	excess -= n
+
 	classes := []driver.Keep{driver.KeepDefault}
 	if p.TakesChosen {
 		classes = append(classes, driver.KeepChosen)
 	}
 	for i := 0; i < len(classes) && excess > 0; i++ {
-		n, err := p.Client.Prune(ctx, driver.Prune{Keep: classes[i], Before: rules.AfterEveryPruneAt, Limit: min(excess, client.BatchSize)})
+		n, err := p.Client.Prune(ctx, driver.Prune{
+			Keep: classes[i], Before: rules.AfterEveryPruneAt, Limit: min(excess, client.BatchSize), Spare: min(p.MaxStored, mostSpared),
+		})
 		if n == client.BatchSize || err != nil {
 			return true, err
 		}
