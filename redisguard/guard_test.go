@@ -74,6 +74,23 @@ func TestRingIsRefused(t *testing.T) {
 	}
 }
 
+// multiDBClient has the method by which the guard knows redis.MultiDBClient, which this go-redis lacks.
+type multiDBClient struct{ *redis.Client }
+
+func (multiDBClient) ActiveDatabaseID() int { return 0 }
+
+func TestMultiDBClientIsRefused(t *testing.T) {
+	_, client := startRedis(t)
+	g := redisguard.New(multiDBClient{client}, redisguard.Options{})
+	_, err := create(t, g, "a")
+	wantError(t, err, "redis.MultiDBClient moves keys")
+	_, err = g.Load(t.Context(), []string{"a"})
+	wantError(t, err, "redis.MultiDBClient moves keys")
+	if n := client.DBSize(t.Context()).Val(); n != 0 {
+		t.Errorf("%d keys were written", n)
+	}
+}
+
 func TestCluster(t *testing.T) {
 	cluster, err := testserver.StartRedisCluster()
 	testserver.Check(t, err)
