@@ -18,7 +18,7 @@ import (
 // TestModel makes the same random calls on every store, and after each compares the tasks with a model.
 // The model in package workload also has the passing of time, but no database.
 func TestModel(t *testing.T) {
-	for seed := range uint64(2) {
+	for seed := range uint64(3) {
 		t.Run(fmt.Sprint("seed", seed), func(t *testing.T) {
 			onEverySite(t, func(t *testing.T, s site) {
 				r := &modelRun{t: t, ctx: t.Context(), p: s.process(nil), random: rand.New(rand.NewPCG(seed, 0))}
@@ -80,11 +80,11 @@ func (r *modelRun) retryable(m *modelTask) bool {
 
 func (r *modelRun) call() {
 	op := r.random.IntN(20)
-	if op < 3 || len(r.tasks) == 0 {
+	if op < 4 || len(r.tasks) == 0 {
 		r.submit()
 		return
 	}
-	m := oneOf(r, r.tasks[max(len(r.tasks)-3, 0):]...)
+	m := oneOf(r, r.tasks[max(len(r.tasks)-5, 0):]...)
 	switch {
 	case op < 8:
 		lease, err := r.p.AcquireLease(r.ctx, m.id, "owner", time.Hour)
@@ -93,9 +93,9 @@ func (r *modelRun) call() {
 			m.state, m.leases = workload.Running, append(m.leases, lease)
 			m.attempt++
 		}
-	case op < 13:
+	case op < 12:
 		r.endAttempt(oneOf(r, append(r.matching(workload.Filter{State: workload.Running}), m)...))
-	case op < 18:
+	case op < 17:
 		r.control(m)
 	default:
 		r.bulkCall()
@@ -182,17 +182,17 @@ func (r *modelRun) endAttempt(m *modelTask) {
 
 // control does what an operator might, to a task or to its queue.
 func (r *modelRun) control(m *modelTask) {
-	switch r.random.IntN(6) {
-	case 0:
+	switch r.random.IntN(8) {
+	case 0, 1, 2:
 		ok(r.p.Cancel(r.ctx, m.id))
 		m.cancel()
-	case 1, 2:
+	case 3, 4:
 		err := r.p.Retry(r.ctx, m.id)
 		r.equal(fmt.Sprint("retried, with the error ", err), err == nil, r.retryable(m))
 		if err == nil {
 			m.retry()
 		}
-	case 3, 4:
+	case 5, 6:
 		err := r.p.Reschedule(r.ctx, m.id, time.Time{})
 		r.equal(fmt.Sprint("made due, with the error ", err), err == nil, m.state == workload.Queued)
 		m.waits = false
@@ -208,8 +208,8 @@ func (r *modelRun) control(m *modelTask) {
 
 func (r *modelRun) bulkCall() {
 	f, changed := r.filter(), 0
-	switch r.random.IntN(3) {
-	case 0:
+	switch r.random.IntN(5) {
+	case 0, 1:
 		// A free key goes to the oldest task that wants it. One that held its key only until it started no longer does.
 		for _, m := range slices.DeleteFunc(r.matching(f), func(m *modelTask) bool { return !r.retryable(m) }) {
 			if r.retryable(m) || m.unique == workload.UntilStarted && m.started() {
@@ -218,7 +218,7 @@ func (r *modelRun) bulkCall() {
 			}
 		}
 		r.equal("retried", must(r.p.RetryAll(r.ctx, f)), changed)
-	case 1:
+	case 2, 3:
 		for _, m := range r.matching(f) {
 			if m.cancel() {
 				changed++
