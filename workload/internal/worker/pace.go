@@ -14,6 +14,9 @@ import (
 // wait for their turn.
 const claimTime = 400 * time.Millisecond
 
+// maxClaimTasks is twice a batch of outcomes, since those have two lanes and claims have one.
+const maxClaimTasks = 2 * client.BatchSize
+
 // The bounds on the bytes of a claim, which begins low because the link may be slow.
 const (
 	minClaimBytes   = 256 << 10
@@ -36,7 +39,7 @@ type pace struct {
 }
 
 func newPace(clock clockwork.Clock, lease time.Duration) *pace {
-	return &pace{clock: clock, lease: lease, tasks: client.BatchSize, bytes: firstClaimBytes}
+	return &pace{clock: clock, lease: lease, tasks: maxClaimTasks, bytes: firstClaimBytes}
 }
 
 // allowance is the terms of the next claim.
@@ -75,7 +78,7 @@ func (p *pace) observeCall(took time.Duration) {
 	if took > p.lease/8 {
 		p.tasks = max(p.tasks/2, 1)
 	} else {
-		p.tasks = min(p.tasks+p.tasks/4+1, client.BatchSize)
+		p.tasks = min(p.tasks+p.tasks/4+1, maxClaimTasks)
 	}
 }
 
