@@ -230,7 +230,7 @@ func (s *taskStore) applyInHalves(ctx context.Context, changes []driver.Change) 
 func (s *taskStore) applyOnce(ctx context.Context, changes []driver.Change, lock lockMode) ([]outcome, error) {
 	for tries := 1; ; tries++ {
 		a := newApplication(changes, lock)
-		err := s.write(ctx, s.open.impatientWrite, append(a.statements, statement{sql: confirmReads})...)
+		err := s.write(ctx, slices.Concat([]statement{{sql: beImpatient}}, a.statements, []statement{{sql: confirmReads}})...)
 		if sqlState(err) == uniqueViolation && tries < maxTries {
 			continue // someone has taken an ID or a key since the check, which will now see that
 		}

@@ -56,6 +56,15 @@ func placeholder(number int, sqlType string) string {
 	return "$" + strconv.Itoa(number) + "::" + sqlType
 }
 
+// parameters counts those that a statement's text has so far.
+type parameters int
+
+// next returns the placeholder of one more.
+func (p *parameters) next(sqlType string) string {
+	*p++
+	return placeholder(int(*p), sqlType)
+}
+
 // chunks splits a batch into parts that make statements of a bearable size.
 func chunks[T any](all []T, size func(*T) int) iter.Seq[[]T] {
 	const maxRows, maxBytes = 5000, 4 << 20

@@ -51,9 +51,9 @@ func (s *taskStore) claimOnce(ctx context.Context, c driver.Claim, gates bool) (
 
 	var b pgx.Batch
 	if gates {
-		s.queueWrite(&b, s.open.write, statement{sql: lockGates, args: []any{queueNames(&c)}}, take)
+		s.queueWrite(&b, statement{sql: lockGates, args: []any{queueNames(&c)}}, take)
 	} else {
-		s.queueWrite(&b, s.open.write, take)
+		s.queueWrite(&b, take)
 	}
 	claimed := s.queueClaimed(&b, &c)
 	if err := s.sendAndRefresh(ctx, from, &b, params.sources); err != nil {
@@ -114,7 +114,7 @@ func (s *taskStore) claimAgain(ctx context.Context, c driver.Claim) (driver.Clai
 		return driver.Claimed{}, err
 	}
 	var b pgx.Batch
-	s.queueWrite(&b, s.open.write, statement{sql: renewClaimed, args: from.wakeArgs(c.Lease.Round(time.Microsecond), c.Version, queueNames(&c))})
+	s.queueWrite(&b, statement{sql: renewClaimed, args: from.wakeArgs(c.Lease.Round(time.Microsecond), c.Version, queueNames(&c))})
 	claimed := s.queueClaimed(&b, &c)
 	if err := s.send(ctx, &b); err != nil {
 		return driver.Claimed{}, err

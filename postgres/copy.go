@@ -3,13 +3,10 @@ package postgres
 import (
 	"context"
 	"slices"
-	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/belfry-go/belfry/internal/sqlstore"
-	"github.com/belfry-go/belfry/workload/driver"
 )
 
 // COPY takes more round trips than an INSERT, and makes up for them from about here.
@@ -35,8 +32,7 @@ func (s *taskStore) copyIn(ctx context.Context, in *insertion) error {
 	return s.failure(s.db.use(ctx, laneOf(ctx), func(ctx context.Context, conn *pgx.Conn) error {
 		var secured bool
 		var opening pgx.Batch
-		opening.Queue(begin)
-		opening.Queue(s.open.write)
+		s.queueBegin(&opening)
 		opening.Queue(selectSecured, s.db.schema).QueryRow(scanInto(&secured))
 		if err := conn.SendBatch(ctx, &opening).Close(); err != nil {
 			return err
@@ -55,44 +51,6 @@ func (s *taskStore) copyIn(ctx context.Context, in *insertion) error {
 		closing.Queue("COMMIT")
 		return conn.SendBatch(ctx, &closing).Close()
 	}))
-}
-
-// arrival sums up the records of one group and priority.
-type arrival struct {
-	driver.Group
-	priority int
-	tasks    int64
-	rank     int64
-	wakeAt   time.Time
-}
-
-var noteCopiedArrivals = noteArrivals(`(SELECT unnest($1::int8[]) AS tasks, unnest($2::int2[]) AS state, unnest($3::int2[]) AS reason,
-	unnest($4::text[]) AS queue, unnest($5::text[]) AS kind, unnest($6::int8[]) AS priority, unnest($7::int8[]) AS rank,
-	unnest($8::timestamptz[]) AS wake_at) copied`)
-
-// noteCopied returns the statement that adds the records to belfry_task_changes. It sums up
-// neighbours, and the server does the rest.
-func noteCopied(records []*record) statement {
-	var all []arrival
-	for _, r := range records {
-		if len(all) == 0 || all[len(all)-1].Group != r.Group() || all[len(all)-1].priority != r.Priority {
-			all = append(all, arrival{Group: r.Group(), priority: r.Priority, rank: r.Rank})
-		}
-		a := &all[len(all)-1]
-		a.tasks, a.rank, a.wakeAt = a.tasks+1, min(a.rank, r.Rank), driver.Earliest(a.wakeAt, r.WakeAt)
-	}
-	return statement{sql: noteCopiedArrivals, args: []any{
-		column(all, func(a *arrival) int64 { return a.tasks }),
-		column(all, func(a *arrival) int16 { return int16(a.State) }),
-		column(all, func(a *arrival) int16 { return int16(a.Reason) }),
-		column(all, func(a *arrival) string { return a.Queue }),
-		column(all, func(a *arrival) string { return a.Kind }),
-		column(all, func(a *arrival) pgtype.Int8 {
-			return pgtype.Int8{Int64: int64(a.priority), Valid: a.Reason == driver.Ready}
-		}),
-		column(all, func(a *arrival) pgtype.Int8 { return pgtype.Int8{Int64: a.rank, Valid: a.Reason == driver.Ready} }),
-		column(all, func(a *arrival) pgtype.Timestamptz { return timestamp(a.wakeAt) }),
-	}}
 }
 
 func copyRecords(ctx context.Context, conn *pgx.Conn, schema string, records []*record) error {

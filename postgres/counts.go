@@ -155,7 +155,7 @@ func (u *totalsUpdater) fold(ctx context.Context) error {
 	defer cancel()
 	s := u.store
 	var sound bool
-	err := s.write(ctx, s.open.write,
+	err := s.write(ctx,
 		statement{sql: lockFolds, args: []any{s.db.schema}},
 		statement{sql: foldChanges, each: scanInto(&sound, nil)},
 		statement{sql: deleteEmptyTotals})
@@ -163,7 +163,8 @@ func (u *totalsUpdater) fold(ctx context.Context) error {
 		return err
 	}
 	// While one process counts, the others find the lock taken above and take the totals for sound.
-	return s.write(ctx, s.open.impatientWrite,
+	return s.write(ctx,
+		statement{sql: beImpatient},
 		statement{sql: `SELECT pg_advisory_xact_lock(hashtext('belfry counts'), hashtext($1))`, args: []any{s.db.schema}},
 		statement{sql: `DELETE FROM {schema}.belfry_task_totals`},
 		statement{sql: deleteRepeatedTags},

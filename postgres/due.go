@@ -209,7 +209,7 @@ func (s *taskStore) Prune(ctx context.Context, p driver.Prune) (int, error) {
 	}
 
 	var pruned int
-	err := s.write(ctx, s.open.write, statement{sql: deleteFinished, args: []any{keep, from, before, p.Successes == nil, limit}, each: scanInto(&pruned)})
+	err := s.write(ctx, statement{sql: deleteFinished, args: []any{keep, from, before, p.Successes == nil, limit}, each: scanInto(&pruned)})
 	if err != nil {
 		return 0, err
 	}

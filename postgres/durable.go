@@ -12,17 +12,14 @@ import (
 // durably adds to b a transaction made of what fill queues, which neither the server's default
 // isolation nor its synchronous_commit affects. The COMMIT travels with the rest, so a process that
 // freezes holds no locks, provided that the results fit in the socket's buffers.
-func durably(b *pgx.Batch, fill func()) { durablyAfter(b, syncCommit, fill) }
-
-// durablyAfter is durably with another first statement, which must include durableSettings.
-func durablyAfter(b *pgx.Batch, opening string, fill func()) {
+func durably(b *pgx.Batch, fill func()) {
 	b.Queue(begin)
-	b.Queue(opening)
+	b.Queue(syncCommit)
 	fill()
 	b.Queue("COMMIT")
 }
 
-// isDurable reports whether b has a transaction from durably, and so writes.
+// isDurable reports whether b begins a transaction that writes.
 func isDurable(b *pgx.Batch) bool {
 	return slices.ContainsFunc(b.QueuedQueries, func(q *pgx.QueuedQuery) bool { return q.SQL == begin })
 }

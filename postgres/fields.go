@@ -128,7 +128,7 @@ var (
 	flags      = fieldsWhere(func(_ int, f *field) bool { return f.sqlType == "bool" })
 
 	// withoutDefault is the fields that an insert must name, even if no record needs them.
-	withoutDefault = fieldsWhere(func(_ int, f *field) bool { return f.name == "ready" || f.name == "format" })
+	withoutDefault = fieldsNamed("ready", "format")
 )
 
 func fieldsWhere(wanted func(i int, f *field) bool) fieldSet {
@@ -139,6 +139,10 @@ func fieldsWhere(wanted func(i int, f *field) bool) fieldSet {
 		}
 	}
 	return set
+}
+
+func fieldsNamed(names ...string) fieldSet {
+	return fieldsWhere(func(_ int, f *field) bool { return slices.Contains(names, f.name) })
 }
 
 // fieldsFrom returns the fields that depend on any of the given ones of a record.
@@ -187,30 +191,18 @@ func (set fieldSet) appendValues(values []any, codec *sqlstore.Codec, r *record)
 	return values
 }
 
-// appendArrays appends an array of the records' values for each field.
-func (set fieldSet) appendArrays(arrays []any, records []*record) []any {
+// appendArrays appends an array of the records' values for each field, or one value if the field is shared.
+func (set fieldSet) appendArrays(args []any, records []*record, shared fieldSet) []any {
 	var codec sqlstore.Codec
-	for f := range set.all {
-		arrays = append(arrays, f.values(&codec, records))
-	}
-	return arrays
-}
-
-// appendShortArrays is appendArrays, but gives a field in which the records do not differ a single element.
-func (set fieldSet) appendShortArrays(arrays []any, records []*record) []any {
-	var differing sqlstore.Fields
-	for _, r := range records[1:] {
-		differing |= sqlstore.Differences(records[0], r)
-	}
-	var codec sqlstore.Codec
-	for f := range set.all {
-		if f.source&differing == 0 && f.name != "listed_by_rank" && f.name != "position" { // which depend on the task too
-			arrays = append(arrays, f.values(&codec, records[:1]))
-		} else {
-			arrays = append(arrays, f.values(&codec, records))
+	for i := range allFields {
+		switch f := &allFields[i]; {
+		case set&shared&(1<<i) != 0:
+			args = append(args, f.value(&codec, records[0]))
+		case set&(1<<i) != 0:
+			args = append(args, f.values(&codec, records))
 		}
 	}
-	return arrays
+	return args
 }
 
 func holdsKey(r *record) bool { return r.Key != "" && r.KeyHold != driver.KeyFree }

@@ -179,28 +179,33 @@ func (s *taskStore) insertOnce(ctx context.Context, in *insertion) error {
 		if len(statements) == 0 {
 			statements = []statement{{sql: confirmReads}}
 		}
-		return s.write(ctx, s.open.write, statements...)
+		return s.write(ctx, statements...)
 	}
 
 	var found []byte
 	holders := in.findHolders(selectHoldersOrFail, false, &found)
-	var afterCommit []statement
-	if len(in.keyed) > maxRepliedHolders {
+	var err error
+	if len(in.keyed) <= maxRepliedHolders {
+		err = s.write(ctx, in.statementsWith(holders)...)
+	} else {
 		holders.sql = `SELECT set_config('belfry.holders', coalesce(encode(holders, 'hex'), ''), false) IS NULL FROM (` + holders.sql + `) found`
 		holders.each = nil
-		afterCommit = []statement{
-			{sql: `SELECT decode(current_setting('belfry.holders'), 'hex')`, each: scanInto(&found)},
-			{sql: `SELECT set_config('belfry.holders', '', false)`},
-		}
+		var b pgx.Batch
+		s.queueWrite(&b, in.statementsWith(holders)...)
+		s.queue(&b,
+			statement{sql: `SELECT decode(current_setting('belfry.holders'), 'hex')`, each: scanInto(&found)},
+			statement{sql: `SELECT set_config('belfry.holders', '', false)`})
+		err = s.send(ctx, &b)
 	}
-	var b pgx.Batch
-	s.queueWrite(&b, s.open.impatientWrite, append(in.statements(), holders, statement{sql: confirmReads})...)
-	s.queue(&b, afterCommit...)
-	if err := s.send(ctx, &b); err != nil {
-		return err
+	if err == nil {
+		in.noteHolders(found)
 	}
-	in.noteHolders(found)
-	return nil
+	return err
+}
+
+// statementsWith returns all the statements of a transaction that inserts records with keys.
+func (in *insertion) statementsWith(holders statement) []statement {
+	return slices.Concat([]statement{{sql: beImpatient}}, in.statements(), []statement{holders, {sql: confirmReads}})
 }
 
 // leaveOutExisting makes an insert that is repeated after a lost reply succeed. It returns violation

@@ -27,37 +27,47 @@ func noteArrivals(rows string) string {
 }
 
 // insertBeside returns a part of a WITH. It inserts rows of a task and a value in another table, for the
-// tasks in the table named added. They are in two parameters from the given one on.
-func insertBeside(table, column, sqlType string, firstParam int) string {
+// tasks in the table named added. They are in the next two parameters.
+func insertBeside(table, column, sqlType string, params *parameters) string {
 	// IS TRUE keeps the subquery from becoming a join, so that it is hashed.
 	return `, ` + table + ` AS (INSERT INTO {schema}.` + table + ` (task, ` + column + `) SELECT * FROM (
-		SELECT unnest(` + placeholder(firstParam, "uuid[]") + `) AS task, unnest(` + placeholder(firstParam+1, sqlType+"[]") + `)) given
+		SELECT unnest(` + params.next("uuid[]") + `) AS task, unnest(` + params.next(sqlType+"[]") + `)) given
 		WHERE (task IN (SELECT id FROM added)) IS TRUE)`
 }
 
-// batchShape is all that the text of a batch's insert depends on. Its parameters are an array for each
-// field, then the number of records or else the number of each one's change, then any tags, and then
-// any payloads that are kept apart.
+// batchShape is all that the text of a batch's insert depends on. Its parameters are an array or a value for each
+// field, then the number of records or else the number of each one's change, then any tags, then any payloads
+// that are kept apart, and then any arrival.
 type batchShape struct {
 	fields fieldSet
+	shared fieldSet // see sharing.go
 	tags   bool
 
 	// An insert for Apply leaves out the records of the changes that were refused. Any other leaves out
 	// those whose keys are held, and then sets belfry.refused.
 	forApply bool
+
+	// arrival says that the records have one group and priority, so that the server need not sort them to sum up.
+	arrival bool
 }
 
 func (shape batchShape) Compose() string {
+	var params parameters
 	var given, values []string
 	for f := range shape.fields.all {
-		given = append(given, `unnest(`+placeholder(len(given)+1, f.sqlType+"[]")+`) AS `+f.name)
-		values = append(values, f.stored(f.name))
+		if shape.shared.has(f.name) {
+			values = append(values, params.next(f.sqlType)+` AS `+f.name)
+		} else {
+			given = append(given, `unnest(`+params.next(f.sqlType+"[]")+`) AS `+f.name)
+			values = append(values, f.stored(f.name))
+		}
 	}
-	extraParam := len(given) + 1
-	filter := ""
+	filter, count := "", ""
 	if shape.forApply {
-		given = append(given, `unnest(`+placeholder(extraParam, "int4[]")+`) AS change`)
+		given = append(given, `unnest(`+params.next("int4[]")+`) AS change`)
 		filter = ` WHERE ` + notRefused
+	} else {
+		count = params.next("int8")
 	}
 	rows := `SELECT ` + strings.Join(values, ", ") + ` FROM (SELECT ` + strings.Join(given, ", ") + `) given` + filter
 	hasKeys := shape.fields.has("key") && !shape.forApply
@@ -66,29 +76,44 @@ func (shape batchShape) Compose() string {
 		rows = `SELECT * FROM (` + rows + ` OFFSET 0) numbered ORDER BY kind COLLATE "C", key` + skipHeldKeys
 	}
 
-	text := `WITH added AS (INSERT INTO {schema}.belfry_tasks (` + strings.Join(shape.fields.names(), ", ") + `) ` + rows + `
-		RETURNING id, ` + arrivalColumns + `)`
-	nextParam := extraParam + 1
+	var beside string
 	if shape.tags {
-		text += insertBeside("belfry_task_tags", "tag", "int8", nextParam)
-		nextParam += 2
+		beside += insertBeside("belfry_task_tags", "tag", "int8", &params)
 	}
 	if shape.fields.has("payload_size") {
-		text += insertBeside("belfry_task_payloads", "data", "bytea", nextParam)
+		beside += insertBeside("belfry_task_payloads", "data", "bytea", &params)
 	}
+	returned, note := `id, `+arrivalColumns, noteArrivals("added")
+	if shape.arrival {
+		returned, note = `id`, noteOneArrival(&params)
+	}
+	text := `WITH added AS (INSERT INTO {schema}.belfry_tasks (` + strings.Join(shape.fields.names(), ", ") + `) ` + rows + `
+		RETURNING ` + returned + `)` + beside
 	if shape.forApply {
-		return text + ` ` + noteArrivals("added")
+		return text + ` ` + note
 	}
-	return text + `, noted AS (` + noteArrivals("added") + `)
-		SELECT set_config('belfry.refused', '0', true) FROM added HAVING count(*) < ` + placeholder(extraParam, "int8")
+	return text + `, noted AS (` + note + `) SELECT set_config('belfry.refused', '0', true) FROM added HAVING count(*) < ` + count
+}
+
+// noteOneArrival is noteArrivals for the tasks in the table named added, given [arrival.values].
+func noteOneArrival(params *parameters) string {
+	var values []string
+	for _, sqlType := range []string{"int2", "int2", "text", "text", "int8", "int8", "int8", "timestamptz"} {
+		values = append(values, params.next(sqlType))
+	}
+	return `INSERT INTO ` + changeColumns + ` SELECT count(*), ` + strings.Join(values, ", ") + ` FROM added HAVING count(*) > 0`
 }
 
 // insertBatch returns the statement that inserts the records. For Apply, changes has the number of
 // each one's change, and otherwise it is nil.
 func insertBatch(records []*record, changes pgtype.FlatArray[int32]) statement {
 	tags, tasks := tagRows(records)
-	shape := batchShape{fields: insertable.neededBy(records) | withoutDefault, tags: len(tags) > 0, forApply: changes != nil}
-	args := shape.fields.appendArrays(nil, records)
+	arrivals := sumUp(records)
+	shape := batchShape{
+		fields: insertable.neededBy(records) | withoutDefault, shared: newTasksShare.among(records),
+		tags: len(tags) > 0, forApply: changes != nil, arrival: len(arrivals) == 1,
+	}
+	args := shape.fields.appendArrays(make([]any, 0, 24), records, shape.shared)
 	if shape.forApply {
 		args = append(args, changes)
 	} else {
@@ -100,6 +125,9 @@ func insertBatch(records []*record, changes pgtype.FlatArray[int32]) statement {
 	owners, payloads := payloadRows(records)
 	if len(payloads) > 0 {
 		args = append(args, owners, payloads)
+	}
+	if shape.arrival {
+		args = append(args, arrivals[0].values()...)
 	}
 	return statement{sql: sqlstore.TextOf(shape), args: args}
 }
@@ -116,12 +144,11 @@ type singleShape struct {
 
 func (shape singleShape) Compose() string {
 	value := map[string]string{"ready": "false", "format": "0", "priority": "0", "state": "1", "reason": "0", "rank": "0", "wake_at": "NULL"}
-	params := 0
+	var params parameters
 	for f := range shape.fields.all {
 		value[f.name] = "true"
 		if f.sqlType != "bool" {
-			params++
-			value[f.name] = placeholder(params, f.sqlType)
+			value[f.name] = params.next(f.sqlType)
 		}
 	}
 	var values []string
@@ -144,12 +171,10 @@ func (shape singleShape) Compose() string {
 	}
 	text += `)`
 	if shape.tags {
-		params++
-		text += `, tags AS (INSERT INTO {schema}.belfry_task_tags SELECT unnest(` + placeholder(params, "int8[]") + `), ` + value["id"] + ifAdded + `)`
+		text += `, tags AS (INSERT INTO {schema}.belfry_task_tags SELECT unnest(` + params.next("int8[]") + `), ` + value["id"] + ifAdded + `)`
 	}
 	if shape.fields.has("payload_size") {
-		params++
-		text += `, payload AS (INSERT INTO {schema}.belfry_task_payloads SELECT ` + value["id"] + `, ` + placeholder(params, "bytea") + ifAdded + `)`
+		text += `, payload AS (INSERT INTO {schema}.belfry_task_payloads SELECT ` + value["id"] + `, ` + params.next("bytea") + ifAdded + `)`
 	}
 	return text + ` INSERT INTO ` + changeColumns + ` SELECT ` + change + ifAdded + ` RETURNING xid::text`
 }

@@ -7,37 +7,26 @@ import (
 	"github.com/jackc/pgx/v5"
 )
 
-// Every statement about tasks needs the planner's settings of plainLookups, and every write the isolation level
-// READ COMMITTED. Behind a pooler, each transaction asks for them. A direct connection is Belfry's own, so it
-// keeps them from its first use on. Migrations come before that, and need the server's own settings.
+// Every statement about tasks needs the planner's settings of plainLookups, and every write those of
+// writeSettings and the isolation level READ COMMITTED. Behind a pooler, each transaction asks for them. A direct
+// connection is Belfry's own, so it keeps them from its first use on. Migrations come before that, and need the
+// server's own settings.
+const (
+	// plainLookups also keeps the planner from caching what is looked up for each row, as no two are alike.
+	plainLookups = followIndexes + `, set_config('enable_memoize', 'off', true)`
 
-// plainLookups also keeps the planner from caching what is looked up for each row, as no two are alike.
-const plainLookups = followIndexes + `, set_config('enable_memoize', 'off', true)`
+	// The statements of a write pass values to each other in settings that last for the transaction.
+	// belfry.writing tells the trigger on updates that these keep belfry_task_changes themselves, and
+	// belfry.refused lists the changes of an Apply whose conditions have failed.
+	writeSettings = plainLookups + `, set_config('belfry.writing', 'on', true), set_config('belfry.refused', '', true)`
 
-var keepSettings = strings.ReplaceAll(plainLookups, ", true)", ", false)") + `, set_config('default_transaction_isolation', 'read committed', false)`
+	// beImpatient begins a write that may meet a caller's transaction, which can stay open for any time.
+	// Belfry's own transactions end sooner than this.
+	beImpatient = `SELECT set_config('lock_timeout', '100ms', true)`
+)
 
-// The statements of a write pass values to each other in settings that last for the transaction.
-// belfry.writing tells the trigger on updates that these keep belfry_task_changes themselves, and
-// belfry.refused lists the changes of an Apply whose conditions have failed.
-const writeSettings = `set_config('belfry.writing', 'on', true), set_config('belfry.refused', '', true)`
-
-// openings are the first statements of a store's writes, which suit its connections.
-type openings struct {
-	write string
-
-	// impatientWrite is for a write that may meet a caller's transaction, which can stay open for any time.
-	// Belfry's own transactions end sooner than it gives up.
-	impatientWrite string
-}
-
-func openingsFor(direct bool) openings {
-	write := plainLookups + `, `
-	if direct {
-		write = `SELECT `
-	}
-	write += writeSettings + `, ` + durableSettings
-	return openings{write: write, impatientWrite: write + `, set_config('lock_timeout', '100ms', true)`}
-}
+var keepSettings = strings.ReplaceAll(writeSettings+`, `+durableSettings+`, set_config('default_transaction_isolation', 'read committed', true)`,
+	", true)", ", false)")
 
 // queueLookups begins the reads of a batch.
 func (s *taskStore) queueLookups(b *pgx.Batch) {
@@ -46,9 +35,19 @@ func (s *taskStore) queueLookups(b *pgx.Batch) {
 	}
 }
 
-// queueWrite adds a durable transaction to b, which begins with one of the openings.
-func (s *taskStore) queueWrite(b *pgx.Batch, opening string, statements ...statement) {
-	durablyAfter(b, opening, func() { s.queue(b, statements...) })
+// queueBegin begins a durable transaction.
+func (s *taskStore) queueBegin(b *pgx.Batch) {
+	b.Queue(begin)
+	if !s.db.direct {
+		b.Queue(writeSettings + `, ` + durableSettings)
+	}
+}
+
+// queueWrite adds the statements to b as a durable transaction.
+func (s *taskStore) queueWrite(b *pgx.Batch, statements ...statement) {
+	s.queueBegin(b)
+	s.queue(b, statements...)
+	b.Queue("COMMIT")
 }
 
 // read runs the statements in one round trip.
@@ -60,17 +59,16 @@ func (s *taskStore) read(ctx context.Context, statements ...statement) error {
 }
 
 // write runs the statements as one durable transaction, in one round trip. A batch is a transaction even without
-// BEGIN and COMMIT, which only a pooler's connection needs, for the isolation level.
-func (s *taskStore) write(ctx context.Context, opening string, statements ...statement) error {
+// BEGIN and COMMIT, which only a pooler's connection needs.
+func (s *taskStore) write(ctx context.Context, statements ...statement) error {
 	if s.db.pool.readOnly {
 		return wrap(errOpenedReadOnly)
 	}
 	var b pgx.Batch
 	if s.db.direct {
-		b.Queue(opening)
 		s.queue(&b, statements...)
 	} else {
-		s.queueWrite(&b, opening, statements...)
+		s.queueWrite(&b, statements...)
 	}
 	return s.send(ctx, &b)
 }

@@ -22,8 +22,7 @@ func (db *DB) Tasks() driver.Store { return db.tasks }
 // of them through announce.go.
 type taskStore struct {
 	reader
-	db   *DB
-	open openings
+	db *DB
 
 	cursors   atomic.Pointer[cursors] // nil until they are first needed
 	gated     gatedQueues
@@ -36,7 +35,7 @@ type taskStore struct {
 }
 
 func newTaskStore(db *DB) *taskStore {
-	s := &taskStore{db: db, open: openingsFor(db.direct)}
+	s := &taskStore{db: db}
 	s.reader = reader{s}
 	s.listeners.Watch = s.watch
 	s.announcer.db = db

@@ -62,7 +62,7 @@ const (
 	plannerSettings = `ARRAY['enable_seqscan', 'enable_bitmapscan', 'enable_hashjoin', 'enable_mergejoin', 'enable_sort', 'jit',
 		'max_parallel_workers_per_gather', 'plan_cache_mode', 'enable_memoize']`
 
-	borrowSettings = plainLookups + `, ` + writeSettings + ` FROM (
+	borrowSettings = writeSettings + ` FROM (
 		SELECT set_config('belfry.callers_settings', array_agg(current_setting(name))::text, true) FROM unnest(` + plannerSettings + `) name) saved`
 
 	returnSettings = `SELECT coalesce(pg_current_xact_id_if_assigned()::text, ''), count(set_config(name, value, true))

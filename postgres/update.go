@@ -14,6 +14,7 @@ import (
 type updateShape struct {
 	written fieldSet // that any of the writes changes
 	given   fieldSet // those of them for which a record has another value than the default
+	shared  fieldSet // see sharing.go
 	keys    bool     // it may move keys between the columns key and released_key
 	byRow   bool     // it is told where each task's row is, which saves a sixth of a completion
 	lock    lockMode
@@ -27,7 +28,7 @@ func shapeOf(writes []*driver.Write, records []*record) updateShape {
 	}
 	written := fieldsFrom(changed)
 	return updateShape{
-		written: written, given: written.neededBy(records),
+		written: written, given: written.neededBy(records), shared: outcomesShare.among(records),
 		keys: changed&sqlstore.FieldKeyHold != 0 && slices.ContainsFunc(records, hasKey),
 	}
 }
@@ -36,8 +37,7 @@ func shapeOf(writes []*driver.Write, records []*record) updateShape {
 // whether each record holds its own. A batch ends with the numbers of its changes, its own subscripts, and
 // the rows if it has them.
 //
-// In a batch, an array of a single element stands for that value in every write. The outcomes of one claim
-// differ in little but their tasks, and would otherwise be four times the bytes.
+// Where a parameter is not a field, an array of a single element stands for that value in every write.
 const (
 	paramTask = iota + 1
 	paramExpect
@@ -52,7 +52,7 @@ func (shape updateShape) Compose() string {
 	param := func(number int, name, sqlType string) string {
 		array := placeholder(number, sqlType+"[]")
 		switch {
-		case shape.one:
+		case shape.one, shape.shared.has(name):
 			return placeholder(number, sqlType)
 		case number == paramTask:
 			return `(` + array + `)[i]`
@@ -60,7 +60,7 @@ func (shape updateShape) Compose() string {
 			return `(` + array + `)[least(i, cardinality(` + array + `))]`
 		default:
 			unnested = append(unnested, `, unnest(`+array+`) AS new_`+name)
-			return `CASE WHEN cardinality(` + array + `) = 1 THEN (` + array + `)[1] ELSE new_` + name + ` END`
+			return `new_` + name
 		}
 	}
 
@@ -186,7 +186,7 @@ func (a *application) writeTasks(all []inChange[driver.Write]) {
 			shorten(column(part, func(w *write) bool { return w.item.Leased && checksItself(&a.changes[w.change]) })),
 			shorten(column(part, func(w *write) int32 { return phaseNumber(&w.item.From) })),
 		}
-		args = shape.given.appendShortArrays(args, records)
+		args = shape.given.appendArrays(args, records, shape.shared)
 		if shape.keys {
 			args = append(args, shorten(column(part, func(w *write) bool { return holdsKey(w.item.Record) })))
 		}

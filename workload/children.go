@@ -79,5 +79,5 @@ func (k Kind[A, R]) childRecords(ctx context.Context, s *Scheduler, args []A, o 
 	if err := s.checkOptions(k.name, o); err != nil {
 		return nil, err
 	}
-	return k.encodeRecords(s, args, o, o.spec(&s.kindSpec, telemetry.SpanOf(ctx)))
+	return k.encodeRecords(s, args, o, s.specs.of(o, &s.kindSpec, telemetry.SpanOf(ctx)))
 }

@@ -57,8 +57,9 @@ type Options struct {
 	MaxRetained      int // 10,000, which takes no task that has a retention in its own options
 	MaxRetainedBytes int // 64 MiB
 
-	// MaxStored is the most completed and canceled tasks in Store; past it, the oldest are deleted sooner.
-	// The default of 10,000,000 takes none whose retention someone chose. No value takes a failed task.
+	// MaxStored is how many completed and canceled tasks Store keeps; past it, the oldest are deleted sooner.
+	// The default of 10,000,000 takes none whose retention someone chose. No value takes a failed task, a
+	// parent or a child, so those can keep a store above it.
 	MaxStored int
 
 	// Limits in bytes. They apply to JSON, and to those results of closures and items of streams

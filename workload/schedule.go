@@ -65,7 +65,7 @@ func (k Kind[A, R]) Schedule(ctx context.Context, s *Scheduler, name string, t b
 	definition := schedules.Definition{
 		Name: name, Group: o.Group, Calendar: o.Calendar, Jitter: o.Jitter, MaxLateness: o.MaxLateness, CatchUp: o.CatchUp, Overlap: o.Overlap,
 		Kind: k.name, Queue: cmp.Or(o.Task.Queue, DefaultQueue), Partition: o.Task.Partition, Priority: o.Task.Priority,
-		Spec: *o.Task.spec(&s.kindSpec, ""),
+		Spec: *s.specs.of(&o.Task, &s.kindSpec, ""),
 	}
 	admit := s.Schedules().admit(ctx, OpSchedule)
 	if err := admit(&definition); err != nil {

@@ -20,6 +20,7 @@ type Scheduler struct {
 	opts     Options
 	chain    Handler     // the middleware, around a task's own code
 	kindSpec driver.Spec // of a kind's task that has no options
+	specs    specs
 }
 
 // New returns a scheduler, or an error that names every invalid option. The scheduler accepts tasks

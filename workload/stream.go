@@ -46,7 +46,7 @@ func (st *stream[T]) consume(ctx context.Context, name string, o TaskOptions, yi
 		return errNilFunc
 	case o.Key != "":
 		return errors.New("workload: a stream cannot have a Key, since each range has a producer of its own")
-	case o.retries() || o.Delivery == AtLeastOnce:
+	case allowsRetries(o.Retry) || o.Delivery == AtLeastOnce:
 		return errors.New("workload: a stream runs at most once, since a retry would repeat its items")
 	}
 	var ref taskid.Ref

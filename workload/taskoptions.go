@@ -129,7 +129,7 @@ func (o *TaskOptions) inherit(kind *TaskOptions) {
 	}
 }
 
-func (o *TaskOptions) retries() bool { return o.Retry.MaxAttempts > 1 || o.Retry.MaxAttempts < 0 }
+func allowsRetries(p belfry.RetryPolicy) bool { return p.MaxAttempts > 1 || p.MaxAttempts < 0 }
 
 func (o *TaskOptions) retention() driver.Retention {
 	return driver.Retention{Finished: o.Retention, Failed: o.FailedRetention}
@@ -144,7 +144,7 @@ func (o *TaskOptions) check(metadataLimit codec.Limit) error {
 		return fmt.Errorf("workload: Backpressure %d is neither Reject nor Wait", o.Backpressure)
 	case o.Unique > WhileRetained:
 		return fmt.Errorf("workload: Unique %d is none of UnlessFailed, UntilStarted, UntilFinished and WhileRetained", o.Unique)
-	case o.Delivery == AtMostOnce && o.retries():
+	case o.Delivery == AtMostOnce && allowsRetries(o.Retry):
 		return fmt.Errorf("workload: Retry.MaxAttempts of %d contradicts AtMostOnce", o.Retry.MaxAttempts)
 	case len(o.Key) > maxKey:
 		return checkKey(o.Key)
@@ -191,33 +191,6 @@ func checkMetadata(metadata map[string]string, limit codec.Limit) error {
 	return limit.Check("the metadata", size)
 }
 
-// spec applies o to the defaults, which it shares if o changes nothing.
-func (o *TaskOptions) spec(defaults *driver.Spec, span string) *driver.Spec {
-	if o.Key == "" && o.Delivery == 0 && o.Retry == (belfry.RetryPolicy{}) && o.Deadline == 0 && o.Timeout == 0 &&
-		len(o.Metadata) == 0 && o.retention() == (driver.Retention{}) && span == "" {
-		return defaults
-	}
-	spec := &driver.Spec{
-		AtMostOnce:         o.Delivery == AtMostOnce || o.Delivery == 0 && defaults.AtMostOnce && !o.retries(),
-		MaxAttempts:        max(cmp.Or(o.Retry.MaxAttempts, defaults.MaxAttempts), -1),
-		Backoff:            o.Retry.Backoff,
-		MaxBackoff:         o.Retry.MaxBackoff,
-		Deadline:           max(cmp.Or(o.Deadline, defaults.Deadline), 0),
-		Timeout:            max(o.Timeout, 0),
-		Metadata:           maps.Clone(o.Metadata),
-		Span:               span,
-		Retention:          o.retention(),
-		SubmitterRetention: defaults.SubmitterRetention,
-	}
-	if spec.AtMostOnce {
-		spec.MaxAttempts = 1
-	}
-	if o.Key != "" {
-		spec.Unique = cmp.Or(o.Unique, UnlessFailed)
-	}
-	return spec
-}
-
 // checkSubmission checks and admits a submission of n tasks, and returns their spec. It fills in o's queue.
 func (s *Scheduler) checkSubmission(ctx context.Context, name string, o *TaskOptions, defaults *driver.Spec, n int) (*driver.Spec, error) {
 	if ctx.Err() != nil {
@@ -232,7 +205,7 @@ func (s *Scheduler) checkSubmission(ctx context.Context, name string, o *TaskOpt
 			return nil, err
 		}
 	}
-	return o.spec(defaults, telemetry.SpanOf(ctx)), nil
+	return s.specs.of(o, defaults, telemetry.SpanOf(ctx)), nil
 }
 
 // checkOptions checks the name and the options of new tasks, and fills in o's queue.
