@@ -47,7 +47,8 @@ func (s *taskStore) claimOnce(ctx context.Context, c driver.Claim, gates bool) (
 		manyKinds: slices.ContainsFunc(c.Queues, func(q driver.QueueClaim) bool { return len(q.Kinds) > 1 }),
 		gates:     gates,
 	}
-	take := statement{sql: sqlstore.TextOf(shape), args: valuesOf(params.list(shape)), each: scanInto(nil, nil, &reports)}
+	claimed := newClaimedRows()
+	take := statement{sql: sqlstore.TextOf(shape), args: valuesOf(params.list(shape)), each: claimed.scanIDs(&reports)}
 
 	var b pgx.Batch
 	if gates {
@@ -55,7 +56,7 @@ func (s *taskStore) claimOnce(ctx context.Context, c driver.Claim, gates bool) (
 	} else {
 		s.queueWrite(&b, take)
 	}
-	claimed := s.queueClaimed(&b, &c)
+	s.queueClaimed(&b, claimed, &c)
 	if err := s.sendAndRefresh(ctx, from, &b, params.sources); err != nil {
 		return nil, nil, err
 	}
@@ -67,41 +68,47 @@ func queueNames(c *driver.Claim) []string {
 	return column(c.Queues, func(q *driver.QueueClaim) string { return q.Queue })
 }
 
-// claimedRows is what is read after a claim's commit.
+// claimedRows is the tasks that a claim took. Their IDs come before its commit, and their records after.
 type claimedRows struct {
-	ids string // those of all the tasks that it took, one after another
+	ids []byte // one after another
 	*scanner
 }
 
-const idLength = 32 // hexadecimal digits
+const idBytes = 16
 
-// queueClaimed adds to b, after a claim's commit, the reading of the records that it took.
-func (s *taskStore) queueClaimed(b *pgx.Batch, c *driver.Claim) *claimedRows {
+func newClaimedRows() *claimedRows {
 	claimed := &claimedRows{scanner: newScanner()}
 	claimed.into = append(claimed.into, &claimed.tid)
+	return claimed
+}
+
+// scanIDs returns a statement's each, for the columns of noteClaimed and any others.
+func (c *claimedRows) scanIDs(others ...any) func(pgx.Row) error {
+	return func(row pgx.Row) error {
+		err := row.Scan(append([]any{nil, &c.ids}, others...)...)
+		c.records = make([]record, 0, len(c.ids)/idBytes)
+		return err
+	}
+}
+
+// queueClaimed adds to b, after a claim's commit, the reading of the records that it took.
+func (s *taskStore) queueClaimed(b *pgx.Batch, claimed *claimedRows, c *driver.Claim) {
 	s.queueLookups(b)
-	s.queue(b,
-		statement{sql: selectClaimedIDs, each: func(row pgx.Row) error {
-			err := row.Scan(&claimed.ids)
-			claimed.records = make([]record, 0, len(claimed.ids)/idLength)
-			return err
-		}},
-		statement{sql: selectClaimed, args: []any{c.Version}, each: claimed.collect})
+	s.queue(b, statement{sql: selectClaimed, args: []any{c.Version}, each: claimed.collect})
 	if !s.db.direct { // the session is not Belfry's own
 		b.Queue(forgetClaimed)
 	}
-	return claimed
 }
 
 // completeClaimed returns the claim's records. It looks again for any that was written, say by a request
 // to cancel it, in the instant between the commit and the reading.
 func (s *taskStore) completeClaimed(ctx context.Context, claimed *claimedRows, c *driver.Claim) ([]record, error) {
-	if len(claimed.records)*idLength == len(claimed.ids) {
+	if len(claimed.records)*idBytes == len(claimed.ids) {
 		return claimed.records, nil
 	}
 	var ids []driver.TaskID
-	for id := range slices.Chunk([]byte(claimed.ids), idLength) {
-		ids = append(ids, driver.TaskID(id))
+	for id := range slices.Chunk(claimed.ids, idBytes) {
+		ids = append(ids, sqlstore.TaskID(id))
 	}
 	records, _, err := s.Get(ctx, ids, driver.WithPayload|driver.WithCheckpoint)
 	return slices.DeleteFunc(records, func(r record) bool { return r.State != driver.Running || r.Owner != c.Owner }), err
@@ -114,8 +121,9 @@ func (s *taskStore) claimAgain(ctx context.Context, c driver.Claim) (driver.Clai
 		return driver.Claimed{}, err
 	}
 	var b pgx.Batch
-	s.queueWrite(&b, statement{sql: renewClaimed, args: from.wakeArgs(c.Lease.Round(time.Microsecond), c.Version, queueNames(&c))})
-	claimed := s.queueClaimed(&b, &c)
+	claimed, args := newClaimedRows(), from.wakeArgs(c.Lease.Round(time.Microsecond), c.Version, queueNames(&c))
+	s.queueWrite(&b, statement{sql: renewClaimed, args: args, each: claimed.scanIDs()})
+	s.queueClaimed(&b, claimed, &c)
 	if err := s.send(ctx, &b); err != nil {
 		return driver.Claimed{}, err
 	}

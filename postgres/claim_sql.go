@@ -84,15 +84,13 @@ const (
 
 	// A process that froze with more of a reply unread than its socket holds would keep the rows locked.
 	// So the claim only notes which they are, and they are read after the commit, in the same round trip.
-	noteClaimed = `SELECT set_config('belfry.claimed_rows', coalesce(array_agg(ctid)::text, '{}'), false) IS NULL,
-		set_config('belfry.claimed_ids', coalesce(encode(string_agg(uuid_send(id), ''), 'hex'), ''), false) IS NULL`
-
-	selectClaimedIDs = `SELECT current_setting('belfry.claimed_ids')`
+	// Its reply has only their IDs, of which a socket holds thousands.
+	noteClaimed = `SELECT set_config('belfry.claimed_rows', coalesce(array_agg(ctid)::text, '{}'), false) IS NULL, string_agg(uuid_send(id), '')`
 
 	selectClaimed = `SELECT ` + fixedColumns + `, ` + payloadOfRow + `, checkpoint, NULL, ctid FROM {schema}.belfry_tasks
 		WHERE ctid = ANY ((SELECT current_setting('belfry.claimed_rows'))::tid[]) AND version = $1`
 
-	forgetClaimed = `SELECT set_config('belfry.claimed_rows', '', false), set_config('belfry.claimed_ids', '', false)`
+	forgetClaimed = `SELECT set_config('belfry.claimed_rows', '', false)`
 )
 
 // claimShape is all that the text of a claim depends on.

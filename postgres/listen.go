@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/fnv"
+	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -63,7 +64,7 @@ func (s *taskStore) listenOn(ctx context.Context, conn *pgx.Conn) error {
 		cancel()
 		var n notification
 		switch {
-		case heard != nil && json.Unmarshal([]byte(heard.Payload), &n) == nil && n.From != s.db.origin:
+		case heard != nil && !strings.Contains(heard.Payload, s.db.origin) && json.Unmarshal([]byte(heard.Payload), &n) == nil:
 			s.listeners.Notify(n.Notice)
 		case errors.Is(err, context.DeadlineExceeded):
 			err = s.subscribe(ctx, conn) // which shows whether the connection is still there

@@ -120,7 +120,7 @@ func (shape updateShape) composeBatch(update, task, from, holds string, paramCha
 	unlocked := ""
 	if shape.lock == skipLocked {
 		unlocked = ` AND CASE WHEN t.xmax = t.xmin OR t.xmax = '0' OR t.xmax = pg_current_xact_id_if_assigned()::xid THEN true
-			ELSE EXISTS (SELECT FROM {schema}.belfry_tasks WHERE id = t.id FOR NO KEY UPDATE SKIP LOCKED) END`
+			ELSE EXISTS (SELECT FROM {schema}.belfry_tasks WHERE ctid = t.ctid FOR NO KEY UPDATE SKIP LOCKED) END`
 	}
 
 	// With a plain = in the place of ANY, the planner could walk the whole primary key to join it.

@@ -161,7 +161,7 @@ func (e *engine) busy() (names []string) {
 }
 
 func (e *engine) done() {
-	e.worker.Stop()
+	e.worker.Close()
 	e.client.Close()
 	e.telemetry.Close()
 	e.closures.Close()

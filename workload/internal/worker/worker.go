@@ -79,6 +79,8 @@ type Worker struct {
 	stopWork   context.CancelFunc
 	notStopped context.Context // ends when a stop begins to cancel handlers
 	stop       context.CancelFunc
+	writing    context.Context // see writeContext
+	endWriting context.CancelFunc
 }
 
 // New returns a worker that handles no kind, and has not been started.
@@ -87,6 +89,7 @@ func New(config Config) *Worker {
 	w.handlers.Store(&map[string]attempt.Body{})
 	w.working, w.stopWork = context.WithCancel(context.Background())
 	w.notStopped, w.stop = context.WithCancel(context.Background())
+	w.writing, w.endWriting = lifecycle.Outlast(driver.Urgent(w.notStopped))
 	w.backlog = newBacklog(config.Host.Clock)
 	w.leases = newLeases(w)
 	w.claimer = &claimer{Worker: w}
@@ -184,6 +187,12 @@ func (w *Worker) Stop() {
 	}
 }
 
+// Close is Stop for a worker whose goroutines have all ended.
+func (w *Worker) Close() {
+	w.endWriting()
+	w.Stop()
+}
+
 // Attempts returns those whose outcomes have not been recorded.
 func (w *Worker) Attempts() (attempts []*attempt.Attempt) {
 	for _, l := range w.leases.all() {
@@ -198,6 +207,9 @@ func (w *Worker) IsClaiming() bool { return w.leases.isClaiming() }
 // writeContext returns the context for a write under a lease. It outlasts the handler's own, so that a
 // handler can save its place when it is told to stop, but holds up a stop for only a moment.
 func (w *Worker) writeContext() (context.Context, context.CancelFunc) {
+	if w.notStopped.Err() == nil { // these all have their moment from the stop, and so can share a context
+		return w.writing, func() {}
+	}
 	return lifecycle.Outlast(driver.Urgent(w.notStopped))
 }
 

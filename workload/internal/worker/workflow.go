@@ -32,15 +32,16 @@ func (l *Leased) SetWorkflow(w Workflow) Workflow {
 // ErrCompleted is the error of a write that comes after the handler's transaction has completed the task.
 var ErrCompleted = fmt.Errorf("%w: CompleteTx has completed the task", rules.ErrStaleLease)
 
-// Commit makes a change on condition that the attempt still has its lease.
+// Commit gives a change the condition that the attempt still has its lease, and makes it.
 //
 // A change that is refused under a live lease has mostly met a lock, and is tried again. If isMade is not
 // nil, it is first asked whether an earlier try has made the change.
 func (l *Leased) Commit(change *driver.Change, isMade func(context.Context) (bool, error)) error {
 	c := l.worker.Client
+	change.Fence = driver.Fence{Task: l.id, Token: l.Token}
 	return l.KeepTrying(func(ctx context.Context) error {
 		for tries := 1; ; tries++ {
-			if applied, err := l.tryCommit(ctx, *change); applied || err != nil {
+			if applied, err := l.tryCommit(ctx, change); applied || err != nil {
 				return err
 			}
 			r, err := c.Get(ctx, l.id)
@@ -76,18 +77,18 @@ func (l *Leased) Commit(change *driver.Change, isMade func(context.Context) (boo
 
 // tryCommit leaves the task's record as it is, except to note there that the task has children. Without
 // that, they would not be cancelled if the task ended while its worker was dead.
-func (l *Leased) tryCommit(ctx context.Context, change driver.Change) (applied bool, err error) {
+func (l *Leased) tryCommit(ctx context.Context, change *driver.Change) (applied bool, err error) {
 	c := l.worker.Client
-	if !l.mustAdopt(&change) {
-		change.Fence = driver.Fence{Task: l.id, Token: l.Token}
-		return c.Apply(ctx, &change)
+	if !l.mustAdopt(change) {
+		return c.Apply(ctx, change)
 	}
 	adopt := l.Command(rules.Adopt)
 	whole, err := c.Propose(l.Record(), &adopt, c.Now())
 	if err != nil {
 		return false, nil // the record may be out of date
 	}
-	client.Merge(&whole, change)
+	client.Merge(&whole, *change)
+	whole.Fence = driver.Fence{} // its write needs the lease already
 	applied, err = c.Apply(ctx, &whole)
 	if applied {
 		l.observe(whole.Writes[0].Record)
