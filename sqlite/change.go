@@ -3,6 +3,7 @@ package sqlite
 import (
 	"errors"
 
+	"github.com/belfry-go/belfry/internal/sqlstore"
 	"github.com/belfry-go/belfry/workload/driver"
 )
 
@@ -20,6 +21,7 @@ var errRefused = errors.New("a condition of the change does not hold")
 // applyAll makes each change whose conditions hold, and reports which.
 func (e *editor) applyAll(changes []driver.Change) (applied []bool, err error) {
 	applied = make([]bool, len(changes))
+	e.versions, err = readVersions(e.tx, changes)
 	for i := 0; i < len(changes) && err == nil; {
 		if alike := countAlike(changes[i:]); alike > 1 {
 			err = e.updateAlike(changes[i:i+alike], applied[i:])
@@ -75,17 +77,13 @@ func (e *editor) checkFence(c *driver.Change) error {
 
 func (e *editor) checkEntries(c *driver.Change) error {
 	for _, check := range c.Checks {
-		if e.passed[check] {
-			continue
+		if e.versions.ofEntries[check.EntryKey] != check.Expect {
+			return errRefused
 		}
-		if err := e.expect(check.Expect, selectEntryVersion, check.Space, check.Name); err != nil {
-			return err
-		}
-		e.passed[check] = true
 	}
-	for _, w := range c.Entries {
-		if err := e.expect(w.Expect, selectEntryVersion, w.Space, w.Name); err != nil {
-			return err
+	for i := range c.Entries {
+		if w := &c.Entries[i]; e.versions.ofEntries[w.EntryKey] != w.Expect {
+			return errRefused
 		}
 	}
 	return nil
@@ -170,10 +168,20 @@ func (e *editor) checkWrites(c *driver.Change) error {
 		if i == 0 {
 			continue // left to changeRecords
 		}
-		condition, task := target(w)
-		if err := e.expect(1, selectWritable+condition, task, w.Expect, e.leasedAt(w)); err != nil {
+		if err := e.expectWritable(w); err != nil {
 			return err
 		}
+	}
+	return nil
+}
+
+func (e *editor) expectWritable(w *driver.Write) error {
+	if !isTestedByRow(w) {
+		condition, task := target(w)
+		return e.expect(1, selectWritable+condition, task, w.Expect, e.leasedAt(w))
+	}
+	if e.versions.ofRows[int64(sqlstore.RowOf(w))] != w.Expect {
+		return errRefused
 	}
 	return nil
 }

@@ -2,9 +2,7 @@ package sqlite
 
 import (
 	"context"
-	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/belfry-go/belfry/internal/sqlstore"
@@ -22,38 +20,7 @@ const (
 		wake_at = coalesce(min(wake_at, ?3), wake_at, ?3), owner = ?4 WHERE n IN (SELECT value FROM json_each(?5))`
 	grantLeasesAgain = `UPDATE ` + runningTasks + ` SET expires_at = ?3
 		WHERE state = 2 AND version = ?1 AND coalesce(expires_at > ?2, 1) RETURNING ` + recordColumns + `, short_payload, checkpoint`
-
-	claimOrder = ` ORDER BY priority DESC, rank, id`
 )
-
-// The queries that pick tasks take the queue, the time, the limit or the one ID, and then the kinds.
-var (
-	// A payload that is not small is left for readLargePayloads, and its size is given in its place.
-	selectPicked = `SELECT coalesce(short_payload, (SELECT iif(length(payload) <= ` + smallBytes + `, payload, length(payload))
-		FROM "{prefix}task_long_payloads" WHERE task = n)), checkpoint, ` + queuedColumns + ` FROM `
-	claimable = ` WHERE reason = 1 AND queue = ?1 AND coalesce(wake_at > ?2, 1) AND ` + knownFormat
-	ofAnyKind = ` AND kind IN (SELECT value FROM json_each(?4))`
-
-	pickByID = selectPicked + `"{prefix}tasks"` + claimable + ` AND id = ?3` + ofAnyKind
-
-	// The index has a run of tasks in the order of the claim for each kind and in_id_order. SQLite sees
-	// that, and leaves each run at the first task that is too late for the limit.
-	pickOfManyKinds = selectPicked + `"{prefix}tasks" WHERE n IN (SELECT n FROM ` + tasksByRank + claimable + ofAnyKind +
-		` AND in_id_order IN (0, 1)` + claimOrder + ` LIMIT CAST(?3 AS INT))` + claimOrder
-)
-
-// pickOfFewKinds has a query for each number of kinds, which merges the runs as it reads them. Without
-// temporary tables, a queue with one task takes a quarter of the time.
-var pickOfFewKinds = func() (queries [9]string) {
-	var runs []string
-	for kinds := 1; kinds < len(queries); kinds++ {
-		for inIDOrder := range 2 {
-			runs = append(runs, selectPicked+tasksByRank+claimable+fmt.Sprintf(` AND kind = ?%d AND in_id_order = %d`, 3+kinds, inIDOrder))
-		}
-		queries[kinds] = strings.Join(runs, " UNION ALL ") + claimOrder + ` LIMIT CAST(?3 AS INT)`
-	}
-	return queries
-}()
 
 func (s *taskStore) Claim(ctx context.Context, c driver.Claim) (driver.Claimed, error) {
 	claimed, err := fetch(ctx, s.db, s.write, func(tx *txn) (driver.Claimed, error) {
@@ -77,10 +44,11 @@ type claim struct {
 	tx  *txn
 	now time.Time
 
-	rows   []int64 // of the picked tasks
-	bytes  int     // of their payloads and checkpoints
-	reader recordReader
-	result driver.Claimed
+	rows     []int64 // of the picked tasks
+	bytes    int     // of their payloads and checkpoints
+	readsAll bool    // columns; see pick
+	reader   recordReader
+	result   driver.Claimed
 }
 
 func (c *claim) take() (driver.Claimed, error) {
@@ -120,42 +88,39 @@ func (c *claim) pickThroughGate(q driver.QueueClaim, g *gate) error {
 	return nil
 }
 
-// pick adds up to limit tasks of a queue to the result, and returns how many.
+// pick adds up to limit tasks of a queue to the result, and returns how many. Until the claim meets a task that
+// is not plain, it reads only the columns that plain ones have.
 func (c *claim) pick(q driver.QueueClaim, limit int) (n int, err error) {
 	if limit <= 0 || len(q.Kinds) == 0 || c.result.Truncated {
 		return 0, nil
 	}
-	query, args := c.pickQuery(q, limit)
-	err = c.tx.while(query, args, func(row row) bool {
-		if c.MaxBytes > 0 && c.bytes >= c.MaxBytes {
+	visit := func(row row) bool {
+		switch {
+		case c.MaxBytes > 0 && c.bytes >= c.MaxBytes:
 			c.result.Truncated = true
 			return false
-		}
-		if n == 1 { // a queue that has two tasks is likely to have a backlog, and records are large to copy
-			c.result.Records = slices.Grow(c.result.Records, min(limit, 1024)-n)
+		case !c.readsAll && row[0] == nil:
+			c.readsAll = true
+			return false
+		case n == 1: // a queue that has two tasks is likely to have a backlog, and records are large to copy
+			c.result.Records = slices.Grow(c.result.Records, min(limit, 2048)-n)
 		}
 		c.add(q.Queue, row)
 		n++
 		return true
-	})
+	}
+	if !c.readsAll {
+		query, args := pickQuery(q, c.now, true, 0, limit)
+		err = c.tx.while(query, args, visit)
+	}
+	if err == nil && c.readsAll {
+		query, args := pickQuery(q, c.now, false, n, limit-n)
+		err = c.tx.while(query, args, visit)
+	}
 	return n, err
 }
 
-func (c *claim) pickQuery(q driver.QueueClaim, limit int) (query string, args []any) {
-	switch {
-	case q.Only != "":
-		return pickByID, []any{q.Queue, timeParam(c.now), idParam(q.Only), listParam(q.Kinds)}
-	case len(q.Kinds) >= len(pickOfFewKinds):
-		return pickOfManyKinds, []any{q.Queue, timeParam(c.now), limit, listParam(q.Kinds)}
-	}
-	args = []any{q.Queue, timeParam(c.now), limit}
-	for _, kind := range slices.Compact(slices.Sorted(slices.Values(q.Kinds))) { // a repeat would give its tasks twice
-		args = append(args, kind)
-	}
-	return pickOfFewKinds[len(args)-3], args
-}
-
-// add takes a row of selectPicked, and makes its record what grantLeases will make the row.
+// add takes a row of a pickQuery, and makes its record what grantLeases will make the row.
 func (c *claim) add(queue string, row row) {
 	payloadOrSize, checkpoint := row.next(), row.bytes()
 	r := c.reader.decode(row)

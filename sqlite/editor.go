@@ -8,21 +8,22 @@ import (
 )
 
 // editor makes the writes of one call to the store. What many of them have in common, it stores once
-// at the end: the counts, the sequence, and the metadata to search by.
+// at the end: the counts, the sequence, the marks that are done, and the metadata to search by.
 type editor struct {
-	tx     *txn
-	now    time.Time
-	codec  sqlstore.Codec
-	counts countChanges
-	passed map[driver.EntryCheck]bool // no change of a call writes an entry that another checks
+	tx       *txn
+	now      time.Time
+	codec    sqlstore.Codec
+	counts   countChanges
+	versions versions // of an Apply
 
 	lastNumber   int64           // of the sequence, or 0 if the call has taken none
 	marked       map[string]bool // the marks that the call has added
+	doneMarks    []int64         // and those that it deletes
 	withMetadata []int64         // the rows of the new tasks that have some
 }
 
 func newEditor(tx *txn) *editor {
-	return &editor{tx: tx, now: now(), counts: countChanges{}, passed: map[driver.EntryCheck]bool{}}
+	return &editor{tx: tx, now: now(), counts: countChanges{}}
 }
 
 // Statements about tasks say OR FAIL, which spares each a journal of its own. An error undoes the
@@ -157,6 +158,11 @@ func (e *editor) nextNumber() (number int64, err error) {
 func (e *editor) finish() error {
 	if e.lastNumber != 0 {
 		if err := e.tx.run(updateSequence, e.lastNumber); err != nil {
+			return err
+		}
+	}
+	if len(e.doneMarks) > 0 {
+		if err := e.tx.run(deleteMarks, listParam(e.doneMarks)); err != nil {
 			return err
 		}
 	}

@@ -13,9 +13,8 @@ const (
 	selectEntries = `SELECT ` + entryColumns + ` FROM "{prefix}entries"`
 	entryByKey    = ` WHERE space = ? AND name = ?`
 
-	selectEntryVersion = `SELECT version FROM "{prefix}entries"` + entryByKey
-	deleteEntry        = `DELETE FROM "{prefix}entries"` + entryByKey
-	upsertEntry        = `INSERT OR FAIL INTO "{prefix}entries"
+	deleteEntry = `DELETE FROM "{prefix}entries"` + entryByKey
+	upsertEntry = `INSERT OR FAIL INTO "{prefix}entries"
 		(space, name, version, group_name, wake_at, closed, concurrency, rate_interval_ns, rate_burst, data)
 		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
 		ON CONFLICT (space, name) DO UPDATE SET version = excluded.version, group_name = excluded.group_name,

@@ -13,11 +13,7 @@ const (
 )
 
 func (e *editor) changeMarks(c *driver.Change) error {
-	if len(c.DoneMarks) > 0 {
-		if err := e.tx.run(deleteMarks, listParam(c.DoneMarks)); err != nil {
-			return err
-		}
-	}
+	e.doneMarks = append(e.doneMarks, c.DoneMarks...)
 	return e.addMarks(c.Marks)
 }
 

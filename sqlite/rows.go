@@ -13,9 +13,14 @@ import (
 // The select lists for records. [recordReader] reads any beginning of queuedColumns, laterColumns and
 // [partColumns], in that order.
 const (
-	// queuedColumns is what a claim has to read of a ready task, since it sets or knows the others.
-	queuedColumns = `n, id, kind, key, freed_key, partition, parent, spec, notes, priority, format, key_until_claim, keep,
-		attempt, token, rank, position, created_at, run_at, deadline, wake_at`
+	// queuedColumns is what a claim has to read of a ready task, since it sets or knows the others. Of a task that
+	// isPlain, it has to read only plainColumns.
+	plainColumns  = `n, id, kind, spec, priority, rank, created_at`
+	queuedColumns = plainColumns + `, key, freed_key, partition, parent, notes, format, key_until_claim, keep,
+		attempt, token, position, run_at, deadline, wake_at`
+	isPlain = `coalesce(key, freed_key, partition, parent, notes, run_at, deadline, wake_at, checkpoint) IS NULL
+		AND format | key_until_claim | keep | attempt | token | position = 0`
+
 	laterColumns = `queue, owner, version, state, reason, started_at, finished_at, expires_at, prune_at`
 
 	recordColumns = queuedColumns + `, ` + laterColumns
@@ -81,14 +86,14 @@ func (rr *recordReader) readOne(tx *txn, query string, args ...any) error {
 
 func (rr *recordReader) decode(row row) (r driver.Record) {
 	r.Row = uint64(row.int64())
-	raw := sqlstore.Raw{ID: row.bytes(), Kind: row.bytes()}
+	raw := sqlstore.Raw{ID: row.bytes(), Kind: row.bytes(), Spec: row.bytes()}
+	r.Priority, r.Rank, r.CreatedAt = row.int(), row.int64(), row.time()
+
 	heldKey, freedKey := row.bytes(), row.bytes()
-	raw.Partition, raw.Parent, raw.Spec, raw.Notes = row.bytes(), row.bytes(), row.bytes(), row.bytes()
-	r.Priority, r.Format = row.int(), row.int()
+	raw.Partition, raw.Parent, raw.Notes, r.Format = row.bytes(), row.bytes(), row.bytes(), row.int()
 	untilClaim := row.bool()
-	r.Keep, r.Attempt, r.Token = driver.Keep(row.int()), row.int(), uint64(row.int64())
-	r.Rank, r.Position = row.int64(), row.int64()
-	r.CreatedAt, r.RunAt, r.Deadline, r.WakeAt = row.time(), row.time(), row.time(), row.time()
+	r.Keep, r.Attempt, r.Token, r.Position = driver.Keep(row.int()), row.int(), uint64(row.int64()), row.int64()
+	r.RunAt, r.Deadline, r.WakeAt = row.time(), row.time(), row.time()
 
 	raw.Queue, raw.Owner = row.bytes(), row.bytes()
 	r.Version, r.State, r.Reason = row.int64(), driver.State(row.int()), driver.Reason(row.int())
