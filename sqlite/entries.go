@@ -59,18 +59,19 @@ func (e *editor) putEntry(entry *driver.Entry) error {
 
 // readEntries runs a query for entryColumns.
 func readEntries(tx *txn, query string, args ...any) (entries []driver.Entry, err error) {
-	err = tx.each(query, args, func(row row) {
-		var e driver.Entry
-		e.Space, e.Name, e.Version, e.Group, e.WakeAt = row.string(), row.string(), row.int64(), row.string(), row.time()
-		e.Gate.Closed, e.Gate.Concurrency = row.bool(), row.int()
-		e.Gate.Rate = driver.Rate{Interval: time.Duration(row.int64()), Burst: row.int()}
-		if paidUntil := row.int64(); paidUntil != 0 {
-			e.PaidUntil = time.Unix(0, paidUntil)
-		}
-		e.Data = row.bytes()
-		entries = append(entries, e)
-	})
+	err = tx.each(query, args, func(row row) { entries = append(entries, decodeEntry(row)) })
 	return entries, err
+}
+
+func decodeEntry(row row) (e driver.Entry) {
+	e.Space, e.Name, e.Version, e.Group, e.WakeAt = row.string(), row.string(), row.int64(), row.string(), row.time()
+	e.Gate.Closed, e.Gate.Concurrency = row.bool(), row.int()
+	e.Gate.Rate = driver.Rate{Interval: time.Duration(row.int64()), Burst: row.int()}
+	if paidUntil := row.int64(); paidUntil != 0 {
+		e.PaidUntil = time.Unix(0, paidUntil)
+	}
+	e.Data = row.bytes()
+	return e
 }
 
 func readEntry(tx *txn, key driver.EntryKey) (driver.Entry, error) {
