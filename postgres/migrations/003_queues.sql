@@ -60,9 +60,9 @@ DROP FUNCTION {schema}.belfry_count_tasks() CASCADE;
 DROP TABLE {schema}.belfry_task_counts;
 DROP INDEX {schema}.belfry_tasks_ready, {schema}.belfry_tasks_finished, {schema}.belfry_tasks_list;
 
--- A claim and a completion each add an entry beside the task's first. Room for them on its page makes a
--- worker about 7% faster.
-ALTER INDEX {schema}.belfry_tasks_pkey SET (fillfactor = 33);
+-- A claim and a completion each add an entry beside the task's first. Room on its page makes a worker
+-- about 7% faster. More room would gain nothing, and slow a bulk insert.
+ALTER INDEX {schema}.belfry_tasks_pkey SET (fillfactor = 50);
 
 -- These are NULL where they do not apply, which costs an update less than any value does.
 ALTER TABLE {schema}.belfry_tasks

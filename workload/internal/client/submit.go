@@ -59,10 +59,10 @@ func (c *Client) Submit(ctx context.Context, s Submission) ([]driver.TaskID, err
 
 // Accept gives new records consecutive IDs, and their first state.
 func (c *Client) Accept(records []driver.Record, now time.Time) {
-	serial := c.config.IDs.Serials(len(records), now)
+	serial, version := c.config.IDs.Serials(len(records), now), ident.NewVersion()
 	for i := range records {
 		r := &records[i]
-		r.ID, r.Version = c.config.IDs.Stored(serial+int64(i)), ident.NewVersion()
+		r.ID, r.Version = c.config.IDs.Stored(serial+int64(i)), version
 		_ = rules.Apply(r, &rules.Command{Verb: rules.Accept}, now) // accepting cannot fail
 		r.Rank = serial + int64(i)                                  // so one index of a store can serve both claims and lists
 	}

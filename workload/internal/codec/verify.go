@@ -32,14 +32,13 @@ func verify(v reflect.Value, data []byte) ([]byte, error) {
 	}
 
 	shape := shapeOf(v.Type())
-	in := inspection{
-		// Invalid text becomes U+FFFD, which Go writes as an escape before 1.27, and as itself since.
-		checkText:    bytes.Contains(data, []byte(`\ufffd`)) || bytes.Contains(data, []byte("\ufffd")),
-		checkNumbers: shape.hasInterface && anyNumber(data, exceedsFloat) || shape.hasFloat && anyNumber(data, isLargeInteger),
-	}
-	if !in.checkText && !in.checkNumbers && !bytes.Contains(data, []byte("{}")) {
+	// Invalid text becomes U+FFFD, which Go writes as an escape before 1.27, and as itself since.
+	checkText := bytes.Contains(data, []byte(`\ufffd`)) || bytes.Contains(data, []byte("\ufffd"))
+	checkNumbers := shape.hasInterface && anyNumber(data, exceedsFloat) || shape.hasFloat && anyNumber(data, isLargeInteger)
+	if !checkText && !checkNumbers && !bytes.Contains(data, []byte("{}")) {
 		return data, nil
 	}
+	in := inspection{checkText: checkText, checkNumbers: checkNumbers}
 	if in.checkNumbers {
 		in.largeFloats, in.largeIntegers = map[string]int{}, map[string]bool{}
 	}
