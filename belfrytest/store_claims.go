@@ -10,6 +10,7 @@ import (
 
 var claimCases = []storeCase{
 	{"ClaimGrantsALease", "A claim sets the fields that Claim lists and no others, and returns the payload and checkpoint.", checkClaimFields},
+	{"ClaimKeepsRareFields", "A record with any one field that few have comes whole, also from among plain ones.", checkClaimOfRareFields},
 	{"ClaimFreesAKeyHeldUntilClaim", "A claim frees a key that is KeyHeldUntilClaim, and no other.", checkClaimKeys},
 	{"ClaimGoesByPriorityRankAndID", "A claim takes the highest Priority, then the lowest Rank, then the lowest ID, of all its kinds.", checkClaimOrder},
 	{"ClaimTakesOnlyWhatItMay", "A claim takes only Ready records of its queue and kinds, whose WakeAt has not come.", checkClaimScope},
@@ -79,6 +80,30 @@ func checkClaimFields(c *storeCheck) {
 	}
 	c.same("a second claim", c.take(10), nil)
 	c.same("a claim on no queue", c.claim(claimOf()).Records, nil)
+}
+
+func checkClaimOfRareFields(c *storeCheck) {
+	manyKinds := []string{testKind, "1", "2", "3", "4", "5", "6", "7", "8", "9"}
+	for i, rare := range []edit{
+		holding("key"), inPartition("p"), wakingAt(c.ahead(1)),
+		func(r *driver.Record) { r.Key = "freed" },
+		func(r *driver.Record) { r.Parent = r.ID },
+		func(r *driver.Record) { r.RunAt = c.ago(1) },
+		func(r *driver.Record) { r.Deadline = c.ahead(1) },
+		func(r *driver.Record) { r.Attempt = 1 },
+		func(r *driver.Record) { r.Token = 1 },
+		func(r *driver.Record) { r.Checkpoint = []byte("1") },
+		func(r *driver.Record) { r.Notes = &driver.Notes{Message: "note"} },
+	} {
+		want := []driver.Record{c.add(), c.add(), c.add(rare), c.add()}
+		last := c.add()
+		claimed := c.claim(claimOf(driver.QueueClaim{Queue: testQueue, Kinds: manyKinds[:1+i%2*9], Limit: 4}))
+		c.same("the records", idsOf(claimed.Records...), idsOf(want...))
+		for _, got := range claimed.Records {
+			c.same("the claimed record", got, c.get(got.ID))
+		}
+		c.same("what was left", idsOf(c.take(10)...), idsOf(last))
+	}
 }
 
 func checkClaimKeys(c *storeCheck) {

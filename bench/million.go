@@ -64,6 +64,9 @@ func millionRows() []row {
 		read("million-group", "List a group's schedules, among a million", storedSchedules, 100, listGroup),
 		read("million-key", "Search by key, among a million", customers, 100, searchByKey),
 		read("million-partition", "Search by partition, among a million", customers, 100, searchByPartition),
+		{name: "million-parent", job: "Search by parent, among a million", unit: milliseconds, bound: 100, contenders: []contender{
+			among(scheduledTasks, searchByParent),
+		}},
 		read("million-metadata", "Search by a common and a rare item of metadata, among a million", customers, 100, searchByMetadata),
 		read("million-tenant", "Search by a common item of metadata, among a million", customers, 100, searchByTenant),
 		read("million-count", "`Count` by a common item of metadata, a queue and a state, among a million", customers, 100, countTenant),
@@ -215,6 +218,17 @@ func searchByKey(q *belfryQueue, i int) { expectOnly(q, workload.Filter{Key: key
 
 func searchByPartition(q *belfryQueue, i int) {
 	expectOnly(q, workload.Filter{Partition: customerSetup.partitionOf(job{N: i})}, i)
+}
+
+func searchByParent(at site) result {
+	const children = 1000
+	w := openBelfryWorkflows(at.Database)
+	parent := submitTo(w, parentKind, children)
+	expect("the sum of the children", must(parent.Await(background)), sumBelow(children))
+	w.close()
+	return slowestRead(func(q *belfryQueue, _ int) {
+		expect("tasks found", len(must(q.List(background, workload.Filter{Parent: parent.ID()})).Tasks), 100)
+	})(at)
 }
 
 func searchByMetadata(q *belfryQueue, i int) {
