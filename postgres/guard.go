@@ -57,7 +57,8 @@ const (
 	lockRecord = `SELECT ctid FROM {schema}.belfry_guard WHERE name = due.name AND version = due.expect FOR UPDATE SKIP LOCKED`
 
 	selectRecords = `SELECT coalesce(g.version, 0), g.data, clock_timestamp(), n.i
-		FROM unnest($1::text[]) WITH ORDINALITY AS n (name, i) LEFT JOIN {schema}.belfry_guard g USING (name)`
+		FROM unnest($1::text[]) WITH ORDINALITY AS n (name, i)
+		LEFT JOIN LATERAL (SELECT version, data FROM {schema}.belfry_guard WHERE name = n.name LIMIT 1) g ON true`
 )
 
 func (g guard) String() string { return "postgres, schema " + g.db.schema }
