@@ -141,6 +141,8 @@ func timeBulkCalls(q *belfryQueue, n int) time.Duration {
 }
 
 func timeSetLimits(q *belfryQueue, n int) time.Duration {
+	check(q.Start(background)) // which makes a task of each partition ready, for SetLimits to visit
+	waitUntil(func() bool { return len(must(q.store.Marks(background, 0, 1))) == 0 })
 	took := perItem(n, func() { check(q.Queue("").SetLimits(background, ordered)) })
 	expect("the limits", q.stats().Limits, ordered)
 	return took
