@@ -64,7 +64,8 @@ const (
 	DetectEndpoint Endpoint = iota
 
 	// DirectEndpoint gives each connection a session of its own. Belfry prepares its statements
-	// there, and listens for notifications.
+	// there, keeps settings in the session, and listens for notifications. So it must not be chosen for a
+	// pooler in transaction mode, where a write could miss the setting that makes it durable.
 	DirectEndpoint
 
 	// PoolerEndpoint shares sessions among connections, as PgBouncer does in transaction mode.

@@ -20,7 +20,8 @@ import (
 // maxSilence is how long a connection listens before it checks that the server is still there.
 const maxSilence = 15 * time.Second
 
-// notification is a notice on its way. A DB passes over its own, which it has delivered directly.
+// notification is a notice on its way. A DB passes over its own, which it has delivered directly. From is random,
+// so it can tell them by their text, and need not decode them.
 type notification struct {
 	From string `json:"from,omitempty"`
 	driver.Notice

@@ -15,9 +15,8 @@ const (
 	// plainLookups also keeps the planner from caching what is looked up for each row, as no two are alike.
 	plainLookups = followIndexes + `, set_config('enable_memoize', 'off', true)`
 
-	// The statements of a write pass values to each other in settings that last for the transaction.
-	// belfry.writing tells the trigger on updates that these keep belfry_task_changes themselves, and
-	// belfry.refused lists the changes of an Apply whose conditions have failed.
+	// belfry.writing tells the trigger on updates that the statements keep belfry_task_changes themselves. In
+	// belfry.refused, those of one transaction list for each other the changes whose conditions have failed.
 	writeSettings = plainLookups + `, set_config('belfry.writing', 'on', true), set_config('belfry.refused', '', true)`
 
 	// beImpatient begins a write that may meet a caller's transaction, which can stay open for any time.
@@ -25,6 +24,7 @@ const (
 	beImpatient = `SELECT set_config('lock_timeout', '100ms', true)`
 )
 
+// keepSettings makes them all for the session. In these texts, only the last argument of set_config is ever true.
 var keepSettings = strings.ReplaceAll(writeSettings+`, `+durableSettings+`, set_config('default_transaction_isolation', 'read committed', true)`,
 	", true)", ", false)")
 

@@ -88,6 +88,9 @@ func (c *claim) pickThroughGate(q driver.QueueClaim, g *gate) error {
 	return nil
 }
 
+// mostRecordsAhead bounds the room that is made for records which may not come.
+const mostRecordsAhead = 2048
+
 // pick adds up to limit tasks of a queue to the result, and returns how many. Until the claim meets a task that
 // is not plain, it reads only the columns that plain ones have.
 func (c *claim) pick(q driver.QueueClaim, limit int) (n int, err error) {
@@ -103,7 +106,7 @@ func (c *claim) pick(q driver.QueueClaim, limit int) (n int, err error) {
 			c.readsAll = true
 			return false
 		case n == 1: // a queue that has two tasks is likely to have a backlog, and records are large to copy
-			c.result.Records = slices.Grow(c.result.Records, min(limit, 2048)-n)
+			c.result.Records = slices.Grow(c.result.Records, min(limit, mostRecordsAhead)-n)
 		}
 		c.add(q.Queue, row)
 		n++

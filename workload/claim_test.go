@@ -176,3 +176,30 @@ func TestTasksThatAreCanceledTogetherAreNotChargedToTheirPartitionsRate(t *testi
 		equal(t, "completed", must(s.Count(bg, workload.Filter{State: workload.Completed})), 5)
 	})
 }
+
+// hangingClaims is a store whose claims take so long that closures get their slots.
+type hangingClaims struct{ workload.Store }
+
+func (s hangingClaims) Claim(ctx context.Context, claim driver.Claim) (driver.Claimed, error) {
+	time.Sleep(1500 * time.Millisecond)
+	return s.Store.Claim(ctx, claim)
+}
+
+func TestClosuresDoNotKeepASlowStoresTasksOut(t *testing.T) {
+	for _, delivery := range []workload.Delivery{workload.AtLeastOnce, workload.AtMostOnce} {
+		synctest.Test(t, func(t *testing.T) {
+			s := started(t, Options{Store: hangingClaims{workload.NewMemoryStore(nil)}, MaxConcurrent: 1})
+			for range 100 {
+				async(s, TaskOptions{Deadline: -1}, func(context.Context, *Task) (int, error) {
+					time.Sleep(time.Second)
+					return 0, nil
+				})
+			}
+			ok(t, double.Handle(s, doubled))
+			id := must(double.Submit(bg, s, 1, TaskOptions{Delivery: delivery})).ID()
+			pass(10 * time.Second)
+			equal(t, "state", must(s.Status(bg, id)).State, workload.Completed)
+			ok(t, s.Drain(bg))
+		})
+	}
+}

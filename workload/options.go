@@ -58,8 +58,8 @@ type Options struct {
 	MaxRetainedBytes int // 64 MiB
 
 	// MaxStored is how many completed and canceled tasks Store keeps; past it, the oldest are deleted sooner.
-	// The default of 10,000,000 takes none whose retention someone chose. No value takes a failed task, a
-	// parent or a child, so those can keep a store above it.
+	// The default of 10,000,000 takes none whose retention someone chose, unless a release that stored no
+	// retention finished them. No value takes a failed task, a parent or a child, so those can keep a store above it.
 	MaxStored int
 
 	// Limits in bytes. They apply to JSON, and to those results of closures and items of streams

@@ -29,8 +29,8 @@ type Mark struct {
 	Subject string // without NUL
 	Detail  []byte
 
-	// Unread says that a notice has brought the mark. Another process may have dealt with it since.
-	Unread bool
+	// FromNotice says that a notice has brought the mark. Another process may have dealt with it since.
+	FromNotice bool
 }
 
 // Encode returns the mark as a store takes it.

@@ -150,11 +150,10 @@ func (p *Pool) Room(queue string, mayWait int) int {
 func (p *Pool) FreeSlots(queue string) int {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	free := p.Slots(queue)
 	if q := p.queues[queue]; q != nil {
-		free -= q.running + q.leased
+		return q.freeSlots()
 	}
-	return max(free, 0)
+	return p.Slots(queue)
 }
 
 // Leased is a job that must not wait longer than need be, with its ticket.
@@ -163,11 +162,13 @@ type Leased interface {
 	Ticket() *Ticket
 }
 
-// AddLeased puts the jobs that a claim brought ahead of all closures.
-func AddLeased[J Leased](p *Pool, queue string, jobs []J) {
+// AddLeased puts the jobs that a claim brought ahead of all closures. It returns what FreeSlots would have
+// just before.
+func AddLeased[J Leased](p *Pool, queue string, jobs []J) (freeSlots int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	q := p.queueLocked(queue)
+	freeSlots = q.freeSlots()
 	for _, job := range jobs {
 		t := job.Ticket()
 		t.job, t.queue, t.leased = job, q, true
@@ -177,6 +178,7 @@ func AddLeased[J Leased](p *Pool, queue string, jobs []J) {
 	}
 	p.startWorkerLocked(q)
 	p.dropIfIdleLocked(q)
+	return freeSlots
 }
 
 // EndReservation undoes Reserve. It is the closures' turn again.
@@ -308,6 +310,8 @@ func (q *queue) offerSlotToStore() bool {
 	q.storeWaits, q.reserved = false, true
 	return true
 }
+
+func (q *queue) freeSlots() int { return max(q.slots-q.running-q.leased, 0) }
 
 func (q *queue) canStart() bool {
 	taken := q.running

@@ -55,7 +55,7 @@ func (b *Balancer) HandleMarks(ctx context.Context, marks []mark.Mark) (done int
 			r.withdrawn = append(r.withdrawn, at)
 		}
 		// Once the mark is gone, a plan that was made before its task could be seen must not succeed.
-		r.mustWrite, r.mayBeDone = true, m.Unread
+		r.mustWrite, r.mayBeDone = true, m.FromNotice
 	}
 	err = b.rebalance(ctx, all)
 	for _, r := range all.list {

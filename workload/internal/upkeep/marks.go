@@ -57,7 +57,11 @@ func (m *Marks) Do(ctx context.Context) (time.Time, error) {
 		if len(stored) > 0 {
 			m.lastRead = max(m.lastRead, stored[len(stored)-1].ID)
 		}
-		knownHere, done, err := m.handle(ctx, stored)
+		marks := make([]mark.Mark, len(stored))
+		for i := range stored {
+			marks[i] = mark.Decode(stored[i])
+		}
+		knownHere, done, err := m.handle(ctx, marks)
 		known += knownHere
 		isFull := len(stored) == client.BatchSize
 		if err != nil || done > 0 || !isFull {
@@ -75,19 +79,15 @@ func (m *Marks) handleTold(ctx context.Context) error {
 		return nil
 	}
 	decoded := mark.Decode(*told)
-	decoded.Unread = true
-	if m.Handlers[decoded.Topic] == nil {
-		return nil
-	}
-	_, err := m.Handlers[decoded.Topic](ctx, []mark.Mark{decoded})
+	decoded.FromNotice = true
+	_, _, err := m.handle(ctx, []mark.Mark{decoded})
 	return err
 }
 
 // handle returns how many of the marks have a handler, and how many of those it has dealt with.
-func (m *Marks) handle(ctx context.Context, stored []driver.Mark) (known, done int, err error) {
+func (m *Marks) handle(ctx context.Context, all []mark.Mark) (known, done int, err error) {
 	byTopic := map[mark.Topic][]mark.Mark{}
-	for _, s := range stored {
-		decoded := mark.Decode(s)
+	for _, decoded := range all {
 		byTopic[decoded.Topic] = append(byTopic[decoded.Topic], decoded)
 	}
 	for topic, handle := range m.Handlers {

@@ -99,7 +99,7 @@ func (p *Prune) pruneBatch(ctx context.Context, now time.Time) (more bool, err e
 }
 
 const (
-	// mostSpared is how many of the latest successes in a class are safe from MaxStored, unless that is lower.
+	// mostSpared is how many successes of a class, those kept longest, are safe from MaxStored, unless that is lower.
 	// The excess counts tasks that it cannot take, such as parents and children. If those alone filled the
 	// store, every other task would be deleted as soon as it finished, and its key and result with it.
 	mostSpared = 10_000

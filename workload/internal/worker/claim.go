@@ -3,6 +3,7 @@ package worker
 import (
 	"math/rand/v2"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/belfry-go/belfry/internal/ident"
@@ -17,6 +18,8 @@ type claim struct {
 	*Worker
 	parts []*queueClaim
 	grant *grant
+
+	gaveUpSlots atomic.Bool
 }
 
 // run returns how many tasks it took.
@@ -44,17 +47,22 @@ func (c *claim) fetch(terms allowance) (driver.Claimed, time.Duration) {
 	for _, part := range c.parts {
 		request.Queues = append(request.Queues, part.QueueClaim)
 	}
-	// A closure needs no store, so it may have the slots that are kept for a claim which hangs or fails.
-	hanging := time.AfterFunc(time.Second, c.unreserve)
+	hanging := time.AfterFunc(time.Second, c.giveUpSlots)
 	claimed, err := c.send(request)
 	hanging.Stop()
 	if err != nil {
-		c.unreserve()
+		c.giveUpSlots()
 		return c.askAgain(request), 0
 	}
 	took := c.Host.Clock.Since(c.grant.sentAt)
 	c.pace.observeClaim(took, claimed.Truncated)
 	return claimed, took
+}
+
+// giveUpSlots is for a claim that hangs or fails. A closure needs no store, so it may have the slots meanwhile.
+func (c *claim) giveUpSlots() {
+	c.gaveUpSlots.Store(true)
+	c.unreserve()
 }
 
 func (c *claim) unreserve() {
@@ -156,9 +164,11 @@ func (c *claim) startPart(part *queueClaim, mayCrash int) {
 	if len(part.tasks) == 0 {
 		return
 	}
-	c.filling.Lock()
-	defer c.filling.Unlock()
-	freeSlots := c.Pool.FreeSlots(part.Queue)
+	kept := 0 // tasks that wait for a slot however long that takes
+	if c.gaveUpSlots.Load() {
+		kept = min(part.freeSlots, 1) // or closures could keep a slow store's tasks out for ever
+	}
+	freeSlots := max(c.Pool.FreeSlots(part.Queue), kept)
 	runnable := make([]*Leased, 0, len(part.tasks))
 	for _, l := range part.tasks {
 		switch {
@@ -173,9 +183,9 @@ func (c *claim) startPart(part *queueClaim, mayCrash int) {
 			runnable = append(runnable, l)
 		}
 	}
-	pool.AddLeased(c.Pool, part.Queue, runnable)
-	if len(runnable) > freeSlots {
-		ahead := runnable[freeSlots:]
+	placed := max(pool.AddLeased(c.Pool, part.Queue, runnable), kept)
+	if len(runnable) > placed {
+		ahead := runnable[placed:]
 		backlog, queue := c.backlog, part.Queue // so that the timer does not keep the whole claim alive
 		time.AfterFunc(maxWaitForSlot, func() {
 			if handBackWaiting(ahead) {

@@ -90,7 +90,7 @@ func (d *directClaim) accept(offers []queues.Offer) {
 func (d *directClaim) roomFor(queue string, tasks int) *queueClaim {
 	slots := d.Pool.Slots(queue)
 	q, isCrowded := d.backlog.snapshot(queue)
-	if slots <= 1 || isCrowded || q.leases+tasks > maxLeases(slots, q.quick) {
+	if slots <= 1 || isCrowded || q.leases+tasks > maxLeases(slots, q.quick) { // one slot is a sequence: see maxLeases
 		return nil
 	}
 	if d.Pool.Room(queue, mayWaitForSlots(slots, q.quick)) < tasks {

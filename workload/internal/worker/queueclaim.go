@@ -12,7 +12,7 @@ import (
 type queueClaim struct {
 	driver.QueueClaim
 	room      int // how many tasks this process could take
-	freeSlots int // and start at once
+	freeSlots int // and start at once, when the claim was planned
 	tasks     []*Leased
 }
 

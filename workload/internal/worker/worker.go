@@ -70,7 +70,6 @@ type Worker struct {
 
 	uploadBytes *semaphore.Weighted // see upload.go
 
-	filling     sync.Mutex   // held to count a queue's free slots and fill them
 	askingAgain atomic.Int64 // direct claims whose replies were lost; no more are made meanwhile
 
 	started    atomic.Bool

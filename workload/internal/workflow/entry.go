@@ -50,9 +50,9 @@ type Entry struct {
 	TimedOut bool   `json:"timed_out,omitempty"`
 	Key      []byte `json:"key,omitempty"` // of the signal that was received
 
-	// UnreadKey is the key of a signal whose value did not decode. That does not use the key up, so that the
+	// UndecodedKey is the key of a signal whose value did not decode. That does not use the key up, so that the
 	// signal can be sent again, mended.
-	UnreadKey []byte `json:"unread_key,omitempty"`
+	UndecodedKey []byte `json:"undecoded_key,omitempty"`
 
 	First driver.TaskID `json:"first,omitempty"` // child; the IDs of the others follow
 	Count int           `json:"count,omitempty"`

@@ -29,7 +29,7 @@ func (r *Run) Receive(ctx context.Context, name string, timeout time.Duration, d
 
 	e := c.entry()
 	if unread := c.unreadSignal(); unread != nil && decode(c.describeValue, unread.Value) == nil {
-		e.Key, e.Value = unread.UnreadKey, unread.Value
+		e.Key, e.Value = unread.UndecodedKey, unread.Value
 		err := r.checkRoomFor("a signal", e.Value)
 		if err == nil {
 			err = r.record(e)
@@ -87,7 +87,7 @@ func (c *call) consume(ctx context.Context, e *Entry, s *signal, decode Decoder)
 			return err
 		}
 		e.Failed, e.Error = true, err.Error()
-		e.Key, e.UnreadKey = nil, s.key
+		e.Key, e.UndecodedKey = nil, s.key
 	}
 	if err := c.record(e, s.LogKey); err != nil {
 		return err
