@@ -102,7 +102,8 @@ func (s setup) partitionOf(j job) string {
 	if s.Partitions == 0 {
 		return ""
 	}
-	return "customer" + strconv.Itoa(j.N%s.Partitions)
+	// Real names do not sort in the order of their tasks, and an odd factor scatters these without repeating any.
+	return fmt.Sprintf("customer%08x", uint32(j.N%s.Partitions)*2654435761)
 }
 
 func (s setup) metadataOf(j job) map[string]string {
