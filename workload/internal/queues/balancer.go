@@ -6,12 +6,9 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sync/semaphore"
-
 	"github.com/belfry-go/belfry/workload/driver"
 	"github.com/belfry-go/belfry/workload/internal/client"
 	"github.com/belfry-go/belfry/workload/internal/mark"
-	"github.com/belfry-go/belfry/workload/internal/rules"
 	"github.com/belfry-go/belfry/workload/internal/upkeep"
 )
 
@@ -26,9 +23,7 @@ type Balancer struct {
 	Leaser Leaser // set it before first use
 	client *client.Client
 
-	// Within a process one batch is planned at a time, or they would mostly refuse each other. The exception is
-	// batches that only pass on turns, which never share a partition. Those take one of TurnLanes, and others all.
-	planning *semaphore.Weighted
+	planning planning
 	ahead    lookAhead
 
 	mu       sync.Mutex
@@ -36,12 +31,9 @@ type Balancer struct {
 	refills  map[string]int      // how many tasks each partition should have ready, by its entry's name
 }
 
-// TurnLanes is how many calls of HandOver can go on at once, if all their tasks have an ordered partition's turn.
-const TurnLanes = 2
-
 // NewBalancer returns a balancer, whose chores and marks the caller adds to the upkeep.
 func NewBalancer(c *client.Client) *Balancer {
-	return &Balancer{Turns: Turns{client: c}, client: c, planning: semaphore.NewWeighted(TurnLanes), settings: map[string]Settings{}}
+	return &Balancer{Turns: Turns{client: c}, client: c, settings: map[string]Settings{}}
 }
 
 // HandleMarks is the [upkeep.MarkHandler] for partitions.
@@ -73,12 +65,8 @@ func (b *Balancer) HandleMarks(ctx context.Context, marks []mark.Mark) (done int
 func (b *Balancer) HandOver(ctx context.Context, changes []driver.Change, wants []int) ([]bool, error) {
 	var all requests
 	requestOf := make([]*request, len(changes))
-	lanes := int64(1)
 	for i, change := range changes {
 		task := change.Writes[0]
-		if !rules.HasTurn(task.Record) {
-			lanes = TurnLanes
-		}
 		r := all.get(driver.PartitionKey(task.Queue, task.Partition).Name)
 		change.Marks = slices.DeleteFunc(slices.Clone(change.Marks), func(stored driver.Mark) bool {
 			m := mark.Decode(stored)
@@ -91,7 +79,7 @@ func (b *Balancer) HandOver(ctx context.Context, changes []driver.Change, wants 
 		r.want, r.mustWrite = max(r.want, min(len(r.change.Writes), wants[i])), true
 		requestOf[i] = r
 	}
-	if err := b.rebalanceUnlessBusy(ctx, all, lanes); err != nil { // an outcome must not wait behind a chore
+	if err := b.rebalanceUnlessBusy(ctx, all); err != nil { // an outcome must not wait behind a chore
 		return nil, err
 	}
 

@@ -65,28 +65,26 @@ func (all *requests) get(name string) *request {
 
 // rebalance makes one try at each request, and marks those that it applied.
 func (b *Balancer) rebalance(ctx context.Context, all requests) error {
-	if b.planning.Acquire(ctx, TurnLanes) != nil {
-		return rules.ContextError(ctx)
-	}
-	defer b.planning.Release(TurnLanes)
-	return b.rebalanceLocked(ctx, all)
+	return b.rebalanceWithin(ctx, ctx, all)
 }
 
-// rebalanceUnlessBusy is rebalance, but applies nothing if another batch is slow to be planned.
-func (b *Balancer) rebalanceUnlessBusy(ctx context.Context, all requests, lanes int64) error {
+// rebalanceUnlessBusy is rebalance, but applies nothing if another batch is slow to plan one of the partitions.
+func (b *Balancer) rebalanceUnlessBusy(ctx context.Context, all requests) error {
 	waiting, cancel := context.WithTimeout(ctx, 100*time.Millisecond)
 	defer cancel()
-	if b.planning.Acquire(waiting, lanes) != nil {
-		return nil //nolint:nilerr // the requests stay unapplied, which the caller sees
-	}
-	defer b.planning.Release(lanes)
-	return b.rebalanceLocked(ctx, all)
+	return b.rebalanceWithin(ctx, waiting, all)
 }
 
-func (b *Balancer) rebalanceLocked(ctx context.Context, all requests) error {
+// rebalanceWithin leaves the requests unapplied if waiting ends before it may plan them.
+func (b *Balancer) rebalanceWithin(ctx, waiting context.Context, all requests) error {
 	b.takeRefills(&all)
 	defer b.keepRefills(all)
-	if len(all.list) == 0 {
+	end, mayPlan := b.planning.begin(waiting, all.list)
+	defer end()
+	switch {
+	case ctx.Err() != nil:
+		return rules.ContextError(ctx)
+	case !mayPlan || len(all.list) == 0:
 		return nil
 	}
 

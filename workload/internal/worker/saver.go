@@ -14,7 +14,6 @@ import (
 	"github.com/belfry-go/belfry/workload/driver"
 	"github.com/belfry-go/belfry/workload/internal/alarm"
 	"github.com/belfry-go/belfry/workload/internal/client"
-	"github.com/belfry-go/belfry/workload/internal/queues"
 	"github.com/belfry-go/belfry/workload/internal/rules"
 )
 
@@ -49,8 +48,8 @@ func newSaver(w *Worker) *saver {
 		q.Run, q.Size, q.Lanes = s.save, client.BatchSize, 1
 		q.Weight, q.MaxWeight = func(l *Leased) int { return len(l.saving.outcome.Data) }, client.BatchBytes
 	}
-	s.plain.Lanes, s.plain.ExtraLaneAt = 2, 32 // a second commit for fewer costs more than their wait for the first
-	s.ordered.Lanes, s.ordered.ExtraLaneAt = queues.TurnLanes, 16
+	s.plain.Lanes, s.plain.ExtraLaneAt = 2, 32     // a second commit for fewer costs more than their wait for the first
+	s.ordered.Lanes, s.ordered.ExtraLaneAt = 2, 16 // two batches of these never share a partition
 	s.inTx.Run, s.inTx.Size, s.inTx.Lanes = s.confirm, client.BatchSize, 1
 	return s
 }
