@@ -19,7 +19,8 @@ import (
 type pool struct {
 	*sql.DB
 	options  Options
-	prepared sync.Map // *sql.Stmt by query
+	prepared sync.Map  // *sql.Stmt by query
+	outsider *outsider // or nil
 }
 
 func fileURI(path, params string) string {
@@ -37,7 +38,11 @@ func newPool(path, params string, size int, o Options) *pool {
 // transact runs fn in a transaction, and commits that if fn returns nil. It tries again for as long
 // as another connection's lock is in its way.
 func (p *pool) transact(ctx context.Context, fn func(*txn) error) error {
-	return whileBusy(ctx, func() error { return p.transactOnce(ctx, fn) })
+	try := func() error { return p.transactOnce(ctx, fn) }
+	if p.outsider != nil {
+		return whileBusy(ctx, func() error { return p.outsider.untilUnchanged(ctx, try) })
+	}
+	return whileBusy(ctx, try)
 }
 
 func (p *pool) transactOnce(ctx context.Context, fn func(*txn) error) error {

@@ -32,9 +32,9 @@ func canRead(ctx context.Context, p *pool) bool {
 // newOutsiderPool keeps no idle connections, so that each transaction chooses afresh how to read.
 func newOutsiderPool(path string, size int, o Options) *pool {
 	p := newPool(path, readerParams, size, o)
-	connector := outsider{driver: p.Driver(), path: path}
+	p.outsider = &outsider{driver: p.Driver(), path: path}
 	_ = p.Close() // it has no connection yet
-	p.DB = sql.OpenDB(connector)
+	p.DB = sql.OpenDB(p.outsider)
 	p.SetMaxOpenConns(size)
 	p.SetMaxIdleConns(0)
 	return p
@@ -54,8 +54,29 @@ func (o outsider) Driver() driver.Driver { return o.driver }
 
 func (o outsider) Connect(context.Context) (driver.Conn, error) {
 	params := readerParams + "&mode=ro"
-	if _, err := os.Stat(o.path + "-wal"); err != nil {
+	if !o.hasWriter() {
 		params += "&immutable=1"
 	}
 	return o.driver.Open(fileURI(o.path, params))
+}
+
+func (o outsider) hasWriter() bool {
+	_, err := os.Stat(o.path + "-wal")
+	return err == nil
+}
+
+// untilUnchanged calls read again if it had no locks, and a writer has come and changed the file under it.
+func (o outsider) untilUnchanged(ctx context.Context, read func() error) error {
+	for ctx.Err() == nil {
+		before, err := os.Stat(o.path)
+		if err != nil || o.hasWriter() {
+			return read()
+		}
+		readErr := read()
+		after, err := os.Stat(o.path)
+		if err != nil || after.ModTime().Equal(before.ModTime()) {
+			return readErr
+		}
+	}
+	return ctx.Err()
 }

@@ -64,7 +64,8 @@ func (b *Batcher[In, Out]) Do(ctx context.Context, item In) (Out, error) {
 	case <-ctx.Done():
 		b.mu.Lock()
 		defer b.mu.Unlock()
-		if bt.callers--; bt.callers == 0 {
+		bt.callers--
+		if bt.callers == 0 {
 			bt.cancel()
 		}
 		return none, context.Cause(ctx)

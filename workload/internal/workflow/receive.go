@@ -28,8 +28,8 @@ func (r *Run) Receive(ctx context.Context, name string, timeout time.Duration, d
 	}
 
 	e := c.entry()
-	if unread := c.unreadSignal(); unread != nil && decode(c.describeValue, unread.Value) == nil {
-		e.Key, e.Value = unread.UndecodedKey, unread.Value
+	if undecoded := c.undecodedSignal(); undecoded != nil && decode(c.describeValue, undecoded.Value) == nil {
+		e.Key, e.Value = undecoded.UndecodedKey, undecoded.Value
 		err := r.checkRoomFor("a signal", e.Value)
 		if err == nil {
 			err = r.record(e)
@@ -61,8 +61,8 @@ func (r *Run) Receive(ctx context.Context, name string, timeout time.Duration, d
 	return false, c.suspend(e, wakers{until: e.Until, signal: name})
 }
 
-// unreadSignal returns the entry with the signal that this call could not decode before a Retry, or nil.
-func (c *call) unreadSignal() *Entry {
+// undecodedSignal returns the entry with the signal that this call could not decode before a Retry, or nil.
+func (c *call) undecodedSignal() *Entry {
 	e := c.journal.earlier.calls[c.callID]
 	if e == nil || !e.Retried || len(e.Value) == 0 {
 		return nil
