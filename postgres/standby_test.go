@@ -10,6 +10,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/belfry-go/belfry"
 	"github.com/belfry-go/belfry/internal/testserver"
@@ -193,4 +194,36 @@ func TestSuccessWaitsForTheStandby(t *testing.T) {
 	wantRows(t, standby, "belfry_guard WHERE name = 'a'")
 	wantRows(t, standby, "belfry_marks")
 	wantRows(t, standby, "belfry_tasks HAVING count(*) = 2")
+}
+
+// A commit that has notified keeps a lock while it waits for the standby, and such commits then pass one at a time.
+func TestCallersWaitForTheStandbyTogether(t *testing.T) {
+	t.Parallel()
+	const callers = 32
+	primary, standby := startPair(t)
+	url := testserver.PostgresURL(primary.Addr)
+	s := newTaskTables(t, url, postgres.Options{})
+	heard := s.anotherProcess(url).hearReady()
+	var transactions []pgx.Tx
+	for range callers {
+		tx, err := newPool(t, url).Begin(t.Context())
+		check(t, err)
+		_, err = s.db.Tx(tx).Insert(t.Context(), readyTasks(1), nil)
+		check(t, err)
+		transactions = append(transactions, tx)
+	}
+
+	standby.Kill()
+	var committing errgroup.Group
+	for _, tx := range transactions {
+		committing.Go(func() error { return tx.Commit(t.Context()) })
+	}
+	const waiting = "SELECT count(*) FROM pg_stat_activity WHERE query = 'commit' AND wait_event = 'SyncRep'"
+	waitUntil(t, "every commit waits for the standby", func() bool { return s.number(waiting) == callers })
+
+	heard.Store(false)
+	check(t, standby.Start())
+	check(t, committing.Wait())
+	waitUntil(t, "the other process hears of the tasks", heard.Load)
+	wantEqual(t, "the tasks", len(s.claim(callers)), callers)
 }
