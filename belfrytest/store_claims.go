@@ -83,7 +83,8 @@ func checkClaimFields(c *storeCheck) {
 }
 
 func checkClaimOfRareFields(c *storeCheck) {
-	manyKinds := []string{testKind, "1", "2", "3", "4", "5", "6", "7", "8", "9"}
+	// A store may have one query for a few kinds and another for many, so the claims alternate.
+	oneOrManyKinds := [][]string{{testKind}, {testKind, "1", "2", "3", "4", "5", "6", "7", "8", "9"}}
 	for i, rare := range []edit{
 		holding("key"), inPartition("p"), wakingAt(c.ahead(1)),
 		func(r *driver.Record) { r.Key = "freed" },
@@ -97,7 +98,7 @@ func checkClaimOfRareFields(c *storeCheck) {
 	} {
 		want := []driver.Record{c.add(), c.add(), c.add(rare), c.add()}
 		last := c.add()
-		claimed := c.claim(claimOf(driver.QueueClaim{Queue: testQueue, Kinds: manyKinds[:1+i%2*9], Limit: 4}))
+		claimed := c.claim(claimOf(driver.QueueClaim{Queue: testQueue, Kinds: oneOrManyKinds[i%2], Limit: 4}))
 		c.same("the records", idsOf(claimed.Records...), idsOf(want...))
 		for _, got := range claimed.Records {
 			c.same("the claimed record", got, c.get(got.ID))

@@ -59,18 +59,24 @@ func TestGuard(t *testing.T) {
 	t.Run("WrappedClient", func(t *testing.T) { testContract(t, struct{ *redis.Client }{client}) })
 }
 
+// wantRefused checks that a guard on the client neither writes nor reads. admin is another client of its server.
+func wantRefused(t *testing.T, client redis.UniversalClient, admin *redis.Client, reason string) {
+	t.Helper()
+	g := redisguard.New(client, redisguard.Options{})
+	_, err := create(t, g, "a")
+	wantError(t, err, reason)
+	_, err = g.Load(t.Context(), []string{"a"})
+	wantError(t, err, reason)
+	if n := admin.DBSize(t.Context()).Val(); n != 0 {
+		t.Errorf("%d keys were written", n)
+	}
+}
+
 func TestRingIsRefused(t *testing.T) {
 	server, admin := startRedis(t)
 	ring := closing(t, redis.NewRing(&redis.RingOptions{Addrs: map[string]string{"a": server.Addr}}))
 	for _, client := range []redis.UniversalClient{ring, struct{ *redis.Ring }{ring}} {
-		g := redisguard.New(client, redisguard.Options{})
-		_, err := create(t, g, "a")
-		wantError(t, err, "redis.Ring moves keys")
-		_, err = g.Load(t.Context(), []string{"a"})
-		wantError(t, err, "redis.Ring moves keys")
-	}
-	if n := admin.DBSize(t.Context()).Val(); n != 0 {
-		t.Errorf("%d keys were written", n)
+		wantRefused(t, client, admin, "redis.Ring moves keys")
 	}
 }
 
@@ -81,14 +87,7 @@ func (multiDBClient) ActiveDatabaseID() int { return 0 }
 
 func TestMultiDBClientIsRefused(t *testing.T) {
 	_, client := startRedis(t)
-	g := redisguard.New(multiDBClient{client}, redisguard.Options{})
-	_, err := create(t, g, "a")
-	wantError(t, err, "redis.MultiDBClient moves keys")
-	_, err = g.Load(t.Context(), []string{"a"})
-	wantError(t, err, "redis.MultiDBClient moves keys")
-	if n := client.DBSize(t.Context()).Val(); n != 0 {
-		t.Errorf("%d keys were written", n)
-	}
+	wantRefused(t, multiDBClient{client}, client, "redis.MultiDBClient moves keys")
 }
 
 func TestCluster(t *testing.T) {
