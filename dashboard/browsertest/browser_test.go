@@ -108,11 +108,6 @@ func (b *tab) open(url string) {
 	run(b, chromedp.Navigate(url))
 }
 
-func (b *tab) click(selector string) {
-	b.t.Helper()
-	run(b, chromedp.Click(chromedp.CSS(selector)))
-}
-
 func (b *tab) press(keys string) {
 	b.t.Helper()
 	run(b, chromedp.KeyEvent(keys))
@@ -133,11 +128,6 @@ func (b *tab) navigate(step chromedp.Action[chromedp.Void]) int {
 	response, err := chromedp.RunResponse(ctx, step)
 	must(b.t, err)
 	return int(response.Status)
-}
-
-func (b *tab) follow(selector string) int {
-	b.t.Helper()
-	return b.navigate(chromedp.Click(chromedp.CSS(selector)))
 }
 
 // await waits until a script's value has the given text in it.

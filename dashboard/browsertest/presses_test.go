@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/chromedp/cdproto/emulation"
-	"github.com/chromedp/cdproto/input"
 	"github.com/chromedp/chromedp"
 
 	"github.com/belfry-go/belfry/workload"
@@ -43,49 +42,24 @@ func (l *actionLog) want(t *testing.T, want string) {
 	}
 }
 
-type point struct{ X, Y float64 }
-
-// middleOf waits for an element that is ready to be pressed.
-func (b *tab) middleOf(selector string) point {
-	b.t.Helper()
-	b.await(fmt.Sprintf(`document.querySelector(%q)?.closest("[aria-busy]") === null`, selector), "true")
-	return eval[point](b, fmt.Sprintf(
-		`(({x, y, width, height}) => ({x: x + width / 2, y: y + height / 2}))(document.querySelector(%q).getBoundingClientRect())`, selector))
-}
-
-func (b *tab) clickAt(at point, count int) {
-	b.t.Helper()
-	run(b, chromedp.MouseClickXY(at.X, at.Y, chromedp.ClickCount(count)))
-}
-
-func (b *tab) tapAt(at point) {
-	b.t.Helper()
-	for _, event := range []input.DispatchTouchEventParams{
-		{Type: "touchStart", TouchPoints: []*input.TouchPoint{{X: at.X, Y: at.Y}}},
-		{Type: "touchEnd", TouchPoints: []*input.TouchPoint{}},
-	} {
-		_, err := chromedp.Call(b.ctx, input.DispatchTouchEvent, event)
-		must(b.t, err)
-	}
-}
-
 // twice presses once, and again as soon as the action has been done. The page's clock stands still meanwhile,
 // so the second press is as quick as a double click however slow this machine is.
-func (b *tab) twice(press func(count int)) {
+func (b *tab) twice(first, second func()) {
 	b.t.Helper()
 	eval[bool](b, `notice.textContent = ""; performance.now = ((now) => () => now)(performance.now()); true`)
-	press(1)
+	first()
 	b.await(`notice.textContent !== ""`, "true")
 	time.Sleep(100 * time.Millisecond) // in which the page would change, if it did not wait
-	press(2)
+	second()
 	eval[bool](b, `delete performance.now`)
 }
 
 func TestDoublePressesActOnce(t *testing.T) {
 	b, s := newTab(t), startService(t, allow)
 	doubleClick := func(verb string) {
-		at := b.middleOf("[formaction=" + verb + "]")
-		b.twice(func(count int) { b.clickAt(at, count) })
+		t.Helper()
+		at := b.mouseDown("[formaction=" + verb + "]")
+		b.twice(func() { run(b, mouseUp(at)) }, func() { run(b, chromedp.MouseClickXY(at.X, at.Y, chromedp.ClickCount(2))) })
 	}
 	b.open(s.url + "/task?id=" + string(s.submitAt(t, time.Now().Add(24*time.Hour))))
 	doubleClick("cancel")
@@ -101,7 +75,8 @@ func TestDoublePressesActOnce(t *testing.T) {
 
 	b.middleOf("[formaction=resume]")
 	eval[bool](b, `document.querySelector("[formaction=resume]").focus(); true`)
-	b.twice(func(int) { b.press("\r") })
+	enter := func() { b.press("\r") }
+	b.twice(enter, enter)
 	b.middleOf("[formaction=pause]")
 	s.actions.want(t, "cancel retry pause run resume")
 }
@@ -125,7 +100,8 @@ func TestSecondTapMeetsNoOtherRow(t *testing.T) {
 	other, tapped := s.submitAt(t, tomorrow), s.submitAt(t, tomorrow)
 	b.open(s.url + "/tasks?state=queued&reason=scheduled")
 	at := b.middleOf("[formaction=cancel]")
-	b.twice(func(int) { b.tapAt(at) })
+	tap := func() { b.tapAt(at) }
+	b.twice(tap, tap)
 
 	// The row leaves the list when the finger has been away for a while.
 	b.await(fmt.Sprintf(`document.querySelector("tr[data-key='%s']") === null`, tapped), "true")
@@ -154,7 +130,7 @@ func TestPressedRowShowsItsNewState(t *testing.T) {
 	s.submitAt(t, time.Now().Add(24*time.Hour))
 	s.submitAt(t, time.Now().Add(24*time.Hour))
 	b.open(s.url + "/tasks?state=queued&reason=scheduled")
-	b.clickAt(b.middleOf("[formaction=cancel]"), 1)
+	b.click("[formaction=cancel]")
 	b.see("td.status", "Canceled") // although it no longer belongs in this list
 	run(b, chromedp.MouseEvent("mouseMoved", 1, 1))
 	b.await(`document.querySelectorAll(".tasks tbody tr").length`, "1")
