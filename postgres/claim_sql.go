@@ -77,9 +77,8 @@ const (
 			WHERE ctid = ANY (ARRAY(SELECT ctid FROM locked WHERE bytes_before < @max_bytes::int8))
 			RETURNING ctid, id, queue, kind, wake_at
 		), noted AS (
-			INSERT INTO {schema}.belfry_task_changes (tasks, state, reason, queue, kind, first_wake)
-			SELECT unnest(ARRAY[-count(*), count(*)]), unnest(ARRAY[1, 2]), unnest(ARRAY[1, 0]), queue, kind, unnest(ARRAY[NULL, min(wake_at)])
-			FROM claimed GROUP BY queue, kind
+			INSERT INTO {schema}.belfry_task_changes (left_phase, tasks, state, reason, queue, kind, first_wake)
+			SELECT 11, count(*), 2, 0, queue, kind, min(wake_at) FROM claimed GROUP BY queue, kind
 		)`
 
 	// A process that froze with more of a reply unread than its socket holds would keep the rows locked.

@@ -123,7 +123,10 @@ const (
 var foldChanges = `WITH folds AS MATERIALIZED (
 		SELECT ctid, *, expires_at < clock_timestamp() AS has_expired FROM {schema}.belfry_task_folds WHERE ` + hasLock + ` AND (` + totalsAreTrusted + `)
 	), sums AS MATERIALIZED (
-		SELECT queue, kind, state, reason, sum(tasks) AS tasks FROM ` + changesAfter("folded") + ` WHERE tasks <> 0 GROUP BY 1, 2, 3, 4
+		SELECT queue, kind, moves.state, moves.reason, sum(moves.tasks) AS tasks FROM (
+			SELECT queue, kind, state, reason, left_phase, sum(tasks) AS tasks FROM ` + changesAfter("folded") + ` WHERE tasks <> 0 GROUP BY 1, 2, 3, 4, 5
+		) alike, LATERAL (VALUES (tasks, state, reason), (-tasks, left_phase / 10, left_phase % 10)) moves (tasks, state, reason)
+		WHERE moves.state IS NOT NULL GROUP BY 1, 2, 3, 4
 	), added AS (
 		INSERT INTO {schema}.belfry_task_totals AS totals (queue, kind, state, reason, tasks) SELECT * FROM sums WHERE tasks <> 0
 		ON CONFLICT (queue, kind, state, reason) DO UPDATE SET tasks = totals.tasks + excluded.tasks

@@ -80,7 +80,7 @@ func TestCountsMendAfterARestore(t *testing.T) {
 	for _, table := range []string{"task_changes", "task_folds", "task_payloads", "task_tags", "task_totals", "tasks"} {
 		restore = append(restore, fmt.Sprintf("INSERT INTO belfry_%s SELECT * FROM %s.belfry_%[1]s", table, from.schema))
 	}
-	restore = append(restore, "UPDATE belfry_task_changes SET xid = '999999999999' WHERE tasks < 0")
+	restore = append(restore, "UPDATE belfry_task_changes SET xid = '999999999999' WHERE left_phase IS NOT NULL")
 	execute(t, to.pool, strings.Join(restore, ";"))
 
 	to.wantTrueCounts()

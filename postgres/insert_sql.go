@@ -9,22 +9,7 @@ import (
 	"github.com/belfry-go/belfry/internal/sqlstore"
 )
 
-const (
-	changeColumns = `{schema}.belfry_task_changes (tasks, state, reason, queue, kind, highest_priority, lowest_priority, first_rank, first_wake)`
-
-	// arrivalColumns is what belfry_task_changes needs to know of a task that has been written.
-	arrivalColumns = `1 AS tasks, state, ` + reasonOfRow + ` AS reason, queue, kind,
-		CASE WHEN ready THEN priority END AS priority, CASE WHEN ready THEN rank END AS rank, wake_at`
-
-	skipHeldKeys = ` ON CONFLICT (kind, key) WHERE key IS NOT NULL DO NOTHING`
-)
-
-// noteArrivals sums up rows of arrivalColumns in belfry_task_changes.
-func noteArrivals(rows string) string {
-	return `INSERT INTO ` + changeColumns + `
-		SELECT sum(tasks), state, reason, queue, kind, max(priority), min(priority), min(rank), min(wake_at)
-		FROM ` + rows + ` GROUP BY state, reason, queue, kind, ` + priorityClass
-}
+const skipHeldKeys = ` ON CONFLICT (kind, key) WHERE key IS NOT NULL DO NOTHING`
 
 // insertBeside returns a part of a WITH. It inserts rows of a task and a value in another table, for the
 // tasks in the table named added. They are in the next two parameters.
@@ -83,7 +68,7 @@ func (shape batchShape) Compose() string {
 	if shape.fields.has("payload_size") {
 		beside += insertBeside("belfry_task_payloads", "data", "bytea", &params)
 	}
-	returned, note := `id, `+arrivalColumns, noteArrivals("added")
+	returned, note := `id, `+arrivalColumns(leftNoPhase), noteArrivals("added")
 	if shape.arrival {
 		returned, note = `id`, noteOneArrival(&params)
 	}
@@ -93,15 +78,6 @@ func (shape batchShape) Compose() string {
 		return text + ` ` + note
 	}
 	return text + `, noted AS (` + note + `) SELECT set_config('belfry.refused', '0', true) FROM added HAVING count(*) < ` + count
-}
-
-// noteOneArrival is noteArrivals for the tasks in the table named added, given [arrival.values].
-func noteOneArrival(params *parameters) string {
-	var values []string
-	for _, sqlType := range []string{"int2", "int2", "text", "text", "int8", "int8", "int8", "timestamptz"} {
-		values = append(values, params.next(sqlType))
-	}
-	return `INSERT INTO ` + changeColumns + ` SELECT count(*), ` + strings.Join(values, ", ") + ` FROM added HAVING count(*) > 0`
 }
 
 // insertBatch returns the statement that inserts the records. For Apply, changes has the number of
@@ -161,7 +137,7 @@ func (shape singleShape) Compose() string {
 	if shape.fields.has("ready") {
 		ready = []string{"1", value["queue"], value["kind"], value["priority"], value["priority"], value["rank"]}
 	}
-	change := strings.Join(slices.Concat([]string{"1", value["state"]}, ready, []string{value["wake_at"]}), ", ")
+	change := strings.Join(slices.Concat([]string{leftNoPhase, "1", value["state"]}, ready, []string{value["wake_at"]}), ", ")
 
 	text := `WITH added AS (INSERT INTO {schema}.belfry_tasks (` + strings.Join(columns.names(), ", ") + `) VALUES (` + strings.Join(values, ", ") + `)`
 	ifAdded := ""

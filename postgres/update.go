@@ -35,7 +35,7 @@ func shapeOf(writes []*driver.Write, records []*record) updateShape {
 
 // The parameters of an update are these, then one for each field that is given, and then, if there are keys,
 // whether each record holds its own. A batch ends with the numbers of its changes, its own subscripts, and
-// the rows if it has them.
+// the rows if it has them. A single write ends with its arrival.
 //
 // Where a parameter is not a field, an array of a single element stands for that value in every write.
 const (
@@ -86,7 +86,7 @@ func (shape updateShape) Compose() string {
 	task, from := param(paramTask, "", "uuid"), param(paramFrom, "", "int4")
 	holds := `version = ` + param(paramExpect, "", "int8") + ` AND (NOT ` + param(paramLeased, "", "bool") + ` OR ` + leaseHolds + `)`
 	if shape.one {
-		return composeWriteOne(update, task, from, holds)
+		return composeWriteOne(update, task, from, holds, parameters(next-1))
 	}
 	given := ` FROM (SELECT unnest(` + placeholder(next+1, "int4[]") + `) AS i` + strings.Join(unnested, "") + `) given`
 	return shape.composeBatch(update+given, task, from, holds, next)
@@ -130,10 +130,9 @@ func (shape updateShape) composeBatch(update, task, from, holds string, paramCha
 	}
 	return `WITH written AS (
 			` + update + ` WHERE ` + stands + ` AND ` + target + holds + ` THEN true` + unlocked + ` END
-			RETURNING i, ` + from + ` AS left_phase, ` + arrivalColumns + `
+			RETURNING i, ` + arrivalColumns(from) + `
 		), noted AS (
-			INSERT INTO ` + changeColumns + ` SELECT ` + moves("count(*)", "left_phase", "max(priority)", "min(priority)", "min(rank)", "min(wake_at)") + `
-			FROM written GROUP BY left_phase, state, reason, queue, kind, ` + priorityClass + `
+			` + noteArrivals("written") + `
 		), failed AS (
 			SELECT ` + change + ` AS change, EXISTS (SELECT FROM {schema}.belfry_tasks WHERE id = ` + task + ` AND ` + holds + ` OFFSET 0) AS blocked
 			FROM unnest(` + placeholder(paramChange+1, "int4[]") + `) i
@@ -141,27 +140,13 @@ func (shape updateShape) composeBatch(update, task, from, holds string, paramCha
 		)` + refuseFailed
 }
 
-// moves is a select list that gives two rows of belfry_task_changes, for tasks that have entered one phase
-// and left another.
-func moves(tasks, left, highest, lowest, rank, wakeAt string) string {
-	pair := func(entered, left string) string { return `unnest(ARRAY[` + entered + `, ` + left + `])` }
-	first := func(entered string) string { return `unnest(ARRAY[` + entered + `])` }
-	return strings.Join([]string{
-		pair(tasks, "-"+tasks), pair("state", left+" / 10"), pair("reason", left+" % 10"), "queue", "kind",
-		first(highest), first(lowest), first(rank), first(wakeAt),
-	}, ", ")
-}
-
 // composeWriteOne returns a statement that gives the transaction's ID and returns the borrowed setting,
 // unless it refuses the write. Most of its cost is in setting it up, so it has as few parts as it can.
-func composeWriteOne(update, task, from, holds string) string {
+func composeWriteOne(update, task, from, holds string, params parameters) string {
 	limitIdling := `NOT ` + placeholder(paramLeased, "bool") + ` OR expires_at IS NULL OR ` + idleLimit("expires_at") + ` IS NOT NULL`
 	return `WITH written AS (
-			` + update + ` WHERE id = ` + task + ` AND CASE WHEN ` + holds + ` THEN ` + limitIdling + ` END RETURNING ` + arrivalColumns + `)
-		INSERT INTO ` + changeColumns + ` SELECT moved, coalesce(left_state, state), coalesce(left_reason, reason), queue, kind, priority, priority,
-			CASE WHEN moved > 0 THEN rank END, CASE WHEN moved > 0 THEN wake_at END
-		FROM written, (VALUES (1, NULL, NULL), (-1, ` + from + ` / 10, ` + from + ` % 10)) moves (moved, left_state, left_reason)
-		RETURNING xid::text, tasks > 0 AND (` + returnOneSetting + `)`
+			` + update + ` WHERE id = ` + task + ` AND CASE WHEN ` + holds + ` THEN ` + limitIdling + ` END RETURNING true)
+		INSERT INTO ` + changeColumns + ` SELECT ` + from + `, 1, ` + arrivalParams(&params) + ` FROM written RETURNING xid::text, ` + returnOneSetting
 }
 
 func hasKey(r *record) bool { return r.Key != "" }
@@ -209,10 +194,11 @@ func shorten[T comparable](values pgtype.FlatArray[T]) pgtype.FlatArray[T] {
 func writeOneStatement(w *driver.Write) statement {
 	shape := shapeOf([]*driver.Write{w}, []*record{w.Record})
 	shape.one = true
-	args := append(make([]any, 0, 20), uuid(w.ID), w.Expect, w.Leased, phaseNumber(&w.From))
+	args := append(make([]any, 0, 24), uuid(w.ID), w.Expect, w.Leased, phaseNumber(&w.From))
 	args = shape.given.appendValues(args, new(sqlstore.Codec), w.Record)
 	if shape.keys {
 		args = append(args, holdsKey(w.Record))
 	}
+	args = append(args, arrivalOf(w.Record).values()...)
 	return statement{sql: sqlstore.TextOf(shape), args: args}
 }

@@ -163,6 +163,7 @@ CREATE TABLE {schema}.belfry_task_changes (
     first_mark       bigint,
     state            smallint,
     reason           smallint,
+    left_phase       smallint,                  -- the state and reason that has as many fewer, as 10 * state + reason
     unknown          boolean,                   -- anything may have changed
     queue            text COLLATE "C",
     kind             text COLLATE "C",
@@ -200,12 +201,13 @@ INSERT INTO {schema}.belfry_task_folds VALUES (pg_current_xact_id(), '1:1:', '1:
 CREATE VIEW {schema}.belfry_task_counts AS
 SELECT tasks, state, queue, kind, reason FROM {schema}.belfry_task_totals
 UNION ALL
-SELECT tasks, state, queue, kind, reason FROM {schema}.belfry_task_folds, LATERAL (
+SELECT moves.tasks, moves.state::smallint, queue, kind, moves.reason::smallint FROM {schema}.belfry_task_folds, LATERAL (
     SELECT * FROM {schema}.belfry_task_changes WHERE xid >= pg_snapshot_xmax(folded)
     UNION ALL
     SELECT * FROM {schema}.belfry_task_changes WHERE xid = ANY (ARRAY(SELECT pg_snapshot_xip(folded)))
     OFFSET 0
-) unfolded WHERE tasks <> 0;
+) unfolded, LATERAL (VALUES (tasks, state, reason), (-tasks, left_phase / 10, left_phase % 10)) moves (tasks, state, reason)
+WHERE moves.tasks <> 0 AND moves.state IS NOT NULL;
 
 -- Belfry's own inserts and updates keep the tables above in step. These triggers do so for all others.
 CREATE FUNCTION {schema}.belfry_task_inserted() RETURNS trigger LANGUAGE plpgsql SET search_path = {schema} AS $$
