@@ -80,6 +80,41 @@ func TestOnlyTasksThatCanSpareAnAttemptAreClaimedAhead(t *testing.T) {
 	}
 }
 
+func TestShortTasksAreClaimedAheadOnlyWhereThereArePlenty(t *testing.T) {
+	const slots, tasks = 10, 600
+	for name, c := range map[string]struct {
+		length    time.Duration
+		limits    Limits
+		partition string
+		ahead     bool
+	}{
+		"three claims long": {length: 3 * claimLatency, ahead: true},
+		"five claims long":  {length: 5 * claimLatency},
+		"under a limit":     {length: 3 * claimLatency, limits: Limits{Concurrency: 2 * slots}},
+		"in a partition":    {length: 3 * claimLatency, limits: Limits{PartitionConcurrency: 2 * slots}, partition: "p"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				s := started(t, Options{Store: newClaimLog(), MaxConcurrent: slots})
+				ok(t, s.Queue("").SetLimits(bg, c.limits))
+				must(work.SubmitMany(bg, s, slices.Repeat([]job{{Sleep: c.length}}, tasks), TaskOptions{Partition: c.partition}))
+				f := &fleet{running: map[string]int{}, most: map[string]int{}}
+				ok(t, work.Handle(s, f.handle))
+				pass(10 * c.length) // in which it meets any limit
+
+				mostLeased := 0
+				for range 53 * c.length / time.Millisecond {
+					pass(time.Millisecond)
+					mostLeased = max(mostLeased, must(s.Queue("").Stats(bg)).Running)
+				}
+				equal(t, "claimed ahead", mostLeased > slots, c.ahead)
+				equal(t, "done, with the slots nearly always busy", must(s.Count(bg, workload.Filter{State: workload.Completed})) == tasks, c.ahead)
+				pass(time.Second)
+			})
+		})
+	}
+}
+
 func TestTasksClaimedAheadGoBackWhenTheirQueueTurnsSlow(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const slots = 10

@@ -126,6 +126,8 @@ func (p *Pool) Reserve(queue string, mayWait int) (free int) {
 	free = q.slots + mayWait - q.running - q.waiting.Len()
 	if q.reserved {
 		free = max(free, 1)
+	} else if q.leased >= q.slots {
+		free = 0 // every slot has its next task already, and a later claim will be a larger one
 	}
 	q.reserved, q.storeWaits = free > 0, free <= 0
 	return max(free, 0)

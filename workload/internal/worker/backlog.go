@@ -34,8 +34,9 @@ type queueBacklog struct {
 	isListed       bool
 	isCrowded      bool         // it has ready tasks, and no claim has found room for them all since
 	gated          bool         // the last claim found it paused or at a limit
-	quick          bool         // the tasks of its last claim were done sooner than another claim could be
-	hadLastAttempt bool         // a crash would have failed one of them
+	metLimit       bool         // some claim has
+	quick          bool         // see ahead.go
+	hadLastAttempt bool         // a crash would have failed a task of its last claim
 	reopen         *alarm.Alarm // for when its rate allows more; or nil
 }
 
@@ -45,11 +46,12 @@ type queueSnapshot struct {
 	kinds         []string
 	leases        int
 	lastClaimSize int
+	metLimit      bool
 	quick         bool
 }
 
 func (q *queueBacklog) snapshot() queueSnapshot {
-	return queueSnapshot{q.name, q.kinds, q.leases, q.lastClaimSize, q.quick && !q.hadLastAttempt}
+	return queueSnapshot{q.name, q.kinds, q.leases, q.lastClaimSize, q.metLimit, q.quick && !q.hadLastAttempt}
 }
 
 func newBacklog(clock clockwork.Clock) *backlog {
@@ -163,6 +165,7 @@ func (b *backlog) settle(queue string, r claimResult) {
 	defer b.mu.Unlock()
 	q := b.queues[queue]
 	q.leases += r.leases
+	q.metLimit = q.metLimit || r.gated
 	q.hadLastAttempt, q.isCrowded, q.lastClaimSize = r.hadLastAttempt, r.hasMore, 0
 	if r.hasMore {
 		q.lastClaimSize = r.leases
@@ -185,7 +188,7 @@ func (b *backlog) settle(queue string, r claimResult) {
 	b.dropIfIdleLocked(q)
 }
 
-// noteSpeed records whether the tasks of a claim were done in half the time that the claim took.
+// noteSpeed records whether the tasks of a claim were quick.
 func (b *backlog) noteSpeed(quick bool, queues ...string) {
 	b.mu.Lock()
 	defer b.mu.Unlock()

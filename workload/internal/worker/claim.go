@@ -144,10 +144,6 @@ func (c *claim) settle(claimed driver.Claimed) {
 	}
 }
 
-// maxWaitForSlot is how long a task that was claimed ahead may wait for a slot. If the tasks before it are
-// slow after all, another process may be able to start it sooner.
-const maxWaitForSlot = 100 * time.Millisecond
-
 // start hands a claim's tasks to the pool, but for those that should not run here and now.
 func (c *claim) start() {
 	mayCrash := c.leases.endClaim(c.grant)
@@ -195,25 +191,6 @@ func (c *claim) startPart(part *queueClaim, mayCrash int) {
 	}
 }
 
-// startAndTime is start, and also finds out whether the tasks are quick beside a claim that took so long.
-func (c *claim) startAndTime(took time.Duration) {
-	quickBy := c.noteSpeedWhenDone(took)
-	c.start()
-	c.unreserve()
-	// Without this wait, the next claim would go out for the first slot that fell free.
-	if c.isShortOfRoom() && !c.grant.finishesBy(quickBy) {
-		c.backlog.noteSpeed(false, c.queuesWithTasks()...)
-	}
-}
-
-// noteSpeedWhenDone has the last of the tasks tell the backlog whether they were done by the time that it returns.
-func (c *claim) noteSpeedWhenDone(took time.Duration) (quickBy time.Time) {
-	backlog, queues := c.backlog, c.queuesWithTasks()
-	quickBy = time.Now().Add(min(took/2, maxWaitForSlot/4))
-	c.grant.onFinish = func() { backlog.noteSpeed(time.Now().Before(quickBy), queues...) }
-	return quickBy
-}
-
 // hasNoAttemptToSpare reports whether a crash would fail a task. Such a task should not be claimed before
 // it has a slot, or it might fail without having run.
 func hasNoAttemptToSpare(l *Leased) bool { return rules.IsLastAttempt(l.Record(), 0) }
@@ -224,24 +201,4 @@ func handBackWaiting(tasks []*Leased) (found bool) {
 		found = l.handBackIfWaiting() || found
 	}
 	return found
-}
-
-func (c *claim) queuesWithTasks() (queues []string) {
-	for _, part := range c.parts {
-		if len(part.tasks) > 0 {
-			queues = append(queues, part.Queue)
-		}
-	}
-	return queues
-}
-
-// isShortOfRoom reports whether a claim that followed this one at once would be a much smaller one.
-func (c *claim) isShortOfRoom() bool {
-	taken, left := 0, 0
-	for _, part := range c.parts {
-		if len(part.tasks) >= part.Limit {
-			taken, left = taken+len(part.tasks), left+part.room-len(part.tasks)
-		}
-	}
-	return left < taken/2 && c.backlog.listed() <= len(c.parts)
 }

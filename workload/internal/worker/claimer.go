@@ -70,30 +70,6 @@ func (c *claimer) reserve(q queueSnapshot) *queueClaim {
 	}
 	return &queueClaim{
 		QueueClaim: driver.QueueClaim{Queue: q.queue, Kinds: q.kinds, Limit: min(room, leasesLeft)},
-		room:       room, freeSlots: max(room-mayWait, 0),
+		room:       room, freeSlots: max(room-mayWait, 0), metLimit: q.metLimit,
 	}
-}
-
-// quickRounds is how many tasks a queue may have in hand for each slot, while they are quicker than a claim.
-// Its slots would otherwise stand empty for most of each round trip, and it would work off half as many.
-const quickRounds = 4
-
-// mayWaitForSlots returns how many of a queue's tasks may be leased before they have a slot.
-func mayWaitForSlots(slots int, quick bool) int {
-	if quick {
-		return (quickRounds - 1) * slots
-	}
-	return 0
-}
-
-// maxLeases bounds how far a queue runs ahead of its store. A slot goes to the next task
-// while the last one's outcome is being written, but a queue of one slot is a sequence, and waits for the write.
-func maxLeases(slots int, quick bool) int {
-	switch {
-	case slots == 1:
-		return 1
-	case quick:
-		return 2 * quickRounds * slots
-	}
-	return 3 * slots
 }

@@ -11,9 +11,17 @@ import (
 // queueClaim is one queue's part of a claim.
 type queueClaim struct {
 	driver.QueueClaim
-	room      int // how many tasks this process could take
-	freeSlots int // and start at once, when the claim was planned
+	room      int  // how many tasks this process could take
+	freeSlots int  // and start at once, when the claim was planned
+	metLimit  bool // an earlier claim has found the queue at a limit
 	tasks     []*Leased
+}
+
+func hasPartition(l *Leased) bool { return l.Record().Partition != "" }
+
+// tookScarceTasks reports whether the claim took any tasks, and may have left none that other processes can start.
+func (part *queueClaim) tookScarceTasks() bool {
+	return len(part.tasks) > 0 && (len(part.tasks) < part.Limit || part.metLimit || slices.ContainsFunc(part.tasks, hasPartition))
 }
 
 // refillPartitions asks each partition that a claim drew on to make its next tasks ready, and reports whether
@@ -51,7 +59,6 @@ func (part *queueClaim) refillPartitions(balancer *queues.Balancer, isGated bool
 // passTurn gives a busy queue's partitions their turn if a claim brought only tasks without one, and reports
 // whether that calls for a chore.
 func (part *queueClaim) passTurn(balancer *queues.Balancer) bool {
-	hasPartition := func(l *Leased) bool { return l.Record().Partition != "" }
 	if len(part.tasks) == 0 || slices.ContainsFunc(part.tasks, hasPartition) {
 		return false
 	}
