@@ -86,7 +86,7 @@ func (l *Leased) Run() {
 // SetResult keeps what the handler has returned, for its completion.
 func (l *Leased) SetResult(data []byte) { l.UnlessEnded(func() { l.result = data }) }
 
-var errNotCommitted = errors.New("the handler called CompleteTx, but its transaction did not commit")
+var notCommitted = rules.NewFailure(errors.New("the handler called CompleteTx, but its transaction did not commit"))
 
 // End implements [attempt.Owner]. It does not wait for the store.
 func (l *Leased) End(outcome rules.Command) {
@@ -96,7 +96,7 @@ func (l *Leased) End(outcome rules.Command) {
 	switch {
 	case outcome.Verb == rules.Complete && l.completedInTx.Load():
 		// This is stale, and changes nothing, if the transaction did commit.
-		outcome.Verb, outcome.Failure = rules.Fail, rules.NewFailure(errNotCommitted)
+		outcome.Verb, outcome.Failure = rules.Fail, notCommitted
 	case outcome.Verb == rules.Complete:
 		outcome.Data = l.result
 	case outcome.Verb == rules.Fail && !l.worker.InMemory:
