@@ -12,9 +12,10 @@ import (
 // This file has the ways to note in belfry_task_changes that tasks have arrived in a phase.
 const (
 	changeColumns = `{schema}.belfry_task_changes
-		(left_phase, tasks, state, reason, queue, kind, highest_priority, lowest_priority, first_rank, first_wake)`
+		(left_phase, tasks, queue, kind, state, reason, highest_priority, lowest_priority, first_rank, first_wake)`
 
 	leftNoPhase = `NULL::int2` // as with a new task
+	readyPhase  = `11`         // the phaseNumber of a task that is queued and ready
 )
 
 // arrivalColumns is what must be known of a row that has been written, given the phase that it has left.
@@ -26,13 +27,14 @@ func arrivalColumns(leftPhase string) string {
 // noteArrivals sums up rows of arrivalColumns in belfry_task_changes.
 func noteArrivals(rows string) string {
 	return `INSERT INTO ` + changeColumns + `
-		SELECT left_phase, sum(tasks), state, reason, queue, kind, max(priority), min(priority), min(rank), min(wake_at)
+		SELECT left_phase, sum(tasks), queue, kind, state, reason, max(priority), min(priority), min(rank), min(wake_at)
 		FROM ` + rows + ` GROUP BY left_phase, state, reason, queue, kind, ` + priorityClass
 }
 
-// noteOneArrival is noteArrivals for the new tasks in the table named added, given [arrival.values].
+// noteOneArrival is noteArrivals for the new tasks in the table named added, given their queue, their kind and [arrival.values].
 func noteOneArrival(params *parameters) string {
-	return `INSERT INTO ` + changeColumns + ` SELECT ` + leftNoPhase + `, count(*), ` + arrivalParams(params) + ` FROM added HAVING count(*) > 0`
+	values := params.next("text") + `, ` + params.next("text") + `, ` + arrivalParams(params)
+	return `INSERT INTO ` + changeColumns + ` SELECT ` + leftNoPhase + `, count(*), ` + values + ` FROM added HAVING count(*) > 0`
 }
 
 // arrival sums up records of one group and priority, which spares the server that work.
@@ -68,13 +70,13 @@ func (a *arrival) ifReady(n int64) pgtype.Int8 {
 // values returns those of changeColumns from the state on.
 func (a *arrival) values() []any {
 	priority := a.ifReady(int64(a.priority))
-	return []any{int16(a.State), int16(a.Reason), a.Queue, a.Kind, priority, priority, a.ifReady(a.rank), timestamp(a.wakeAt)}
+	return []any{int16(a.State), int16(a.Reason), priority, priority, a.ifReady(a.rank), timestamp(a.wakeAt)}
 }
 
 // arrivalParams lists the parameters that take [arrival.values].
 func arrivalParams(params *parameters) string {
 	var list []string
-	for _, sqlType := range []string{"int2", "int2", "text", "text", "int8", "int8", "int8", "timestamptz"} {
+	for _, sqlType := range []string{"int2", "int2", "int8", "int8", "int8", "timestamptz"} {
 		list = append(list, params.next(sqlType))
 	}
 	return strings.Join(list, ", ")

@@ -78,7 +78,7 @@ const (
 			RETURNING ctid, id, queue, kind, wake_at
 		), noted AS (
 			INSERT INTO {schema}.belfry_task_changes (left_phase, tasks, state, reason, queue, kind, first_wake)
-			SELECT 11, count(*), 2, 0, queue, kind, min(wake_at) FROM claimed GROUP BY queue, kind
+			SELECT ` + readyPhase + `, count(*), 2, 0, queue, kind, min(wake_at) FROM claimed GROUP BY queue, kind
 		)`
 
 	// A process that froze with more of a reply unread than its socket holds would keep the rows locked.

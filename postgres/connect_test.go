@@ -117,6 +117,24 @@ func TestEncodings(t *testing.T) {
 	}
 }
 
+func TestCompletingInATransactionOfAnotherEncodingSendsNoNames(t *testing.T) {
+	s, ctx := newTaskTables(t, serverURL(t), postgres.Options{}), t.Context()
+	s.insert(readyTasks(1, func(_ int, r *driver.Record) { r.Queue = "café" }))
+	claim := claimOf(1)
+	claim.Queues[0].Queue = "café"
+	claimed, err := s.Claim(ctx, claim)
+	check(t, err)
+
+	check(t, pgx.BeginFunc(ctx, newPool(t, serverURL(t)+"&client_encoding=LATIN1"), func(tx pgx.Tx) error {
+		_, err := s.db.Tx(tx).Apply(ctx, completions(claimed.Records))
+		return err
+	}))
+	s.wantSoundTotals()
+	counts, err := s.Counts(ctx, "café")
+	check(t, err)
+	wantEqual(t, "state", counts[0].State, driver.Completed)
+}
+
 func TestEndpoint(t *testing.T) {
 	server, err := startServer()
 	testserver.Check(t, err)

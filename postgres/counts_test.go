@@ -66,6 +66,21 @@ func TestAnUpdateByHandIsNoticed(t *testing.T) {
 }
 
 // A restore of the data alone fires the triggers, and brings transaction IDs that mean nothing here.
+func TestATaskThatIsMovedByHandWhileItRunsIsCountedInItsNewQueue(t *testing.T) {
+	s, ctx := newTaskTables(t, serverURL(t), postgres.Options{}), t.Context()
+	s.insert(readyTasks(1))
+	running := s.claim(1)
+	execute(t, s.pool, "UPDATE belfry_tasks SET queue = 'other'")
+	s.wantSoundTotals()
+	tx := s.begin()
+	applyAll(t, s.db.Tx(tx), completions(running)...)
+	check(t, tx.Commit(ctx))
+	counts, err := s.Counts(ctx, "other")
+	check(t, err)
+	s.wantSoundTotals()
+	wantEqual(t, "state", counts[0].State, driver.Completed)
+}
+
 func TestCountsMendAfterARestore(t *testing.T) {
 	t.Parallel()
 	from, to := newTaskTables(t, serverURL(t), postgres.Options{}), newTaskTables(t, serverURL(t), postgres.Options{})

@@ -103,6 +103,7 @@ func insertBatch(records []*record, changes pgtype.FlatArray[int32]) statement {
 		args = append(args, owners, payloads)
 	}
 	if shape.arrival {
+		args = append(args, arrivals[0].Queue, arrivals[0].Kind)
 		args = append(args, arrivals[0].values()...)
 	}
 	return statement{sql: sqlstore.TextOf(shape), args: args}
@@ -133,11 +134,11 @@ func (shape singleShape) Compose() string {
 		values = append(values, f.stored(value[f.name]))
 	}
 
-	ready := []string{value["reason"], value["queue"], value["kind"], "NULL", "NULL", "NULL"}
+	ready := []string{value["reason"], "NULL", "NULL", "NULL"}
 	if shape.fields.has("ready") {
-		ready = []string{"1", value["queue"], value["kind"], value["priority"], value["priority"], value["rank"]}
+		ready = []string{"1", value["priority"], value["priority"], value["rank"]}
 	}
-	change := strings.Join(slices.Concat([]string{leftNoPhase, "1", value["state"]}, ready, []string{value["wake_at"]}), ", ")
+	change := strings.Join(slices.Concat([]string{leftNoPhase, "1", value["queue"], value["kind"], value["state"]}, ready, []string{value["wake_at"]}), ", ")
 
 	text := `WITH added AS (INSERT INTO {schema}.belfry_tasks (` + strings.Join(columns.names(), ", ") + `) VALUES (` + strings.Join(values, ", ") + `)`
 	ifAdded := ""

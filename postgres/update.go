@@ -142,11 +142,13 @@ func (shape updateShape) composeBatch(update, task, from, holds string, paramCha
 
 // composeWriteOne returns a statement that gives the transaction's ID and returns the borrowed setting,
 // unless it refuses the write. Most of its cost is in setting it up, so it has as few parts as it can.
+// The names come from the row, since the caller's connection may have an encoding that would garble them.
 func composeWriteOne(update, task, from, holds string, params parameters) string {
 	limitIdling := `NOT ` + placeholder(paramLeased, "bool") + ` OR expires_at IS NULL OR ` + idleLimit("expires_at") + ` IS NOT NULL`
 	return `WITH written AS (
-			` + update + ` WHERE id = ` + task + ` AND CASE WHEN ` + holds + ` THEN ` + limitIdling + ` END RETURNING true)
-		INSERT INTO ` + changeColumns + ` SELECT ` + from + `, 1, ` + arrivalParams(&params) + ` FROM written RETURNING xid::text, ` + returnOneSetting
+			` + update + ` WHERE id = ` + task + ` AND CASE WHEN ` + holds + ` THEN ` + limitIdling + ` END RETURNING queue, kind)
+		INSERT INTO ` + changeColumns + ` SELECT ` + from + `, 1, queue, kind, ` + arrivalParams(&params) + `
+		FROM written RETURNING xid::text, ` + returnOneSetting
 }
 
 func hasKey(r *record) bool { return r.Key != "" }
