@@ -14,6 +14,7 @@ type point struct{ X, Y float64 }
 func (b *tab) middleOf(selector string) point {
 	b.t.Helper()
 	b.await(fmt.Sprintf(`document.querySelector(%q)?.closest("[aria-busy]") === null`, selector), "true")
+	b.await(fmt.Sprintf(`document.querySelector(%q)?.checkVisibility()`, selector), "true")
 	return eval[point](b, fmt.Sprintf(`{
 		const element = document.querySelector(%q);
 		element.scrollIntoView({block: "nearest"});
