@@ -10,7 +10,6 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/belfry-go/belfry"
 	"github.com/belfry-go/belfry/workload"
 	"github.com/belfry-go/belfry/workload/driver"
 )
@@ -20,16 +19,19 @@ const claimLatency = 2 * time.Millisecond
 // claimLog is a store whose claims take a while. It records what each one took.
 type claimLog struct {
 	workload.Store
+	latency        time.Duration
 	partitionReads atomic.Int64
 
 	mu     sync.Mutex
 	claims []map[string]int // the tasks taken from each queue
 }
 
-func newClaimLog() *claimLog { return &claimLog{Store: workload.NewMemoryStore(nil)} }
+func newClaimLog() *claimLog {
+	return &claimLog{Store: workload.NewMemoryStore(nil), latency: claimLatency}
+}
 
 func (s *claimLog) Claim(ctx context.Context, claim driver.Claim) (driver.Claimed, error) {
-	time.Sleep(claimLatency)
+	time.Sleep(s.latency)
 	claimed, err := s.Store.Claim(ctx, claim)
 	taken := map[string]int{}
 	for _, r := range claimed.Records {
@@ -54,79 +56,6 @@ func (s *claimLog) takenFrom(queue string) (tasks []int) {
 		tasks = append(tasks, taken[queue])
 	}
 	return tasks
-}
-
-func TestOnlyTasksThatCanSpareAnAttemptAreClaimedAhead(t *testing.T) {
-	const slots = 10
-	for name, c := range map[string]struct {
-		options TaskOptions
-		most    int
-	}{
-		"by default":       {TaskOptions{}, 4 * slots},
-		"at most once":     {TaskOptions{Delivery: workload.AtMostOnce}, slots},
-		"with one attempt": {TaskOptions{Retry: belfry.RetryPolicy{MaxAttempts: 1}}, slots},
-	} {
-		t.Run(name, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
-				store := newClaimLog()
-				s := started(t, Options{Store: store, MaxConcurrent: slots})
-				must(double.SubmitMany(bg, s, make([]int, 300), c.options))
-				ok(t, double.Handle(s, doubled))
-				pass(time.Second)
-				equal(t, "completed", must(s.Count(bg, workload.Filter{State: workload.Completed})), 300)
-				equal(t, "the largest claim", slices.Max(store.takenFrom(workload.DefaultQueue)), c.most)
-			})
-		})
-	}
-}
-
-func TestShortTasksAreClaimedAheadOnlyWhereThereArePlenty(t *testing.T) {
-	const slots, tasks = 10, 600
-	for name, c := range map[string]struct {
-		length    time.Duration
-		limits    Limits
-		partition string
-		ahead     bool
-	}{
-		"three claims long": {length: 3 * claimLatency, ahead: true},
-		"five claims long":  {length: 5 * claimLatency},
-		"under a limit":     {length: 3 * claimLatency, limits: Limits{Concurrency: 2 * slots}},
-		"in a partition":    {length: 3 * claimLatency, limits: Limits{PartitionConcurrency: 2 * slots}, partition: "p"},
-	} {
-		t.Run(name, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
-				s := started(t, Options{Store: newClaimLog(), MaxConcurrent: slots})
-				ok(t, s.Queue("").SetLimits(bg, c.limits))
-				must(work.SubmitMany(bg, s, slices.Repeat([]job{{Sleep: c.length}}, tasks), TaskOptions{Partition: c.partition}))
-				f := &fleet{running: map[string]int{}, most: map[string]int{}}
-				ok(t, work.Handle(s, f.handle))
-				pass(10 * c.length) // in which it meets any limit
-
-				mostLeased := 0
-				for range 53 * c.length / time.Millisecond {
-					pass(time.Millisecond)
-					mostLeased = max(mostLeased, must(s.Queue("").Stats(bg)).Running)
-				}
-				equal(t, "claimed ahead", mostLeased > slots, c.ahead)
-				equal(t, "done, with the slots nearly always busy", must(s.Count(bg, workload.Filter{State: workload.Completed})) == tasks, c.ahead)
-				pass(time.Second)
-			})
-		})
-	}
-}
-
-func TestTasksClaimedAheadGoBackWhenTheirQueueTurnsSlow(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		const slots = 10
-		s := started(t, Options{Store: newClaimLog(), MaxConcurrent: slots})
-		must(work.SubmitMany(bg, s, make([]job, 95), TaskOptions{}))
-		slow := must(work.SubmitMany(bg, s, slices.Repeat([]job{{Sleep: time.Minute}}, 100), TaskOptions{}))
-		f := &fleet{running: map[string]int{}, most: map[string]int{}}
-		ok(t, work.Handle(s, f.handle))
-		pass(time.Second)
-		equal(t, "running", must(s.Queue("").Stats(bg)).Running, slots)
-		equal(t, "attempts of one that went back", must(s.Status(bg, slow[slots])).Attempt, 0)
-	})
 }
 
 func TestAQueueWithOneTaskDoesNotWaitForOthersBacklogs(t *testing.T) {

@@ -118,16 +118,17 @@ func (p *Pool) Remove(t *Ticket) bool {
 }
 
 // Reserve returns how many tasks a claim on a queue may take, if so many may wait for a slot, and keeps one
-// slot for it until EndReservation. If that is none, Config.OnSlot will say when to ask again.
+// slot for it until EndReservation. If that is none, Config.OnSlot will say when to ask again. It is none
+// while every slot has its next task already, since a later claim will be a larger one.
 func (p *Pool) Reserve(queue string, mayWait int) (free int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	q := p.queueLocked(queue)
-	free = q.slots + mayWait - q.running - q.waiting.Len()
+	free = q.room(mayWait)
 	if q.reserved {
 		free = max(free, 1)
 	} else if q.leased >= q.slots {
-		free = 0 // every slot has its next task already, and a later claim will be a larger one
+		free = 0
 	}
 	q.reserved, q.storeWaits = free > 0, free <= 0
 	return max(free, 0)
@@ -138,12 +139,13 @@ func (p *Pool) Reserve(queue string, mayWait int) (free int) {
 func (p *Pool) Room(queue string, mayWait int) int {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	room := p.Slots(queue) + mayWait
-	if q := p.queues[queue]; q != nil {
-		room -= q.running + q.waiting.Len()
-		if q.reserved || q.storeWaits {
-			room--
-		}
+	q := p.queues[queue]
+	if q == nil {
+		return p.Slots(queue) + mayWait
+	}
+	room := q.room(mayWait)
+	if q.reserved || q.storeWaits {
+		room--
 	}
 	return max(room, 0)
 }
@@ -311,6 +313,15 @@ func (q *queue) offerSlotToStore() bool {
 	}
 	q.storeWaits, q.reserved = false, true
 	return true
+}
+
+// room returns how many more leased jobs fit, if so many may wait for a slot. None may while a closure waits:
+// they go first, so it would never get a slot.
+func (q *queue) room(mayWait int) int {
+	if q.waiting.Len() > q.leased {
+		mayWait = 0
+	}
+	return q.slots + mayWait - q.running - q.waiting.Len()
 }
 
 func (q *queue) freeSlots() int { return max(q.slots-q.running-q.leased, 0) }

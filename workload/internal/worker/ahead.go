@@ -14,7 +14,39 @@ const (
 	// maxWaitForSlot is how long a task that was claimed ahead may wait for a slot. If the tasks before it are
 	// slow after all, another process may be able to start it sooner.
 	maxWaitForSlot = 100 * time.Millisecond
+
+	// handBackPenalty is how many tasks a queue must claim for free slots, for each that was claimed ahead in
+	// vain. That bounds the wasted writes, however its short and long tasks are mixed.
+	handBackPenalty = 20
+
+	// limitMemory is how long a queue counts as limited after a claim has found it paused or at a limit.
+	limitMemory = 5 * time.Second
 )
+
+// outlook is what a queue's claims have shown of whether claiming ahead would pay.
+type outlook struct {
+	wasQuick       bool      // the tasks of the last claim that finished
+	hadLastAttempt bool      // a crash would have failed a task of the last claim
+	penalty        int       // the tasks that are still to be claimed: see handBackPenalty
+	limitedUntil   time.Time // see limitMemory; zero once a claim has found that it has passed
+}
+
+func (o *outlook) isQuick() bool { return o.wasQuick && !o.hadLastAttempt && o.penalty == 0 }
+
+func (o *outlook) isLimited() bool { return !o.limitedUntil.IsZero() }
+
+func (o *outlook) noteClaim(r claimResult, now time.Time) {
+	o.hadLastAttempt = r.hadLastAttempt
+	if r.gated {
+		o.limitedUntil = now.Add(limitMemory)
+	} else if !now.Before(o.limitedUntil) {
+		o.limitedUntil = time.Time{}
+	}
+}
+
+func (o *outlook) noteLeases(tasks int) { o.penalty = max(o.penalty-tasks, 0) }
+
+func (o *outlook) noteHandBack(tasks int) { o.penalty += handBackPenalty * tasks }
 
 // mayWaitForSlots returns how many of a queue's tasks may be leased before they have a slot.
 func mayWaitForSlots(slots int, quick bool) int {
@@ -48,7 +80,7 @@ func (c *claim) timeAllowed(took time.Duration) time.Duration {
 	if slices.ContainsFunc(c.parts, (*queueClaim).tookScarceTasks) {
 		return soonAfter(took)
 	}
-	round := min(4*took, maxWaitForSlot/(quickRounds+1))
+	round := max(min(4*took, maxWaitForSlot/(quickRounds+1)), soonAfter(took))
 	if slices.ContainsFunc(c.parts, func(part *queueClaim) bool { return len(part.tasks) > part.freeSlots }) {
 		return quickRounds * round
 	}
@@ -61,8 +93,13 @@ func (c *claim) startAndTime(took time.Duration) {
 	soon := time.Now().Add(soonAfter(took))
 	c.start()
 	c.unreserve()
+	if !c.isShortOfRoom() {
+		return
+	}
 	// Without this wait, the next claim would go out for the first slot that fell free.
-	if c.isShortOfRoom() && !c.grant.finishesBy(soon) && !quickBy.After(soon) {
+	finished := c.grant.finishesBy(soon)
+	hasTimeLeft := quickBy.After(soon)
+	if !finished && !hasTimeLeft {
 		c.backlog.noteSpeed(false, c.queuesWithTasks()...)
 	}
 }

@@ -31,13 +31,11 @@ type queueBacklog struct {
 
 	lastClaimSize int // tasks in its last claim, if that left more
 
-	isListed       bool
-	isCrowded      bool         // it has ready tasks, and no claim has found room for them all since
-	gated          bool         // the last claim found it paused or at a limit
-	metLimit       bool         // some claim has
-	quick          bool         // see ahead.go
-	hadLastAttempt bool         // a crash would have failed a task of its last claim
-	reopen         *alarm.Alarm // for when its rate allows more; or nil
+	isListed  bool
+	isCrowded bool         // it has ready tasks, and no claim has found room for them all since
+	gated     bool         // the last claim found it paused or at a limit
+	reopen    *alarm.Alarm // for when its rate allows more; or nil
+	outlook   outlook
 }
 
 // queueSnapshot is what the claimer needs to know of a queue.
@@ -46,12 +44,17 @@ type queueSnapshot struct {
 	kinds         []string
 	leases        int
 	lastClaimSize int
-	metLimit      bool
+	limited       bool
 	quick         bool
 }
 
 func (q *queueBacklog) snapshot() queueSnapshot {
-	return queueSnapshot{q.name, q.kinds, q.leases, q.lastClaimSize, q.metLimit, q.quick && !q.hadLastAttempt}
+	return queueSnapshot{q.name, q.kinds, q.leases, q.lastClaimSize, q.outlook.isLimited(), q.outlook.isQuick()}
+}
+
+func (q *queueBacklog) addLeases(n int) {
+	q.leases += n
+	q.outlook.noteLeases(n)
 }
 
 func newBacklog(clock clockwork.Clock) *backlog {
@@ -92,7 +95,7 @@ func (b *backlog) addLeases(queue string, n int) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if n > 0 {
-		b.queueLocked(queue).leases += n
+		b.queueLocked(queue).addLeases(n)
 	}
 }
 
@@ -164,9 +167,9 @@ func (b *backlog) settle(queue string, r claimResult) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	q := b.queues[queue]
-	q.leases += r.leases
-	q.metLimit = q.metLimit || r.gated
-	q.hadLastAttempt, q.isCrowded, q.lastClaimSize = r.hadLastAttempt, r.hasMore, 0
+	q.addLeases(r.leases)
+	q.outlook.noteClaim(r, b.clock.Now())
+	q.isCrowded, q.lastClaimSize = r.hasMore, 0
 	if r.hasMore {
 		q.lastClaimSize = r.leases
 	}
@@ -194,8 +197,17 @@ func (b *backlog) noteSpeed(quick bool, queues ...string) {
 	defer b.mu.Unlock()
 	for _, queue := range queues {
 		if q := b.queues[queue]; q != nil {
-			q.quick = quick
+			q.outlook.wasQuick = quick
 		}
+	}
+}
+
+// noteHandBack records that so many tasks were claimed ahead in vain.
+func (b *backlog) noteHandBack(queue string, tasks int) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if q := b.queues[queue]; q != nil {
+		q.outlook.noteHandBack(tasks)
 	}
 }
 

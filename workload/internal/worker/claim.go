@@ -183,11 +183,7 @@ func (c *claim) startPart(part *queueClaim, mayCrash int) {
 	if len(runnable) > placed {
 		ahead := runnable[placed:]
 		backlog, queue := c.backlog, part.Queue // so that the timer does not keep the whole claim alive
-		time.AfterFunc(maxWaitForSlot, func() {
-			if handBackWaiting(ahead) {
-				backlog.noteSpeed(false, queue)
-			}
-		})
+		time.AfterFunc(maxWaitForSlot, func() { backlog.noteHandBack(queue, handBackWaiting(ahead)) })
 	}
 }
 
@@ -195,10 +191,12 @@ func (c *claim) startPart(part *queueClaim, mayCrash int) {
 // it has a slot, or it might fail without having run.
 func hasNoAttemptToSpare(l *Leased) bool { return rules.IsLastAttempt(l.Record(), 0) }
 
-// handBackWaiting reports whether any of the tasks was still waiting for a slot.
-func handBackWaiting(tasks []*Leased) (found bool) {
+// handBackWaiting returns how many of the tasks were still waiting for a slot.
+func handBackWaiting(tasks []*Leased) (handedBack int) {
 	for _, l := range tasks {
-		found = l.handBackIfWaiting() || found
+		if l.handBackIfWaiting() {
+			handedBack++
+		}
 	}
-	return found
+	return handedBack
 }

@@ -70,6 +70,6 @@ func (c *claimer) reserve(q queueSnapshot) *queueClaim {
 	}
 	return &queueClaim{
 		QueueClaim: driver.QueueClaim{Queue: q.queue, Kinds: q.kinds, Limit: min(room, leasesLeft)},
-		room:       room, freeSlots: max(room-mayWait, 0), metLimit: q.metLimit,
+		room:       room, freeSlots: max(room-mayWait, 0), limited: q.limited,
 	}
 }
