@@ -91,7 +91,7 @@ func (s *Scheduler) Forget(ctx context.Context, name string) error {
 }
 
 func (s *Scheduler) forget(ctx context.Context, name string) error {
-	l, err := s.find(name)
+	l, err := s.registry.find(name)
 	if err == nil {
 		defer l.replan(true)
 		def, store := l.current()
@@ -122,7 +122,7 @@ type control func(r *plan.Rules, c *plan.Cursor, now time.Time) (changed bool, e
 // applyControl changes a schedule's cursor, wherever that is, and reports a change as an event.
 func (s *Scheduler) applyControl(ctx context.Context, name string, kind EventKind, how control) error {
 	var changed bool
-	l, err := s.find(name)
+	l, err := s.registry.find(name)
 	switch {
 	case err == nil:
 		def, store := l.current()

@@ -59,10 +59,10 @@ func (s *Scheduler) Refresh(ctx context.Context, names ...string) error {
 	}
 	var loops []*loop
 	if len(names) == 0 {
-		loops = s.sortedLoops()
+		loops = s.registry.byName()
 	}
 	for _, name := range names {
-		if l, err := s.find(name); err == nil {
+		if l, err := s.registry.find(name); err == nil {
 			loops = append(loops, l)
 		}
 	}
@@ -195,7 +195,7 @@ func (c *guardClient) watch() {
 			return
 		}
 		c.s.alarms.Set(&c.alarm, c.s.now().wall.Add(pollEvery))
-		err := c.poll(ctx, c.s.sortedLoops())
+		err := c.poll(ctx, c.s.registry.byName())
 		if ctx.Err() == nil {
 			c.notePoll(err)
 		}

@@ -45,7 +45,7 @@ func (s *Scheduler) Runs(ctx context.Context, name string, limit int) ([]RunReco
 	if limit <= 0 {
 		limit = runlog.Kept
 	}
-	l, err := s.find(name)
+	l, err := s.registry.find(name)
 	if err != nil && !s.mayBeInGuard(name) {
 		return nil, err
 	}

@@ -29,7 +29,7 @@ func (s *Scheduler) rest() (rest inspect.Rest) {
 		note(name, until, asleep)
 	}
 	polling := s.guardClient != nil && s.guardClient.claims.HasDropped()
-	for _, l := range s.everyLoop() {
+	for _, l := range s.registry.withLeaving() {
 		sleeper(l.name, &l.alarm)
 		def, store := l.current()
 		polling = polling || def.Exclusive

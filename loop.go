@@ -102,7 +102,7 @@ func (l *loop) exit() {
 	store.close()
 	if leaving {
 		store.markRemoved(removedAt)
-		l.s.admitSuccessor(l.name)
+		l.s.registry.admitSuccessor(l.name)
 	}
 	l.s.alarms.Set(&l.alarm, time.Time{})
 	l.exited = true

@@ -77,7 +77,7 @@ func (m *meters) collect(s *Scheduler, r *meter.Readings) {
 	byLabels := map[*meter.Labels]*totals{}
 	now := s.now()
 	var status status
-	for _, l := range s.everyLoop() {
+	for _, l := range s.registry.withLeaving() {
 		status = l.status(now)
 		t := byLabels[status.def.series.labels]
 		if t == nil {

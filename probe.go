@@ -53,7 +53,7 @@ const (
 
 // Describe takes a snapshot of s. It runs nothing and does no I/O.
 func Describe(s *Scheduler) Probe {
-	p, loops, now := Overview(s), s.sortedLoops(), s.now()
+	p, loops, now := Overview(s), s.registry.byName(), s.now()
 	p.Schedules = make([]ScheduleReport, len(loops))
 	for i, l := range loops {
 		status := l.status(now)

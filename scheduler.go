@@ -3,10 +3,6 @@ package belfry
 import (
 	"context"
 	"errors"
-	"maps"
-	"slices"
-	"strings"
-	"sync"
 	"time"
 
 	"github.com/belfry-go/belfry/internal/clocks"
@@ -24,27 +20,15 @@ type Scheduler struct {
 	meters      *meters                  // nil without a provider
 	tracer      *tracer                  // nil without a provider
 	slots       map[string]chan struct{} // by group
-
-	mu      sync.Mutex
-	base    context.Context // of every run; nil until the schedules start
-	loops   map[string]*loop
-	list    []*loop // the same, roughly in the order of adding, in which a walk misses the cache less
-	groups  map[string]map[*loop]bool
-	leaving map[string]*loop // removed, and not yet done with a run or with the guard
-	sorted  []*loop          // of loops, by name; nil when that has changed
+	registry    *registry
+	base        context.Context // of every run; set before the registry starts
 }
 
 // New returns a scheduler that runs nothing until it is started. Its error joins everything that
 // is wrong with the options and definitions.
 func New(o Options, defs ...ScheduleDefinition) (*Scheduler, error) {
-	s := &Scheduler{
-		opts:    o.withDefaults(),
-		tracer:  newTracer(o.TracerProvider),
-		slots:   map[string]chan struct{}{},
-		loops:   map[string]*loop{},
-		groups:  map[string]map[*loop]bool{},
-		leaving: map[string]*loop{},
-	}
+	s := &Scheduler{opts: o.withDefaults(), tracer: newTracer(o.TracerProvider), slots: map[string]chan struct{}{}}
+	s.registry = newRegistry(s)
 	s.life = lifecycle.New(lifecycle.Hooks{Halt: s.halt, Cancel: s.cancel, Busy: s.busy, Done: s.done})
 	s.alarms = clocks.NewAlarms(s.opts.Clock, func(back time.Duration) {
 		s.emit(Event{Kind: EventClockStepped, Duration: back})
@@ -79,10 +63,8 @@ func (s *Scheduler) Start(ctx context.Context) error {
 		if s.guardClient != nil {
 			s.guardClient.grace, s.guardClient.endGrace = s.life.Grace()
 		}
-		s.mu.Lock()
 		s.base = base
-		loops := slices.Clone(s.list)
-		s.mu.Unlock()
+		loops := s.registry.start()
 		launch(loops, s.now())
 		s.guardClient.start()
 	})
@@ -131,13 +113,13 @@ type instant struct {
 func (i instant) steady() time.Time { return i.wall.Add(i.back) }
 
 func (s *Scheduler) halt() {
-	for _, l := range s.everyLoop() {
+	for _, l := range s.registry.withLeaving() {
 		l.alarm.Ring()
 	}
 }
 
 func (s *Scheduler) cancel() {
-	for _, l := range s.everyLoop() {
+	for _, l := range s.registry.withLeaving() {
 		if r := l.running(); r != nil {
 			r.interrupt(ErrStopped)
 		}
@@ -145,7 +127,7 @@ func (s *Scheduler) cancel() {
 }
 
 func (s *Scheduler) busy() (names []string) {
-	for _, l := range s.everyLoop() {
+	for _, l := range s.registry.withLeaving() {
 		if l.running() != nil {
 			names = append(names, l.name)
 		}
@@ -155,31 +137,11 @@ func (s *Scheduler) busy() (names []string) {
 
 func (s *Scheduler) done() {
 	s.meters.close()
-	s.mu.Lock()
-	started := s.base != nil
-	s.mu.Unlock()
+	started := s.registry.isStarted()
 	if started && s.guardClient != nil {
 		s.guardClient.endGrace()
 	}
 	if started {
 		s.emit(Event{Kind: EventStopped})
 	}
-}
-
-// everyLoop returns the loops, those of removed schedules that are still at work included.
-func (s *Scheduler) everyLoop() []*loop {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	loops := make([]*loop, 0, len(s.loops)+len(s.leaving))
-	return slices.AppendSeq(append(loops, s.list...), maps.Values(s.leaving))
-}
-
-// sortedLoops returns the loops by name, in a slice that must not be changed.
-func (s *Scheduler) sortedLoops() []*loop {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.sorted == nil {
-		s.sorted = slices.SortedFunc(slices.Values(s.list), func(a, b *loop) int { return strings.Compare(a.name, b.name) })
-	}
-	return s.sorted
 }

@@ -2,7 +2,6 @@ package belfry
 
 import (
 	"iter"
-	"slices"
 	"time"
 )
 
@@ -66,7 +65,7 @@ func (s ScheduleState) Recent() []RunRecord { return expandRecent(s.recent) }
 
 // State returns a snapshot of one schedule, and whether there is one of that name. It does no I/O.
 func (s *Scheduler) State(name string) (ScheduleState, bool) {
-	l, err := s.find(name)
+	l, err := s.registry.find(name)
 	if err != nil {
 		return ScheduleState{}, false
 	}
@@ -76,7 +75,7 @@ func (s *Scheduler) State(name string) (ScheduleState, bool) {
 
 // States returns a snapshot of every schedule, by name.
 func (s *Scheduler) States() []ScheduleState {
-	loops, now := s.sortedLoops(), s.now()
+	loops, now := s.registry.byName(), s.now()
 	states := make([]ScheduleState, len(loops))
 	for i, l := range loops {
 		status := l.status(now)
@@ -102,10 +101,7 @@ type Summary struct {
 // allocates nothing for each. It holds no lock while it yields.
 func (s *Scheduler) Summaries() iter.Seq[Summary] {
 	return func(yield func(Summary) bool) {
-		s.mu.Lock()
-		loops := slices.Clone(s.list)
-		s.mu.Unlock()
-		now := s.now()
+		loops, now := s.registry.unsorted(), s.now()
 		for _, l := range loops {
 			status := l.status(now)
 			if !yield(status.summary()) {
@@ -122,7 +118,7 @@ func (s *Scheduler) Summaries() iter.Seq[Summary] {
 // of your own, which only the schedule may call, it yields the next time alone.
 func (s *Scheduler) Upcoming(name string, gap time.Duration) iter.Seq[time.Time] {
 	return func(yield func(time.Time) bool) {
-		if l, err := s.find(name); err == nil {
+		if l, err := s.registry.find(name); err == nil {
 			now := s.now()
 			status := l.status(now)
 			status.def.rules.Upcoming(status.nextDue, now.wall, gap)(yield)
