@@ -83,9 +83,9 @@ func (r *modelRun) compareFind(key string) {
 
 // filter returns a random one that is not empty.
 func (r *modelRun) filter() workload.Filter {
-	state := oneOf(r, workload.Queued, workload.Running, workload.Completed, workload.Failed, workload.Canceled, workload.Expired)
-	team := map[string]string{"team": oneOf(r, "a", "b")}
-	return oneOf(r, workload.Filter{State: state}, workload.Filter{Metadata: team}, workload.Filter{State: state, Metadata: team},
+	state := oneOf(r.random, workload.Queued, workload.Running, workload.Completed, workload.Failed, workload.Canceled, workload.Expired)
+	team := map[string]string{"team": oneOf(r.random, "a", "b")}
+	return oneOf(r.random, workload.Filter{State: state}, workload.Filter{Metadata: team}, workload.Filter{State: state, Metadata: team},
 		workload.Filter{Key: fmt.Sprint("key", r.keys)})
 }
 

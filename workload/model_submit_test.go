@@ -13,19 +13,19 @@ import (
 // newTask returns a task with random options. It often takes the key of the one before.
 func (r *modelRun) newTask() (*modelTask, TaskOptions) {
 	m := &modelTask{
-		state: workload.Queued, attempts: oneOf(r, 1, 2, 3, 4, -1), team: oneOf(r, "a", "b"),
-		notBefore: time.Now().Add(r.seconds(3)), deadline: oneOf(r, 0, 20*time.Second),
+		state: workload.Queued, attempts: oneOf(r.random, 1, 2, 3, 4, -1), team: oneOf(r.random, "a", "b"),
+		notBefore: time.Now().Add(r.seconds(3)), deadline: oneOf(r.random, 0, 20*time.Second),
 	}
 	m.expires, m.once = m.notBefore.Add(m.deadline), m.attempts == 1
 	if r.settles && !r.closures && r.random.IntN(2) == 0 {
-		m.retention, m.failedRetention = oneOf(r, 5*time.Second, time.Minute), oneOf(r, 5*time.Second, time.Minute)
+		m.retention, m.failedRetention = oneOf(r.random, 5*time.Second, time.Minute), oneOf(r.random, 5*time.Second, time.Minute)
 	}
 	if !r.closures {
 		if r.keys == 0 || r.random.IntN(3) == 0 {
 			r.keys++
 		}
-		m.key, m.replace = fmt.Sprint("key", r.keys), oneOf(r, true, false)
-		m.unique = oneOf(r, workload.UnlessFailed, workload.UntilStarted, workload.UntilFinished, workload.WhileRetained)
+		m.key, m.replace = fmt.Sprint("key", r.keys), oneOf(r.random, true, false)
+		m.unique = oneOf(r.random, workload.UnlessFailed, workload.UntilStarted, workload.UntilFinished, workload.WhileRetained)
 	}
 	o := TaskOptions{
 		RunAt: m.notBefore, Deadline: cmp.Or(m.deadline, -1), Delivery: workload.AtLeastOnce,
@@ -64,7 +64,7 @@ func (r *modelRun) submit() {
 }
 
 func (r *modelRun) submitKinds(tx workload.Tx) {
-	tasks := make([]*modelTask, oneOf(r, 1, 1, 1, 2, 3))
+	tasks := make([]*modelTask, oneOf(r.random, 1, 1, 1, 2, 3))
 	submissions := make([]workload.Submission[int], len(tasks))
 	for i := range tasks {
 		tasks[i], submissions[i].Options = r.newTask()

@@ -48,7 +48,7 @@ type modelRun struct {
 	paused bool
 }
 
-func oneOf[T any](r *modelRun, choices ...T) T { return choices[r.random.IntN(len(choices))] }
+func oneOf[T any](random *rand.Rand, choices ...T) T { return choices[random.IntN(len(choices))] }
 
 func (r *modelRun) seconds(below int) time.Duration {
 	return time.Duration(r.random.IntN(below)) * time.Second
@@ -87,7 +87,7 @@ func (r *modelRun) run() {
 }
 
 func (r *modelRun) acquire(m *modelTask) {
-	granted, err := r.s.AcquireLease(bg, m.result.ID(), oneOf(r, "owner0", "owner1"), time.Second+r.seconds(12))
+	granted, err := r.s.AcquireLease(bg, m.result.ID(), oneOf(r.random, "owner0", "owner1"), time.Second+r.seconds(12))
 	equal(r.t, "acquired", err == nil, m.due() && (r.closures || !r.paused))
 	if err == nil {
 		equal(r.t, "token", granted.Token, m.lease.Token+1)
@@ -100,7 +100,7 @@ func (r *modelRun) acquire(m *modelTask) {
 func (r *modelRun) callUnderLease(m *modelTask) {
 	s, l := r.s, workload.Lease{Task: m.result.ID(), Owner: "nobody"}
 	if len(m.leases) > 0 {
-		l = oneOf(r, m.leases[len(m.leases)-1], oneOf(r, m.leases...))
+		l = oneOf(r.random, m.leases[len(m.leases)-1], oneOf(r.random, m.leases...))
 	}
 	live := m.live(l)
 	fenced := func(err error) bool {
