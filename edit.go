@@ -14,8 +14,8 @@ var ErrNotFound = claim.ErrNotFound
 // Add adds all of the schedules or, if any is invalid or its name is taken, none. On a running
 // scheduler they begin at once.
 func (s *Scheduler) Add(defs ...ScheduleDefinition) error {
-	c, err := s.insert(defs)
-	s.announce(c)
+	c, err := s.registry.add(defs)
+	s.finishEdit(c)
 	return err
 }
 
@@ -28,7 +28,7 @@ func (s *Scheduler) Update(d ScheduleDefinition) error {
 		return err
 	}
 	c, err := s.registry.update(def)
-	s.announce(c)
+	s.finishEdit(c)
 	return err
 }
 
@@ -38,7 +38,7 @@ func (s *Scheduler) Update(d ScheduleDefinition) error {
 // on, and its record goes after 30 days.
 func (s *Scheduler) Remove(name string) error {
 	c, err := s.registry.remove(name)
-	s.announce(c)
+	s.finishEdit(c)
 	return err
 }
 
@@ -75,7 +75,7 @@ func (s *Scheduler) Sync(group string, defs ...ScheduleDefinition) error {
 	}
 
 	c, refusals := s.registry.sync(group, valid, listed)
-	s.announce(c)
+	s.finishEdit(c)
 	return errors.Join(append(errs, refusals...)...)
 }
 
@@ -95,8 +95,8 @@ func scheduleError(name string, err error) error {
 	return fmt.Errorf("belfry: schedule %.200q: %w", name, err)
 }
 
-// announce does what an edit has left to be done.
-func (s *Scheduler) announce(c changes) {
+// finishEdit wakes the loops of removed schedules, reports the changes, and launches the loops of added ones.
+func (s *Scheduler) finishEdit(c changes) {
 	if c.started && c.added != nil {
 		defer launch(c.added, c.now) // last, so that no run is reported before its schedule
 	}
@@ -112,19 +112,6 @@ func (s *Scheduler) announce(c changes) {
 	for _, l := range c.added {
 		s.emit(Event{Kind: EventAdded, Schedule: l.name})
 	}
-}
-
-func (s *Scheduler) insert(defs []ScheduleDefinition) (changes, error) {
-	var errs []error
-	valid := make([]*definition, len(defs))
-	for i, d := range defs {
-		var err error
-		valid[i], err = s.define(d)
-		if err != nil {
-			errs = append(errs, err)
-		}
-	}
-	return s.registry.add(defs, valid, errs)
 }
 
 // hostsExclusive reports whether the scheduler has an exclusive schedule of that name, and so needs

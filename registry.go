@@ -96,9 +96,17 @@ func (r *registry) edit(fn func(*changes) error) (changes, error) {
 	return c, err
 }
 
-// add adds all of the given schedules, as defs has them, or none. errs is what their checks have found wrong,
-// to which it joins the names that are taken, so that one call reports everything.
-func (r *registry) add(given []ScheduleDefinition, defs []*definition, errs []error) (changes, error) {
+// add adds all of the given schedules or none, and then reports everything that is wrong with them.
+func (r *registry) add(given []ScheduleDefinition) (changes, error) {
+	var errs []error
+	defs := make([]*definition, len(given))
+	for i, d := range given {
+		var err error
+		defs[i], err = r.s.define(d)
+		if err != nil {
+			errs = append(errs, err)
+		}
+	}
 	return r.edit(func(c *changes) error {
 		listed := make(map[string]bool, len(given))
 		for _, d := range given {
@@ -128,7 +136,7 @@ func (r *registry) update(def *definition) (changes, error) {
 	})
 }
 
-// remove works after a stop too.
+// remove works after a stop too, since it starts nothing, and a caller that cleans up should not fail.
 func (r *registry) remove(name string) (changes, error) {
 	c := changes{now: r.s.now()}
 	r.mu.Lock()
@@ -162,7 +170,10 @@ func (r *registry) sync(group string, defs []*definition, listed map[string]bool
 		}
 		return nil
 	})
-	return c, append(errs, err)
+	if err != nil {
+		return c, []error{err}
+	}
+	return c, errs
 }
 
 func (r *registry) addLocked(c *changes, def *definition) {

@@ -99,7 +99,7 @@ func (l *loop) running() *run {
 	return l.inFlight
 }
 
-// redefine swaps the definition, with the scheduler's mutex held. If it is not edited, only the job
+// redefine swaps the definition, with the registry's lock held. If it is not edited, only the job
 // is new, and the loop sleeps on.
 func (l *loop) redefine(def *definition, edited bool, now instant) {
 	l.mu.Lock()

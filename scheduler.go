@@ -41,7 +41,7 @@ func New(o Options, defs ...ScheduleDefinition) (*Scheduler, error) {
 	}
 	var metersErr error
 	s.meters, metersErr = newMeters(o.MeterProvider)
-	_, defsErr := s.insert(defs)
+	_, defsErr := s.registry.add(defs)
 	if err := errors.Join(s.opts.validate(), metersErr, defsErr); err != nil {
 		s.meters.close()
 		return nil, err
