@@ -90,6 +90,8 @@ func checkRate(c *storeCheck) {
 	c.setGate(testQueue, driver.Gate{})
 	c.setGate(testQueue, driver.Gate{Concurrency: 6, Rate: driver.Rate{Interval: time.Hour, Burst: 3}})
 	c.expectClaim("when the concurrency allows fewer than the rate", 9, 1, driver.Gated{Queue: testQueue})
+	c.setGate("other", driver.Gate{Concurrency: 1})
+	c.same("HasRate", c.claim(claimOf(from("other", 1), from(testQueue, 1))).HasRate, map[string]bool{testQueue: true})
 }
 
 func checkRateChange(c *storeCheck) {

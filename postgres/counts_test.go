@@ -65,7 +65,6 @@ func TestAnUpdateByHandIsNoticed(t *testing.T) {
 	wantEqual(t, "claimed", len(s.claim(5)), 3)
 }
 
-// A restore of the data alone fires the triggers, and brings transaction IDs that mean nothing here.
 func TestATaskThatIsMovedByHandWhileItRunsIsCountedInItsNewQueue(t *testing.T) {
 	s, ctx := newTaskTables(t, serverURL(t), postgres.Options{}), t.Context()
 	s.insert(readyTasks(1))
@@ -81,6 +80,7 @@ func TestATaskThatIsMovedByHandWhileItRunsIsCountedInItsNewQueue(t *testing.T) {
 	wantEqual(t, "state", counts[0].State, driver.Completed)
 }
 
+// A restore of the data alone fires the triggers, and brings transaction IDs that mean nothing here.
 func TestCountsMendAfterARestore(t *testing.T) {
 	t.Parallel()
 	from, to := newTaskTables(t, serverURL(t), postgres.Options{}), newTaskTables(t, serverURL(t), postgres.Options{})

@@ -77,6 +77,10 @@ const (
 	reportNow
 )
 
+func (r gateReport) rate() driver.Rate {
+	return driver.Rate{Interval: time.Duration(r[reportInterval]), Burst: int(r[reportBurst])}
+}
+
 // gatedQueues is the queues that had a gate at this process's last claim on them.
 type gatedQueues struct {
 	mu    sync.Mutex
@@ -129,6 +133,9 @@ func (s *taskStore) claimThroughGates(ctx context.Context, c driver.Claim) (driv
 	s.gated.update(c.Queues, reports)
 	claimed.Records = append(records, claimed.Records...)
 	claimed.Gated = atTheirLimits(c.Queues, reports, records)
+	for _, report := range reports {
+		claimed.NoteRate(c.Queues[report[reportQueue]-1].Queue, report.rate())
+	}
 	return claimed, nil
 }
 
@@ -145,7 +152,7 @@ func atTheirLimits(queues []driver.QueueClaim, reports []gateReport, records []r
 			continue
 		}
 		gated := driver.Gated{Queue: q.Queue}
-		rate := driver.Rate{Interval: time.Duration(report[reportInterval]), Burst: int(report[reportBurst])}
+		rate := report.rate()
 		now := time.Unix(0, report[reportNow])
 		paidUntil := rate.Pay(allowed, time.Unix(0, report[reportPaidFrom]), now)
 		if rate.Allows(paidUntil, now) == 0 {

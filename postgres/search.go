@@ -103,6 +103,7 @@ var searchGroups = `WITH matching AS MATERIALIZED (
 		AND (` + betweenIDs + `) IS TRUE AND` + matchesFilter + ` ORDER BY wake_at)
 	ORDER BY id DESC LIMIT $1`
 
+// phaseNumber puts a state and a reason in one number, as the schema does. It has room for reasons up to 9.
 func phaseNumber(p *driver.Phase) int32 { return 10*int32(p.State) + int32(p.Reason) }
 
 // idBounds returns the IDs that a filter's tasks lie between.

@@ -74,6 +74,7 @@ func (c *claim) pickThroughGate(q driver.QueueClaim, g *gate) error {
 		_, err := c.pick(q, q.Limit)
 		return err
 	}
+	c.result.NoteRate(q.Queue, g.Gate.Rate)
 	allowed := g.allows()
 	n, err := c.pick(q, min(q.Limit, allowed))
 	if err != nil {

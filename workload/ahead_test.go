@@ -130,17 +130,35 @@ func TestFewTasksGoBackWhenShortAndLongOnesAreMixed(t *testing.T) {
 				must(work.SubmitMany(bg, s, jobsOfAbout(tasks, lengths...), TaskOptions{}))
 				ok(t, work.Handle(s, sleepingJobs()))
 				pass(tasks * long / slots)
-				equal(t, "completed", must(s.Count(bg, workload.Filter{State: workload.Completed})), tasks)
-
-				claimed := 0
-				for _, taken := range store.takenFrom(workload.DefaultQueue) {
-					claimed += taken
-				}
-				if claimed > tasks+tasks/10 {
-					t.Errorf("%d tasks were handed back", claimed-tasks)
-				}
+				expectFewHandBacks(t, s, store, tasks)
 			})
 		})
+	}
+}
+
+func TestFewTasksGoBackWhenSomeHaveOneAttempt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const tasks = 2000
+		store := newClaimLog()
+		s := started(t, Options{Store: store, MaxConcurrent: 10})
+		for i, j := range jobsOfAbout(tasks, 2*claimLatency) {
+			must(work.Submit(bg, s, j, TaskOptions{Retry: belfry.RetryPolicy{MaxAttempts: 1 + i%4}}))
+		}
+		ok(t, work.Handle(s, sleepingJobs()))
+		pass(time.Minute)
+		expectFewHandBacks(t, s, store, tasks)
+	})
+}
+
+func expectFewHandBacks(t *testing.T, s *Scheduler, store *claimLog, tasks int) {
+	t.Helper()
+	equal(t, "completed", must(s.Count(bg, workload.Filter{State: workload.Completed})), tasks)
+	claimed := 0
+	for _, taken := range store.takenFrom(workload.DefaultQueue) {
+		claimed += taken
+	}
+	if claimed > tasks+tasks/10 {
+		t.Errorf("%d tasks were handed back", claimed-tasks)
 	}
 }
 
@@ -174,4 +192,28 @@ func TestAQueueThatWasPausedIsClaimedAheadAgain(t *testing.T) {
 		pass(time.Minute)
 		equal(t, "claimed ahead", slices.Max(store.takenFrom(workload.DefaultQueue)[before:]) > slots, true)
 	})
+}
+
+func TestAQuickQueueIsClaimedAheadBesideASlowOne(t *testing.T) {
+	completedBeside := func(neighbours []job, o TaskOptions) (n int) {
+		synctest.Test(t, func(t *testing.T) {
+			s := started(t, Options{Store: newClaimLog(), MaxConcurrent: 16})
+			must(work.SubmitMany(bg, s, jobsOfAbout(3000, claimLatency), TaskOptions{}))
+			must(work.SubmitMany(bg, s, neighbours, o))
+			ok(t, work.Handle(s, sleepingJobs()))
+			pass(150 * claimLatency)
+			n = must(s.Count(bg, workload.Filter{Queue: workload.DefaultQueue, State: workload.Completed}))
+			pass(time.Minute)
+		})
+		return n
+	}
+	alone := completedBeside(nil, TaskOptions{})
+	for name, n := range map[string]int{
+		"slow tasks":  completedBeside(jobsOfAbout(300, 15*claimLatency), TaskOptions{Queue: "other"}),
+		"a partition": completedBeside(jobsOfAbout(2000, claimLatency), TaskOptions{Queue: "other", Partition: "p"}),
+	} {
+		if n < alone*9/10 {
+			t.Errorf("%d completed beside %s, and %d alone", n, name, alone)
+		}
+	}
 }

@@ -60,7 +60,8 @@ type TaskOptions struct {
 	Tx Tx
 }
 
-// Unique says for how long a task holds its Key. A task that has ever been claimed counts as started.
+// Unique says for how long a task holds its Key. A task counts as started from when a worker claims it, unless
+// the worker hands it back without having called its handler.
 type Unique = driver.Unique
 
 // The scopes of a key.

@@ -57,6 +57,9 @@ func (s *Store) claimLocked(c *driver.Claim, now time.Time) driver.Claimed {
 		}
 
 		gate.pay(taken, now)
+		if gate != nil {
+			claimed.NoteRate(q.Queue, gate.Gate.Rate)
+		}
 		if allowed < q.Limit && taken == allowed {
 			claimed.Gated = append(claimed.Gated, driver.Gated{Queue: q.Queue, Until: gate.nextStart(now)})
 		}

@@ -54,6 +54,20 @@ type Claimed struct {
 	// Gated lists the queues whose gates allowed fewer records than their Limit, and that gave all
 	// that was allowed.
 	Gated []Gated
+
+	// HasRate is true for each of the claim's queues whose gate has a Rate. It is nil if there is none.
+	HasRate map[string]bool
+}
+
+// NoteRate adds a queue to HasRate, unless its gate's rate is zero.
+func (c *Claimed) NoteRate(queue string, rate Rate) {
+	if rate.Interval == 0 {
+		return
+	}
+	if c.HasRate == nil {
+		c.HasRate = map[string]bool{}
+	}
+	c.HasRate[queue] = true
 }
 
 // Gated is a queue that a claim found paused or at its limit.

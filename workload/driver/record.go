@@ -184,6 +184,9 @@ type Notes struct {
 	Forgiven int `json:"forgiven,omitempty"`
 	Steps    int `json:"steps,omitempty"`
 
+	// Declined is how many of the claims that Token counts were handed back before a handler was called.
+	Declined uint64 `json:"declined,omitempty"`
+
 	// RenewedAt is when a lease was last renewed, which may have been in an earlier attempt.
 	RenewedAt time.Time `json:"renewed,omitzero"`
 

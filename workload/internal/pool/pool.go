@@ -117,21 +117,23 @@ func (p *Pool) Remove(t *Ticket) bool {
 	return true
 }
 
-// Reserve returns how many tasks a claim on a queue may take, if so many may wait for a slot, and keeps one
-// slot for it until EndReservation. If that is none, Config.OnSlot will say when to ask again. It is none
-// while every slot has its next task already, since a later claim will be a larger one.
-func (p *Pool) Reserve(queue string, mayWait int) (free int) {
+// Reserve returns how many tasks a claim on a queue may take, if so many may wait for a slot, and how many of
+// those would start at once. It keeps one slot for the claim until EndReservation.
+//
+// If there is no room, Config.OnSlot will say when to ask again. There is none while every slot has its next
+// task already, since a later claim will be a larger one.
+func (p *Pool) Reserve(queue string, mayWait int) (room, freeSlots int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	q := p.queueLocked(queue)
-	free = q.room(mayWait)
-	if q.reserved {
-		free = max(free, 1)
-	} else if q.leased >= q.slots {
-		free = 0
+	switch {
+	case q.reserved:
+		room, freeSlots = max(q.room(mayWait), 1), max(q.room(0), 1)
+	case q.leased < q.slots:
+		room, freeSlots = max(q.room(mayWait), 0), max(q.room(0), 0)
 	}
-	q.reserved, q.storeWaits = free > 0, free <= 0
-	return max(free, 0)
+	q.reserved, q.storeWaits = room > 0, room == 0
+	return room, freeSlots
 }
 
 // Room returns how many more tasks a queue could take, if so many may wait for a slot. It reserves nothing, and

@@ -232,6 +232,13 @@ func (b *Balancer) settingsOf(ctx context.Context, list []*request) (map[string]
 	return found, err
 }
 
+// HasPartitionRate reports whether a queue had one when this process last balanced a partition of it.
+func (b *Balancer) HasPartitionRate(queue string) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.settings[queue].Limits.PartitionRate.Starts > 0
+}
+
 func (b *Balancer) forgetSettings(queue string) {
 	b.mu.Lock()
 	defer b.mu.Unlock()

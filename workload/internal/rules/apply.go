@@ -84,7 +84,10 @@ func Apply(r *driver.Record, c *Command, now time.Time) error {
 	case Fail:
 		fail(r, c.Failure, c.Steps, now)
 		skipShortBackoff(r, c, now)
-	case Snooze, Suspend, Release, Decline:
+	case Decline:
+		undoClaim(r, c)
+		handBack(r, c, now)
+	case Snooze, Suspend, Release:
 		handBack(r, c, now)
 	}
 	planNext(r, now)
@@ -121,7 +124,7 @@ func check(r *driver.Record, c *Command, now time.Time) error {
 	case Cancel:
 		return changesIf(!r.State.Terminal() && !r.CancelRequested())
 	case Replace:
-		return changesIf(r.State == driver.Queued && r.Token == 0)
+		return changesIf(r.State == driver.Queued && !hasStarted(r))
 	case Wake:
 		return changesIf(r.Reason == driver.Suspended)
 	case MakeReady:
@@ -254,7 +257,7 @@ func reschedule(r *driver.Record, at, now time.Time) {
 		at = now
 	}
 	r.RunAt = at
-	if r.Token == 0 || r.Attempt == 0 && Retries(r) > 0 { // a snooze gives its attempt back, but has started
+	if !hasStarted(r) || r.Attempt == 0 && Retries(r) > 0 { // a snooze gives its attempt back, but has started
 		restart(r, now)
 	}
 	r.Reason = driver.Scheduled
@@ -318,6 +321,26 @@ func countedAttempts(r *driver.Record, steps int) int {
 func forgiveEarlierFailures(r *driver.Record, steps int) {
 	if steps > 0 && (r.Notes == nil || steps > r.Notes.Steps) {
 		editNotes(r, func(n *driver.Notes) { n.Forgiven, n.Steps = r.Attempt-1, steps })
+	}
+}
+
+// hasStarted reports whether a task's handler may ever have been called.
+func hasStarted(r *driver.Record) bool {
+	if r.Notes == nil {
+		return r.Token > 0
+	}
+	return r.Token > r.Notes.Declined
+}
+
+// undoClaim makes a claim whose handler was not called count for nothing. Only the Token stays, since it fences.
+func undoClaim(r *driver.Record, c *Command) {
+	editNotes(r, func(n *driver.Notes) { n.Declined++ })
+	if hasStarted(r) {
+		return
+	}
+	r.StartedAt = time.Time{}
+	if !c.KeyMayBeTaken {
+		holdKey(r)
 	}
 }
 

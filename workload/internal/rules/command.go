@@ -54,7 +54,7 @@ const (
 	Snooze   // Wait, Steps
 	Suspend  // Suspension, At if the wait has a time limit, Steps
 	Release  // a stop or its owner hands it back; Wait
-	Decline  // it is handed back before its handler was called; Wait
+	Decline  // it is handed back before its handler was called; Wait, KeyMayBeTaken
 )
 
 // NeedsLease reports whether only the task's owner may do this.
@@ -88,6 +88,9 @@ type Command struct {
 
 	// Steps is how many items the task's [StepLog] has, if that is known.
 	Steps int
+
+	// KeyMayBeTaken keeps a task from taking back the key that its claim has freed.
+	KeyMayBeTaken bool
 
 	// NoChildToCancel says that all the task's children, if it has any, have completed.
 	NoChildToCancel bool

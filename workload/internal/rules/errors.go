@@ -163,7 +163,7 @@ func ErrorOf(r *driver.Record) error {
 			// The error was final for this task, and need not be for one that awaits it.
 			e.matches = append(e.matches, retry.Unmark(err))
 		}
-	case r.Attempt == 0 && r.Token == 0:
+	case !hasStarted(r):
 		e.text += " before it started"
 	}
 	return e

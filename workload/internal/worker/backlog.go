@@ -35,7 +35,7 @@ type queueBacklog struct {
 	isCrowded bool         // it has ready tasks, and no claim has found room for them all since
 	gated     bool         // the last claim found it paused or at a limit
 	reopen    *alarm.Alarm // for when its rate allows more; or nil
-	outlook   outlook
+	history   claimHistory
 }
 
 // queueSnapshot is what the claimer needs to know of a queue.
@@ -44,17 +44,20 @@ type queueSnapshot struct {
 	kinds         []string
 	leases        int
 	lastClaimSize int
-	limited       bool
-	quick         bool
+	limitedLately bool
+	mayClaimAhead bool
 }
 
 func (q *queueBacklog) snapshot() queueSnapshot {
-	return queueSnapshot{q.name, q.kinds, q.leases, q.lastClaimSize, q.outlook.isLimited(), q.outlook.isQuick()}
+	return queueSnapshot{
+		queue: q.name, kinds: q.kinds, leases: q.leases, lastClaimSize: q.lastClaimSize,
+		limitedLately: q.history.wasLimitedLately(), mayClaimAhead: q.history.allowsClaimingAhead(),
+	}
 }
 
 func (q *queueBacklog) addLeases(n int) {
 	q.leases += n
-	q.outlook.noteLeases(n)
+	q.history.noteLeases(n)
 }
 
 func newBacklog(clock clockwork.Clock) *backlog {
@@ -158,6 +161,7 @@ type claimResult struct {
 	leases         int
 	hasMore        bool
 	hadLastAttempt bool
+	hasRate        bool
 	gated          bool
 	reopenAt       time.Time // if it is gated by its rate
 }
@@ -168,7 +172,7 @@ func (b *backlog) settle(queue string, r claimResult) {
 	defer b.mu.Unlock()
 	q := b.queues[queue]
 	q.addLeases(r.leases)
-	q.outlook.noteClaim(r, b.clock.Now())
+	q.history.noteClaim(r, b.clock.Now())
 	q.isCrowded, q.lastClaimSize = r.hasMore, 0
 	if r.hasMore {
 		q.lastClaimSize = r.leases
@@ -191,14 +195,12 @@ func (b *backlog) settle(queue string, r claimResult) {
 	b.dropIfIdleLocked(q)
 }
 
-// noteSpeed records whether the tasks of a claim were quick.
-func (b *backlog) noteSpeed(quick bool, queues ...string) {
+// noteSpeed records whether the tasks that a claim took from a queue were quick.
+func (b *backlog) noteSpeed(queue string, quick bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	for _, queue := range queues {
-		if q := b.queues[queue]; q != nil {
-			q.outlook.wasQuick = quick
-		}
+	if q := b.queues[queue]; q != nil {
+		q.history.wasQuick = quick
 	}
 }
 
@@ -207,7 +209,7 @@ func (b *backlog) noteHandBack(queue string, tasks int) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if q := b.queues[queue]; q != nil {
-		q.outlook.noteHandBack(tasks)
+		q.history.noteHandBack(tasks)
 	}
 }
 

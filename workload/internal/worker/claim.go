@@ -41,6 +41,31 @@ func (c *claim) run(terms allowance) int {
 	return len(claimed.Records)
 }
 
+// startAndTime is start, and also finds out whether the tasks are quick beside a claim that took so long.
+func (c *claim) startAndTime(took time.Duration) {
+	c.startStopwatches(took)
+	waitUntil := time.Now().Add(halfAClaim(took))
+	c.start()
+	c.unreserve()
+	// Without this wait, the next claim would go out for the first slot that fell free.
+	if c.isShortOfRoom() && !c.grant.finishesBy(waitUntil) {
+		for _, part := range c.parts {
+			part.stopwatch.reportIfLate()
+		}
+	}
+}
+
+// isShortOfRoom reports whether a claim that followed this one at once would be a much smaller one.
+func (c *claim) isShortOfRoom() bool {
+	taken, left := 0, 0
+	for _, part := range c.parts {
+		if len(part.tasks) >= part.Limit {
+			taken, left = taken+len(part.tasks), left+part.room-len(part.tasks)
+		}
+	}
+	return left < taken/2 && c.backlog.listed() <= len(c.parts)
+}
+
 // fetch asks the store, and returns how long that took, or zero if it failed at first.
 func (c *claim) fetch(terms allowance) (driver.Claimed, time.Duration) {
 	request := driver.Claim{Owner: c.Host.Instance, Lease: terms.lease, MaxBytes: terms.bytes, Version: ident.NewVersion()}
@@ -130,8 +155,8 @@ func (c *claim) settle(claimed driver.Claimed) {
 			until, isGated := gated[part.Queue]
 			hasMore := len(part.tasks) >= part.Limit || claimed.Truncated
 			c.backlog.settle(part.Queue, claimResult{
-				leases: len(part.tasks), hasMore: hasMore,
-				hadLastAttempt: slices.ContainsFunc(part.tasks, hasNoAttemptToSpare), gated: isGated, reopenAt: c.Client.LocalTime(until),
+				leases: len(part.tasks), hasMore: hasMore, hadLastAttempt: slices.ContainsFunc(part.tasks, hasNoAttemptToSpare),
+				hasRate: claimed.HasRate[part.Queue], gated: isGated, reopenAt: c.Client.LocalTime(until),
 			})
 			refills = part.refillPartitions(c.Balancer, isGated) || refills
 			if hasMore || isGated {
@@ -168,7 +193,10 @@ func (c *claim) startPart(part *queueClaim, mayCrash int) {
 	runnable := make([]*Leased, 0, len(part.tasks))
 	for _, l := range part.tasks {
 		switch {
-		case c.working.Err() != nil, len(runnable) >= freeSlots && hasNoAttemptToSpare(l):
+		case c.working.Err() != nil:
+			l.Decline(0)
+		case len(runnable) >= freeSlots && hasNoAttemptToSpare(l):
+			c.backlog.noteHandBack(part.Queue, 1)
 			l.Decline(0)
 		// A task that kills its worker takes its neighbours with it. They are claimed together again, and
 		// killed again, until all are out of attempts. So a process runs only one that may be such a

@@ -58,18 +58,17 @@ func (c *claimer) plan(queues []queueSnapshot, tasks int) (parts []*queueClaim) 
 
 // reserve returns the most that a claim may take from a queue, or nil if that is nothing.
 func (c *claimer) reserve(q queueSnapshot) *queueClaim {
-	slots := c.Pool.Slots(q.queue)
-	leasesLeft := maxLeases(slots, q.quick) - q.leases
+	bounds := c.leaseBoundsOf(q)
+	leasesLeft := bounds.total - q.leases
 	if leasesLeft <= 0 {
 		return nil // the end of a lease lists the queue again
 	}
-	mayWait := mayWaitForSlots(slots, q.quick)
-	room := c.Pool.Reserve(q.queue, mayWait)
+	room, freeSlots := c.Pool.Reserve(q.queue, bounds.waiting)
 	if room == 0 {
 		return nil // and so does the pool, when a slot is free
 	}
 	return &queueClaim{
 		QueueClaim: driver.QueueClaim{Queue: q.queue, Kinds: q.kinds, Limit: min(room, leasesLeft)},
-		room:       room, freeSlots: max(room-mayWait, 0), limited: q.limited,
+		room:       room, freeSlots: freeSlots, limitedLately: q.limitedLately,
 	}
 }

@@ -48,7 +48,7 @@ func (w *Worker) ApplyAndLease(ctx context.Context, changes []driver.Change, off
 		return nil, err
 	}
 	d.takeLeases(d.recordsOf(applied))
-	d.noteSpeedWhenDone(w.Host.Clock.Since(began))
+	d.startStopwatches(w.Host.Clock.Since(began))
 	d.start()
 	return applied, nil
 }
@@ -88,12 +88,12 @@ func (d *directClaim) accept(offers []queues.Offer) {
 
 // roomFor returns a queue's part, or nil if not all of so many tasks fit. A claim then chooses among them.
 func (d *directClaim) roomFor(queue string, tasks int) *queueClaim {
-	slots := d.Pool.Slots(queue)
 	q, isCrowded := d.backlog.snapshot(queue)
-	if slots <= 1 || isCrowded || q.leases+tasks > maxLeases(slots, q.quick) { // one slot is a sequence: see maxLeases
+	bounds := d.leaseBoundsOf(q)
+	if d.Pool.Slots(queue) <= 1 || isCrowded || q.leases+tasks > bounds.total { // one slot is a sequence: see leaseBoundsOf
 		return nil
 	}
-	if d.Pool.Room(queue, mayWaitForSlots(slots, q.quick)) < tasks {
+	if d.Pool.Room(queue, bounds.waiting) < tasks {
 		return nil
 	}
 	return &queueClaim{QueueClaim: driver.QueueClaim{Queue: queue, Limit: tasks}}

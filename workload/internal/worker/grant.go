@@ -21,7 +21,6 @@ type grant struct {
 
 	unfinished atomic.Int32  // attempts
 	finished   chan struct{} // closed when the last has ended
-	onFinish   func()        // called just before that; or nil
 
 	canceledMeantime []driver.TaskID // while the claim was in flight; guarded by the lock of [leases]
 
@@ -74,13 +73,9 @@ func (g *grant) appendHeld(tasks []*Leased) []*Leased {
 
 // endAttempt notes that one of the tasks has an outcome.
 func (g *grant) endAttempt() {
-	if g.unfinished.Add(-1) > 0 {
-		return
+	if g.unfinished.Add(-1) == 0 {
+		close(g.finished)
 	}
-	if g.onFinish != nil {
-		g.onFinish()
-	}
-	close(g.finished)
 }
 
 // finishesBy waits until all the tasks have outcomes, and reports false if the given time comes first.

@@ -35,6 +35,7 @@ type Leased struct {
 
 	mayCrashWorker bool
 	partitionShare int
+	stopwatch      *stopwatch // or nil
 
 	progress      progress
 	result        []byte      // see SetResult
@@ -104,6 +105,7 @@ func (l *Leased) End(outcome rules.Command) {
 	case outcome.Verb == rules.Release && l.worker.DrainsBacklog:
 		outcome.Wait = time.Hour // or the drain, which has just turned it away, would claim it again
 	}
+	l.stopwatch.endAttempt()
 	l.grant.endAttempt()
 	l.worker.saver.add(l, outcome)
 }

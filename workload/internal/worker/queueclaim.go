@@ -11,17 +11,18 @@ import (
 // queueClaim is one queue's part of a claim.
 type queueClaim struct {
 	driver.QueueClaim
-	room      int  // how many tasks this process could take
-	freeSlots int  // and start at once, when the claim was planned
-	limited   bool // a recent claim has found the queue at a limit
-	tasks     []*Leased
+	room          int  // how many tasks this process could take
+	freeSlots     int  // and start at once, when the claim was planned
+	limitedLately bool // a recent claim has found the queue at a limit
+	tasks         []*Leased
+	stopwatch     *stopwatch // or nil
 }
 
 func hasPartition(l *Leased) bool { return l.Record().Partition != "" }
 
-// tookScarceTasks reports whether the claim took any tasks, and may have left none that other processes can start.
+// tookScarceTasks reports whether the claim may have left no tasks that other processes can start.
 func (part *queueClaim) tookScarceTasks() bool {
-	return len(part.tasks) > 0 && (len(part.tasks) < part.Limit || part.limited || slices.ContainsFunc(part.tasks, hasPartition))
+	return len(part.tasks) < part.Limit || part.limitedLately || slices.ContainsFunc(part.tasks, hasPartition)
 }
 
 // refillPartitions asks each partition that a claim drew on to make its next tasks ready, and reports whether

@@ -177,6 +177,7 @@ func (s *saver) retry(l *Leased, err error) {
 		sv.ctx, sv.cancel = s.writeContext()
 	}
 	sv.unsure = sv.unsure || err != nil
+	sv.outcome.KeyMayBeTaken = true // that would explain the last try, and must not keep a task from going back
 	r, err := s.reread(l, err)
 	if err != nil {
 		s.finish(l, err)

@@ -6,9 +6,9 @@
 //	leased.go    its handler runs, while its lease is renewed
 //	saver.go     its outcome is written, in a batch with others
 //
-// pace.go slows the claims when the store falls behind, and leases.go knows what this process holds,
-// by the claim that brought it (grant.go). The next task of an ordered partition may skip the first three
-// steps (direct.go).
+// pace.go slows the claims when the store falls behind, and ahead.go lets them take more than the free slots
+// where tasks are quick. leases.go knows what this process holds, by the claim that brought it (grant.go).
+// The next task of an ordered partition may skip the first three steps (direct.go).
 package worker
 
 import (
