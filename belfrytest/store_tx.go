@@ -176,7 +176,11 @@ func checkTxHolder(c *storeCheck) {
 	started := c.addThen(runningUntil(c.ahead(1)), holding("started"))
 	for _, commit := range []bool{true, false} {
 		key := describe(commit)
-		holder, behind := c.add(holding(key)), c.add()
+		holder := c.add(holding(key))
+		if commit { // as after a claim that was handed back
+			c.update(&holder, func(r *driver.Record) { r.Token++ })
+		}
+		behind := c.add()
 		tx := c.begin()
 		c.same("the IDs in the transaction", tx.insert(c.record(holding(key)), c.record(holding("started"))), idsOf(holder, started))
 		c.takeSoon("the record behind the holder", behind)

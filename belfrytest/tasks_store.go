@@ -109,7 +109,7 @@ func submittedByApply(changes []driver.Change, applied []bool) (submitted []driv
 		}
 		submitted = append(submitted, changes[i].Inserts...)
 		for _, w := range changes[i].Writes {
-			if w.Payload != nil && w.Token == 0 {
+			if w.Payload != nil && !w.HasStarted() {
 				submitted = append(submitted, *w.Record)
 			}
 		}

@@ -85,8 +85,8 @@ const (
 	holderOfKey = `SELECT id FROM {schema}.belfry_tasks WHERE kind = wanted.kind AND key = wanted.key`
 
 	// lockedHolderOfKey keeps a holder that has not started from being claimed.
-	lockedHolderOfKey = `SELECT * FROM (` + holderOfKey + ` AND token = 0 AND id <> wanted.task FOR NO KEY UPDATE) unstarted
-		UNION ALL ` + holderOfKey + ` AND (token > 0 OR id = wanted.task)`
+	lockedHolderOfKey = `SELECT * FROM (` + holderOfKey + ` AND started_at IS NULL AND id <> wanted.task FOR NO KEY UPDATE) unstarted
+		UNION ALL ` + holderOfKey + ` AND (started_at IS NOT NULL OR id = wanted.task)`
 
 	// A holder can give its key up just after it has kept a record out. The records must be inserted all
 	// or none, and the one way for a statement to abort its transaction is an error.

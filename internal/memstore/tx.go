@@ -141,7 +141,7 @@ func (tx *Tx) Insert(ctx context.Context, records []driver.Record, marks []drive
 		}
 		for i := range records {
 			needed := lockName{task: records[i].ID}
-			if holder := displacing(tx, &records[i]); holder != nil && holder.Token == 0 {
+			if holder := displacing(tx, &records[i]); holder != nil && !holder.HasStarted() {
 				needed.task = holder.ID
 			}
 			if blocker := s.locks.blocker(tx, needed, shared); blocker != nil {
@@ -164,7 +164,7 @@ func (tx *Tx) Insert(ctx context.Context, records []driver.Record, marks []drive
 			continue
 		}
 		ids[i] = holder.ID
-		if holder.Token == 0 {
+		if !holder.HasStarted() {
 			tx.takeLockLocked(lockName{task: holder.ID}, shared)
 		}
 	}

@@ -73,6 +73,10 @@ func (r *Record) DueAt() time.Time {
 	return r.CreatedAt
 }
 
+// HasStarted reports whether the task's handler may ever have been called. A claim sets StartedAt, and the
+// scheduler clears it if it hands the task back unstarted. Token counts that claim all the same.
+func (r *Record) HasStarted() bool { return !r.StartedAt.IsZero() }
+
 // CancelRequested reports whether someone asked for the task to stop while it ran.
 func (r *Record) CancelRequested() bool { return r.Notes != nil && r.Notes.CancelRequested }
 

@@ -80,8 +80,8 @@ type Session interface {
 	// records have never been claimed. If one would hold a key that is held, also by an earlier record
 	// of the call, it is left out and the ID is the holder's. Of equal marks, it may keep only the first.
 	//
-	// In a caller's transaction, a holder that has never been claimed cannot be claimed from then
-	// until the transaction ends.
+	// In a caller's transaction, a holder that has not started ([Record.HasStarted]) cannot be claimed
+	// from then until the transaction ends.
 	Insert(ctx context.Context, records []Record, marks []Mark) ([]TaskID, error)
 
 	// Apply makes each change whose conditions hold, and reports which. The changes are independent of

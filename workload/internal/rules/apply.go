@@ -124,7 +124,7 @@ func check(r *driver.Record, c *Command, now time.Time) error {
 	case Cancel:
 		return changesIf(!r.State.Terminal() && !r.CancelRequested())
 	case Replace:
-		return changesIf(r.State == driver.Queued && !hasStarted(r))
+		return changesIf(r.State == driver.Queued && !r.HasStarted())
 	case Wake:
 		return changesIf(r.Reason == driver.Suspended)
 	case MakeReady:
@@ -257,7 +257,7 @@ func reschedule(r *driver.Record, at, now time.Time) {
 		at = now
 	}
 	r.RunAt = at
-	if !hasStarted(r) || r.Attempt == 0 && Retries(r) > 0 { // a snooze gives its attempt back, but has started
+	if !r.HasStarted() || r.Attempt == 0 && Retries(r) > 0 { // a snooze gives its attempt back, but has started
 		restart(r, now)
 	}
 	r.Reason = driver.Scheduled
@@ -324,19 +324,11 @@ func forgiveEarlierFailures(r *driver.Record, steps int) {
 	}
 }
 
-// hasStarted reports whether a task's handler may ever have been called.
-func hasStarted(r *driver.Record) bool {
-	if r.Notes == nil {
-		return r.Token > 0
-	}
-	return r.Token > r.Notes.Declined
-}
-
 // undoClaim makes a claim whose handler was not called count for nothing. Only the Token stays, since it fences.
 func undoClaim(r *driver.Record, c *Command) {
 	editNotes(r, func(n *driver.Notes) { n.Declined++ })
-	if hasStarted(r) {
-		return
+	if r.Token > r.Notes.Declined {
+		return // an earlier claim has started it
 	}
 	r.StartedAt = time.Time{}
 	if !c.KeyMayBeTaken {

@@ -163,7 +163,7 @@ func ErrorOf(r *driver.Record) error {
 			// The error was final for this task, and need not be for one that awaits it.
 			e.matches = append(e.matches, retry.Unmark(err))
 		}
-	case !hasStarted(r):
+	case !r.HasStarted():
 		e.text += " before it started"
 	}
 	return e

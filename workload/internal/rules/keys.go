@@ -13,7 +13,7 @@ func holdKey(r *driver.Record) {
 	case r.Key == "":
 	case r.Spec.Unique != driver.UntilStarted:
 		r.KeyHold = driver.KeyHeld
-	case !hasStarted(r):
+	case !r.HasStarted():
 		r.KeyHold = driver.KeyHeldUntilClaim
 	}
 }
@@ -25,7 +25,7 @@ func keepsKey(r *driver.Record) bool {
 		return false
 	case driver.UnlessFailed:
 		// A task that may run only once may have done its work, however it ended.
-		return r.State == driver.Completed || r.Spec.AtMostOnce && hasStarted(r)
+		return r.State == driver.Completed || r.Spec.AtMostOnce && r.HasStarted()
 	}
 	return true
 }
