@@ -98,6 +98,55 @@ func TestATaskIsHandedBackThoughItsKeyHasPassedToAnother(t *testing.T) {
 	}
 }
 
+func TestABusyKeyKeepsNoOtherTaskFromTakingItsOwnBack(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := newSlowingQueue(t)
+		keyed := func(key string, tx workload.Tx) TaskOptions {
+			return TaskOptions{Key: key, Unique: workload.UntilStarted, Tx: tx}
+		}
+		for _, key := range []string{"a", "b", "busy", "c"} {
+			must(work.Submit(bg, q.Scheduler, job{}, keyed(key, nil)))
+		}
+		ok(t, work.Handle(q.Scheduler, q.handle))
+		pass(10 * claimLatency)
+		tx := q.store.Store.(*memstore.Store).Begin()
+		must(work.Submit(bg, unstarted(t, Options{Store: q.store.Store}), job{}, keyed("busy", tx)))
+		pass(time.Second)
+		for _, key := range []string{"a", "b", "c"} {
+			equal(t, "still held: "+key, must(work.Submit(bg, q.Scheduler, job{}, keyed(key, nil))).Existed(), true)
+		}
+		ok(t, tx.Rollback())
+		pass(time.Hour)
+	})
+}
+
+func TestATaskThatWasHandedBackHasBeenWaitingAllAlong(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := newSlowingQueue(t)
+		must(work.Submit(bg, q.Scheduler, job{}, TaskOptions{}))
+		pass(time.Hour)
+		q.claimAndHandBack()
+		equal(t, "the oldest wait", must(q.Queue("").Stats(bg)).OldestWait.Round(time.Minute), time.Hour)
+		pass(time.Hour)
+	})
+}
+
+func TestAFailedClaimDoesNotHideARate(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := newClaimLog()
+		link := &flaky{Store: store.Store}
+		store.Store = link
+		s := started(t, Options{Store: store, MaxConcurrent: handBackSlots})
+		ok(t, s.Queue("").SetLimits(bg, Limits{Rate: workload.Rate{Starts: 100, Per: time.Hour, Burst: 100}}))
+		must(work.SubmitMany(bg, s, make([]job, 100), TaskOptions{}))
+		ok(t, work.Handle(s, sleepingJobs()))
+		pass(claimLatency * 5 / 2)
+		link.lostClaims.Store(1)
+		pass(time.Minute)
+		equal(t, "the largest claim", slices.Max(store.takenFrom(workload.DefaultQueue)), handBackSlots)
+	})
+}
+
 func TestAnAtMostOnceTaskThatWasHandedBackFreesItsKeyWhenItExpires(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		q, o := newSlowingQueue(t), TaskOptions{Key: "charge", Delivery: workload.AtMostOnce, Deadline: 30 * time.Second}

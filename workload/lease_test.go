@@ -128,5 +128,8 @@ func TestClosureOnALeaseEndsWithTheScheduler(t *testing.T) {
 		must(s.AcquireLease(bg, r.ID(), "me", 0))
 		ok(t, s.Close())
 		is(t, errOf(r.Await(bg)), belfry.ErrStopped)
+		status := must(s.Status(bg, r.ID()))
+		equal(t, "state", status.State, workload.Canceled)
+		equal(t, "its owner may have begun the work", status.StartedAt.IsZero(), false)
 	})
 }

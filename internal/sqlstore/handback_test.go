@@ -23,20 +23,12 @@ func (s lateReply) Claim(ctx context.Context, c driver.Claim) (driver.Claimed, e
 	return claimed, err
 }
 
-func TestATaskThatIsClaimedAsItsWorkerDrainsHasNotStarted(t *testing.T) {
-	onEach(t, func(t *testing.T, d *database) {
-		ctx, db := patience(t), d.open()
-		s := db.scheduler(t, nil)
-		submit := func(key string, n int) *workload.AsyncResult[int] {
-			return must(kind.Submit(ctx, s, n, workload.TaskOptions{Key: key, Unique: workload.UntilStarted, Replace: true}))
-		}
-		kept, lost := submit("kept", 1), submit("lost", 2)
-
-		claimed, draining := make(chan struct{}), make(chan struct{})
-		far := opened{tasks: lateReply{db.tasks, func() { close(claimed); <-draining }}}
-		worker := far.scheduler(t, negate)
-		<-claimed
-		rival := submit("lost", 3)
+// claimOnly has a new worker claim the ready tasks. The function that it returns drains the worker before any starts.
+func (o opened) claimOnly(t *testing.T) (handBack func()) {
+	ctx, claimed, draining := patience(t), make(chan struct{}), make(chan struct{})
+	worker := opened{tasks: lateReply{o.tasks, func() { close(claimed); <-draining }}}.scheduler(t, negate)
+	<-claimed
+	return func() {
 		// From within a task, Drain returns as soon as it has begun.
 		must(workload.SubmitAsync(ctx, worker, "drain", func(ctx context.Context, _ *workload.Task) (int, error) {
 			defer close(draining)
@@ -44,6 +36,39 @@ func TestATaskThatIsClaimedAsItsWorkerDrainsHasNotStarted(t *testing.T) {
 		}, workload.TaskOptions{}))
 		<-draining
 		ok(worker.Drain(ctx))
+	}
+}
+
+func debounced(key string) workload.TaskOptions {
+	return workload.TaskOptions{Key: key, Unique: workload.UntilStarted, Replace: true}
+}
+
+func TestOfTwoTasksThatAreHandedBackTheLaterGetsTheKey(t *testing.T) {
+	onEach(t, func(t *testing.T, d *database) {
+		ctx, db := patience(t), d.open()
+		s := db.scheduler(t, nil)
+		must(kind.Submit(ctx, s, 1, debounced("key")))
+		handBackFirst := db.claimOnly(t)
+		second := must(kind.Submit(ctx, s, 2, debounced("key")))
+		handBackSecond := db.claimOnly(t)
+		handBackFirst()
+		handBackSecond()
+		equal(t, "the holder", must(kind.Submit(ctx, s, 3, debounced("key"))).ID(), second.ID())
+	})
+}
+
+func TestATaskThatIsClaimedAsItsWorkerDrainsHasNotStarted(t *testing.T) {
+	onEach(t, func(t *testing.T, d *database) {
+		ctx, db := patience(t), d.open()
+		s := db.scheduler(t, nil)
+		submit := func(key string, n int) *workload.AsyncResult[int] {
+			return must(kind.Submit(ctx, s, n, debounced(key)))
+		}
+		kept, lost := submit("kept", 1), submit("lost", 2)
+
+		handBack := db.claimOnly(t)
+		rival := submit("lost", 3)
+		handBack()
 
 		equal(t, "StartedAt", must(s.Status(ctx, kept.ID())).StartedAt, time.Time{})
 		equal(t, "the holder of the key that stayed free", submit("kept", 4).ID(), kept.ID())

@@ -371,7 +371,8 @@ func (t *Table) Close() {
 	defer t.unlockAndReport()
 	for _, c := range t.entries {
 		if c.State == driver.Running {
-			_ = t.applyLocked(c, &rules.Command{Verb: rules.Decline, Owner: c.Owner, Token: c.Token}, now) // Halt saw the lease live
+			t.unrun++
+			_ = t.applyLocked(c, &rules.Command{Verb: rules.Fail, Failure: rules.Stopped, Owner: c.Owner, Token: c.Token}, now) // Halt saw the lease live
 		}
 	}
 }

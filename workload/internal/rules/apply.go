@@ -27,7 +27,7 @@ var (
 	cannotSnooze  = NewFailure(retry.Permanent(errors.New("workload: an at-most-once task cannot snooze: make it AtLeastOnce")))
 
 	// Stopped is the reason for cancelling a task that its scheduler's stop leaves no way to run.
-	Stopped = NewFailure(belfry.ErrStopped)
+	Stopped = &Failure{AttemptError: NewFailure(belfry.ErrStopped).AttemptError, Ends: driver.Canceled}
 )
 
 // Apply turns r into the record that follows from c at the given time, or returns an error and leaves
@@ -61,6 +61,8 @@ func Apply(r *driver.Record, c *Command, now time.Time) error {
 	case Replace:
 		r.Payload = c.Data
 		reschedule(r, c.At, now)
+	case TakeKeyBack:
+		holdKey(r)
 	case Wake:
 		r.RunAt = now
 	case MakeReady:
@@ -85,7 +87,7 @@ func Apply(r *driver.Record, c *Command, now time.Time) error {
 		fail(r, c.Failure, c.Steps, now)
 		skipShortBackoff(r, c, now)
 	case Decline:
-		undoClaim(r, c)
+		undoClaim(r)
 		handBack(r, c, now)
 	case Snooze, Suspend, Release:
 		handBack(r, c, now)
@@ -125,6 +127,8 @@ func check(r *driver.Record, c *Command, now time.Time) error {
 		return changesIf(!r.State.Terminal() && !r.CancelRequested())
 	case Replace:
 		return changesIf(r.State == driver.Queued && !r.HasStarted())
+	case TakeKeyBack:
+		return changesIf(r.State == driver.Queued && !r.HasStarted() && ClaimFreesKey(r) && r.KeyHold == driver.KeyFree)
 	case Wake:
 		return changesIf(r.Reason == driver.Suspended)
 	case MakeReady:
@@ -324,15 +328,11 @@ func forgiveEarlierFailures(r *driver.Record, steps int) {
 	}
 }
 
-// undoClaim makes a claim whose handler was not called count for nothing. Only the Token stays, since it fences.
-func undoClaim(r *driver.Record, c *Command) {
+// undoClaim makes a claim whose handler was not called count as no start. The Token stays, since it fences.
+func undoClaim(r *driver.Record) {
 	editNotes(r, func(n *driver.Notes) { n.Declined++ })
-	if r.Token > r.Notes.Declined {
-		return // an earlier claim has started it
-	}
-	r.StartedAt = time.Time{}
-	if !c.KeyMayBeTaken {
-		holdKey(r)
+	if r.Notes.Declined == r.Token {
+		r.StartedAt = time.Time{}
 	}
 }
 
@@ -359,6 +359,8 @@ func handBack(r *driver.Record, c *Command, now time.Time) {
 		requeue(r, driver.Suspended, c.At)
 	case c.Verb == Snooze || c.Wait > 0:
 		requeue(r, driver.Scheduled, now.Add(max(c.Wait, 0)))
+	case c.Verb == Decline:
+		requeue(r, dueReason(r), r.RunAt) // it has been waiting all along
 	default:
 		resume(r, now)
 	}

@@ -28,17 +28,18 @@ type Verb uint8
 
 // The verbs, with the fields of [Command] that each uses.
 const (
-	Accept     Verb = iota // it was submitted
-	Tick                   // time has passed; Steps
-	Acquire                // what a store's Claim does, for a task that needs none; Owner, Lease
-	Cancel                 // Failure, if there is a reason to record
-	Retry                  // by hand
-	Reschedule             // At
-	Replace                // a later submission with its key; Data, At
-	Wake                   // what it was suspended for has come
-	MakeReady              // its partition lets it be ready; TakeTurn
-	Hold                   // its partition takes that back
-	MoveUp                 // its partition's turn has come, ahead of tasks that have none; Rank
+	Accept      Verb = iota // it was submitted
+	Tick                    // time has passed; Steps
+	Acquire                 // what a store's Claim does, for a task that needs none; Owner, Lease
+	Cancel                  // Failure, if there is a reason to record
+	Retry                   // by hand
+	Reschedule              // At
+	Replace                 // a later submission with its key; Data, At
+	TakeKeyBack             // a claim has freed it, and was declined
+	Wake                    // what it was suspended for has come
+	MakeReady               // its partition lets it be ready; TakeTurn
+	Hold                    // its partition takes that back
+	MoveUp                  // its partition's turn has come, ahead of tasks that have none; Rank
 
 	// These need the lease: Owner and Token.
 
@@ -54,7 +55,7 @@ const (
 	Snooze   // Wait, Steps
 	Suspend  // Suspension, At if the wait has a time limit, Steps
 	Release  // a stop or its owner hands it back; Wait
-	Decline  // it is handed back before its handler was called; Wait, KeyMayBeTaken
+	Decline  // it is handed back before its handler was called; Wait
 )
 
 // NeedsLease reports whether only the task's owner may do this.
@@ -88,9 +89,6 @@ type Command struct {
 
 	// Steps is how many items the task's [StepLog] has, if that is known.
 	Steps int
-
-	// KeyMayBeTaken keeps a task from taking back the key that its claim has freed.
-	KeyMayBeTaken bool
 
 	// NoChildToCancel says that all the task's children, if it has any, have completed.
 	NoChildToCancel bool

@@ -18,6 +18,9 @@ func holdKey(r *driver.Record) {
 	}
 }
 
+// ClaimFreesKey reports whether a task has a key that it holds only until it starts.
+func ClaimFreesKey(r *driver.Record) bool { return r.Key != "" && r.Spec.Unique == driver.UntilStarted }
+
 // keepsKey reports whether a task that has finished goes on holding its key.
 func keepsKey(r *driver.Record) bool {
 	switch r.Spec.Unique {

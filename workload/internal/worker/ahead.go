@@ -25,7 +25,7 @@ const (
 type claimHistory struct {
 	wasQuick       bool      // the tasks of the last claim that finished
 	hadLastAttempt bool      // a crash would have failed a task of the last claim
-	hasRate        bool      // which every claim is charged to, also if its tasks go back
+	hasRate        bool      // a task that went back would have used up a start
 	penalty        int       // the tasks that are still to be claimed: see handBackPenalty
 	limitedUntil   time.Time // see limitMemory; zero once a claim has found that it has passed
 }
@@ -37,7 +37,8 @@ func (h *claimHistory) allowsClaimingAhead() bool {
 func (h *claimHistory) wasLimitedLately() bool { return !h.limitedUntil.IsZero() }
 
 func (h *claimHistory) noteClaim(r claimResult, now time.Time) {
-	h.hadLastAttempt, h.hasRate = r.hadLastAttempt, r.hasRate
+	h.hadLastAttempt = r.hadLastAttempt
+	h.hasRate = r.hasRate || h.hasRate && r.wasCutShort
 	if r.gated {
 		h.limitedUntil = now.Add(limitMemory)
 	} else if !now.Before(h.limitedUntil) {

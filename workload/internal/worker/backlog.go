@@ -162,6 +162,7 @@ type claimResult struct {
 	hasMore        bool
 	hadLastAttempt bool
 	hasRate        bool
+	wasCutShort    bool // by its bytes or by a failure, so it may not have seen the rate
 	gated          bool
 	reopenAt       time.Time // if it is gated by its rate
 }

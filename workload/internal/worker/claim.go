@@ -41,7 +41,7 @@ func (c *claim) run(terms allowance) int {
 	return len(claimed.Records)
 }
 
-// startAndTime is start, and also finds out whether the tasks are quick beside a claim that took so long.
+// startAndTime is start, and also finds out whether the tasks are quick beside the time that their claim took.
 func (c *claim) startAndTime(took time.Duration) {
 	c.startStopwatches(took)
 	waitUntil := time.Now().Add(halfAClaim(took))
@@ -51,6 +51,14 @@ func (c *claim) startAndTime(took time.Duration) {
 	if c.isShortOfRoom() && !c.grant.finishesBy(waitUntil) {
 		for _, part := range c.parts {
 			part.stopwatch.reportIfLate()
+		}
+	}
+}
+
+func (c *claim) startStopwatches(took time.Duration) {
+	for _, part := range c.parts {
+		if len(part.tasks) > 0 {
+			part.stopwatch = startStopwatch(c.backlog, part, took)
 		}
 	}
 }
@@ -156,7 +164,7 @@ func (c *claim) settle(claimed driver.Claimed) {
 			hasMore := len(part.tasks) >= part.Limit || claimed.Truncated
 			c.backlog.settle(part.Queue, claimResult{
 				leases: len(part.tasks), hasMore: hasMore, hadLastAttempt: slices.ContainsFunc(part.tasks, hasNoAttemptToSpare),
-				hasRate: claimed.HasRate[part.Queue], gated: isGated, reopenAt: c.Client.LocalTime(until),
+				hasRate: claimed.HasRate[part.Queue], wasCutShort: claimed.Truncated, gated: isGated, reopenAt: c.Client.LocalTime(until),
 			})
 			refills = part.refillPartitions(c.Balancer, isGated) || refills
 			if hasMore || isGated {

@@ -177,7 +177,6 @@ func (s *saver) retry(l *Leased, err error) {
 		sv.ctx, sv.cancel = s.writeContext()
 	}
 	sv.unsure = sv.unsure || err != nil
-	sv.outcome.KeyMayBeTaken = true // that would explain the last try, and must not keep a task from going back
 	r, err := s.reread(l, err)
 	if err != nil {
 		s.finish(l, err)
@@ -242,8 +241,12 @@ func (s *saver) finish(l *Leased, err error) {
 	if errors.Is(err, rules.ErrStaleLease) {
 		s.pace.observeLoss()
 	}
-	if err != nil && l.saving.outcome.Verb != rules.Decline {
+	declined := l.saving.outcome.Verb == rules.Decline
+	if err != nil && !declined {
 		s.Telemetry.Unrecorded(&l.Attempt, err)
+	}
+	if task := l.Record(); err == nil && declined && rules.ClaimFreesKey(task) {
+		s.Pool.Go(func() { s.takeKeyBack(task) })
 	}
 	s.unsaved.Add(-1)
 	s.saved.Send()

@@ -14,19 +14,14 @@ type stopwatch struct {
 	unfinished atomic.Int32
 }
 
-// startStopwatches gives one to each queue's tasks, none of which may have started. The claim took so long.
-func (c *claim) startStopwatches(took time.Duration) {
-	now := time.Now()
-	for _, part := range c.parts {
-		if len(part.tasks) == 0 {
-			continue
-		}
-		part.stopwatch = &stopwatch{backlog: c.backlog, queue: part.Queue, deadline: now.Add(part.timeAllowed(took))}
-		part.stopwatch.unfinished.Store(int32(len(part.tasks)))
-		for _, l := range part.tasks {
-			l.stopwatch = part.stopwatch
-		}
+// startStopwatch times a queue's tasks of a claim, none of which may have started. took is how long the claim took.
+func startStopwatch(b *backlog, part *queueClaim, took time.Duration) *stopwatch {
+	s := &stopwatch{backlog: b, queue: part.Queue, deadline: time.Now().Add(timeAllowed(part, took))}
+	s.unfinished.Store(int32(len(part.tasks)))
+	for _, l := range part.tasks {
+		l.stopwatch = s
 	}
+	return s
 }
 
 // endAttempt notes that one of the tasks has an outcome.
@@ -51,14 +46,14 @@ const (
 	maxRound = maxWaitForSlot / (quickRounds + 1)
 )
 
-// halfAClaim is a wait that is short beside a claim that took so long.
+// halfAClaim is a wait that is short beside the time that a claim took.
 func halfAClaim(took time.Duration) time.Duration { return min(took/2, maxWaitForSlot/quickRounds) }
 
-// timeAllowed returns how soon the tasks must be done to count as quick, if their claim took so long.
+// timeAllowed returns how soon the tasks must be done to count as quick, given the time that their claim took.
 //
 // Where tasks are scarce, those that wait here are kept from other processes, so all must be done before
 // another could have claimed them. Where there are plenty, it is enough that each round is short.
-func (part *queueClaim) timeAllowed(took time.Duration) time.Duration {
+func timeAllowed(part *queueClaim, took time.Duration) time.Duration {
 	if part.tookScarceTasks() {
 		return halfAClaim(took)
 	}
