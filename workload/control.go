@@ -10,6 +10,7 @@ import (
 	"github.com/belfry-go/belfry"
 	"github.com/belfry-go/belfry/internal/lifecycle"
 	"github.com/belfry-go/belfry/workload/driver"
+	"github.com/belfry-go/belfry/workload/internal/client"
 	"github.com/belfry-go/belfry/workload/internal/control"
 	"github.com/belfry-go/belfry/workload/internal/rules"
 	"github.com/belfry-go/belfry/workload/internal/taskid"
@@ -71,17 +72,20 @@ func (s *Scheduler) RetryAll(ctx context.Context, f Filter) (int, error) {
 		return 0, belfry.ErrStopped
 	}
 	return s.forAll(ctx, f, bulkCall{
-		name: "RetryAll", op: OpRetry, states: []State{Failed, Canceled, Expired}, oldestFirst: true,
-		skipsChildren: f.Parent == "", stored: control.Retry, closure: s.closureAction(rules.Retry),
+		name: "RetryAll", op: OpRetry, states: []State{Failed, Canceled, Expired},
+		stored: control.RetryAll, closure: s.closureAction(rules.Retry),
 	})
 }
 
 // CancelAll is [Scheduler.Cancel] for each unfinished task that matches f. It returns how many it has
 // cancelled or asked to stop: see [Scheduler.RetryAll].
+//
+// It cancels parents before their children, so that no workflow that it matches compensates. Children that
+// have meanwhile been cancelled with their parent are not counted.
 func (s *Scheduler) CancelAll(ctx context.Context, f Filter) (int, error) {
 	return s.forAll(ctx, f, bulkCall{
 		name: "CancelAll", op: OpCancel, states: []State{Queued, Running},
-		stored: control.Cancel, closure: s.closureAction(rules.Cancel),
+		stored: control.CancelAll, closure: s.closureAction(rules.Cancel),
 	})
 }
 
@@ -90,20 +94,18 @@ func (s *Scheduler) CancelAll(ctx context.Context, f Filter) (int, error) {
 func (s *Scheduler) DeleteAll(ctx context.Context, f Filter) (int, error) {
 	return s.forAll(ctx, f, bulkCall{
 		name: "DeleteAll", op: OpDelete, states: []State{Completed, Failed, Canceled, Expired},
-		stored:  control.Delete,
+		stored:  control.DeleteAll,
 		closure: s.closures.Delete,
 	})
 }
 
 // bulkCall is what tells RetryAll, CancelAll and DeleteAll apart.
 type bulkCall struct {
-	name          string
-	op            Op
-	states        []State // of the tasks that it can change
-	oldestFirst   bool
-	skipsChildren bool
-	stored        control.Action
-	closure       func(context.Context, TaskID) (done bool, err error)
+	name    string
+	op      Op
+	states  []State // of the tasks that it can change
+	stored  func(context.Context, *client.Client, control.Selection) (done int, err error)
+	closure func(context.Context, TaskID) (done bool, err error)
 }
 
 func (s *Scheduler) closureAction(verb rules.Verb) func(context.Context, TaskID) (bool, error) {
@@ -135,7 +137,7 @@ func (s *Scheduler) forAll(ctx context.Context, f Filter, call bulkCall) (done i
 	}
 
 	closures := q.listClosures(s)
-	if call.oldestFirst {
+	if call.op == OpRetry { // which goes oldest first
 		slices.Reverse(closures)
 	}
 	for i := range closures {
@@ -150,8 +152,7 @@ func (s *Scheduler) forAll(ctx context.Context, f Filter, call bulkCall) (done i
 			done++
 		}
 	}
-	matches := func(r *driver.Record) bool { return q.matches(r) && (r.Parent == "" || !call.skipsChildren) }
-	n, err := control.All(ctx, s.client, control.Selection{Filter: q.Filter, Matches: matches, OldestFirst: call.oldestFirst}, call.stored)
+	n, err := call.stored(ctx, s.client, control.Selection{Filter: q.Filter, Matches: q.matches})
 	return done + n, err
 }
 

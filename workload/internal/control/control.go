@@ -4,21 +4,15 @@ package control
 import (
 	"context"
 	"errors"
-	"slices"
 
 	"github.com/belfry-go/belfry/workload/driver"
-	"github.com/belfry-go/belfry/workload/internal/capacity"
 	"github.com/belfry-go/belfry/workload/internal/client"
 	"github.com/belfry-go/belfry/workload/internal/family"
 	"github.com/belfry-go/belfry/workload/internal/rules"
-	"github.com/belfry-go/belfry/workload/internal/taskid"
 )
 
-// pageSize keeps each write of a bulk call short, so that no renewal waits long behind one.
-const pageSize = 250
-
-// Action returns, for each task, the change that does something to it or the reason why there is none.
-type Action func(ctx context.Context, c *client.Client, tasks []client.Reading) ([]Proposal, error)
+// action returns, for each task, the change that does something to it or the reason why there is none.
+type action func(ctx context.Context, c *client.Client, tasks []client.Reading) ([]Proposal, error)
 
 // Proposal is a change, or a refusal.
 type Proposal struct {
@@ -38,8 +32,8 @@ func proposeAll(ctx context.Context, c *client.Client, tasks []client.Reading, v
 	return proposals, nil
 }
 
-// Cancel is the action that cancels tasks.
-func Cancel(ctx context.Context, c *client.Client, tasks []client.Reading) ([]Proposal, error) {
+// cancel is the action that cancels tasks.
+func cancel(ctx context.Context, c *client.Client, tasks []client.Reading) ([]Proposal, error) {
 	return proposeAll(ctx, c, tasks, rules.Cancel)
 }
 
@@ -86,9 +80,9 @@ func refuseIfKeyPassedOn(ctx context.Context, c *client.Client, tasks []client.R
 
 var errKept = errors.New("workload: only a finished task without a parent can be deleted")
 
-// Delete is the action that deletes finished tasks. A child goes only with its parent, whose replay may
+// deleteFinished is the action that deletes finished tasks. A child goes only with its parent, whose replay may
 // still need its result.
-func Delete(_ context.Context, _ *client.Client, tasks []client.Reading) ([]Proposal, error) {
+func deleteFinished(_ context.Context, _ *client.Client, tasks []client.Reading) ([]Proposal, error) {
 	proposals := make([]Proposal, len(tasks))
 	for i, r := range tasks {
 		switch {
@@ -113,126 +107,4 @@ func RetryOne(ctx context.Context, c *client.Client, id driver.TaskID) error {
 		return proposals[0].Change, proposals[0].Refusal
 	})
 	return err
-}
-
-// Selection is the tasks of a bulk call.
-type Selection struct {
-	Filter driver.Filter
-
-	// Matches is asked of each task that the filter finds, and again before each further try at it.
-	Matches func(*driver.Record) bool
-
-	OldestFirst bool
-}
-
-// All does something to each selected task that it can, and returns to how many. It goes through them by
-// ID, a page at a time, so it visits each once and its memory does not grow with their number.
-func All(ctx context.Context, c *client.Client, s Selection, act Action) (done int, err error) {
-	s.Filter.Limit = pageSize
-	ranges := []driver.Filter{s.Filter}
-	if s.OldestFirst {
-		ranges, err = pageRanges(ctx, c, s.Filter)
-		if err != nil {
-			return 0, err
-		}
-	}
-	for _, filter := range slices.Backward(ranges) {
-		err := eachPage(ctx, c, filter, func(page []driver.Record) error {
-			if s.OldestFirst {
-				slices.Reverse(page)
-			}
-			n, err := applyToPage(ctx, c, page, s.Matches, act)
-			done += n
-			return err
-		})
-		if err != nil {
-			return done, err
-		}
-	}
-	return done, nil
-}
-
-// pageRanges returns a filter for each page, newest first. A store lists only in that order.
-func pageRanges(ctx context.Context, c *client.Client, filter driver.Filter) (ranges []driver.Filter, err error) {
-	err = eachPage(ctx, c, filter, func(page []driver.Record) error {
-		part := filter
-		part.After, part.Before = taskid.Neighbour(page[len(page)-1].ID, -1), taskid.Neighbour(page[0].ID, +1)
-		ranges = append(ranges, part)
-		return nil
-	})
-	return ranges, err
-}
-
-func eachPage(ctx context.Context, c *client.Client, filter driver.Filter, visit func([]driver.Record) error) error {
-	for {
-		page, err := c.List(ctx, filter)
-		if err != nil || len(page) == 0 {
-			return err
-		}
-		filter.Before = page[len(page)-1].ID
-		if err := visit(page); err != nil || len(page) < filter.Limit {
-			return err
-		}
-	}
-}
-
-// applyToPage tries again at each task that has changed since it was read, for as long as it matches.
-func applyToPage(ctx context.Context, c *client.Client, page []driver.Record, matches func(*driver.Record) bool, act Action) (done int, err error) {
-	now, err := c.SyncedNow(ctx)
-	if err != nil {
-		return 0, err
-	}
-	tasks := make([]client.Reading, len(page))
-	for i := range page {
-		tasks[i] = client.Reading{Record: &page[i], Now: now}
-	}
-	for tries := 1; ; tries++ {
-		tasks = slices.DeleteFunc(tasks, func(r client.Reading) bool { return r.State == 0 || !matches(r.Record) })
-		n, refused, err := try(ctx, c, tasks, act)
-		done += n
-		if err == nil && len(refused) > 0 {
-			err = client.BackOff(ctx, tries)
-		}
-		if err != nil || len(refused) == 0 {
-			return done, err
-		}
-		tasks, err = c.GetAll(ctx, refused, 0)
-		if err != nil {
-			return done, err
-		}
-	}
-}
-
-// try returns how many of the action's changes were applied, and the tasks of the others.
-func try(ctx context.Context, c *client.Client, tasks []client.Reading, act Action) (done int, refused []driver.TaskID, err error) {
-	proposals, err := act(ctx, c, tasks)
-	if err != nil {
-		return 0, nil, err
-	}
-	var changes []driver.Change
-	var ids []driver.TaskID
-	for i, p := range proposals {
-		if p.Refusal == nil {
-			changes, ids = append(changes, p.Change), append(ids, tasks[i].ID)
-		}
-	}
-	applied, err := c.ApplyAll(ctx, changes)
-	if errors.Is(err, capacity.ErrOverloaded) && len(tasks) > 1 { // in memory, there may be room for some
-		for i := range tasks {
-			n, _, err := try(ctx, c, tasks[i:i+1], act)
-			done += n
-			if err != nil {
-				return done, nil, err
-			}
-		}
-		return done, nil, nil
-	}
-	for i, ok := range applied {
-		if ok {
-			done++
-		} else {
-			refused = append(refused, ids[i])
-		}
-	}
-	return done, refused, err
 }
