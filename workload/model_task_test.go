@@ -8,7 +8,7 @@ import (
 
 // modelTask is what a task should be, worked out apart from the rules under test.
 type modelTask struct {
-	retried                    bool // by hand
+	tokenAtRetry               uint64 // by hand
 	result                     *workload.AsyncResult[int]
 	state                      workload.State
 	attempt, attempts          int // the second is negative for no limit
@@ -54,14 +54,13 @@ func holderOf(key string, tasks []*modelTask) *modelTask {
 	return nil
 }
 
-// reschedule moves a queued task, and its deadline too if it has never started, or has been retried by hand
-// and has no attempt to its name.
+// reschedule moves a queued task, and its deadline too if it has not started since it was submitted or retried.
 func (m *modelTask) reschedule(at time.Time) {
 	if m.due() && !at.After(time.Now()) {
 		return
 	}
 	m.notBefore = at
-	if m.lease.Token == 0 || m.retried && m.attempt == 0 {
+	if m.lease.Token == m.tokenAtRetry {
 		m.expires = at.Add(m.deadline)
 	}
 }
@@ -136,7 +135,7 @@ func (m *modelTask) retryable(tasks []*modelTask) bool {
 }
 
 func (m *modelTask) retry() {
-	m.retried, m.finishedAt = true, time.Time{}
+	m.tokenAtRetry, m.finishedAt = m.lease.Token, time.Time{}
 	m.state, m.attempt, m.cancel, m.notBefore, m.expires = workload.Queued, 0, false, time.Now(), time.Now().Add(m.deadline)
 }
 

@@ -173,3 +173,19 @@ func TestRescheduleLeavesTheDeadlineOfATaskThatHasSnoozed(t *testing.T) {
 		inState(t, s, id, workload.Expired)
 	})
 }
+
+func TestRescheduleAfterARetryMovesTheDeadlineOnlyUntilTheTaskStarts(t *testing.T) {
+	onStarted(t, func(t *testing.T, s *Scheduler) {
+		queue := s.Queue(workload.DefaultQueue)
+		f := startFlow(t, s, TaskOptions{Deadline: time.Hour}, func(context.Context, *Task) (string, error) {
+			return "", workload.Snooze(10 * time.Minute)
+		})
+		pass(time.Second)
+		ok(t, errors.Join(f.Cancel(bg), queue.Pause(bg), s.Retry(bg, f.ID())))
+		at := time.Now().Add(time.Minute)
+		ok(t, errors.Join(s.Reschedule(bg, f.ID(), at), queue.Resume(bg)))
+		pass(5 * time.Minute)
+		ok(t, s.Reschedule(bg, f.ID(), time.Time{}))
+		equal(t, "the deadline", must(s.Status(bg, f.ID())).Deadline.Sub(at), time.Hour)
+	})
+}

@@ -191,6 +191,9 @@ type Notes struct {
 	// Declined is how many of the claims that Token counts were handed back before a handler was called.
 	Declined uint64 `json:"declined,omitempty"`
 
+	// StartsBeforeRetry is Token less Declined, as of the latest Retry.
+	StartsBeforeRetry uint64 `json:"starts_before_retry,omitempty"`
+
 	// RenewedAt is when a lease was last renewed, which may have been in an earlier attempt.
 	RenewedAt time.Time `json:"renewed,omitzero"`
 

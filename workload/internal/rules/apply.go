@@ -235,9 +235,14 @@ func retryByHand(r *driver.Record, now time.Time) {
 		n.EarlierErrors, n.Errors = newest(slices.Concat(n.EarlierErrors, n.Errors)), nil
 		n.CancelRequested, n.Forgiven, n.Steps = false, 0, 0
 		n.Retries++
+		n.StartsBeforeRetry = r.Token - n.Declined
 	})
 	r.Attempt, r.Position = 0, 0
-	r.RunAt, r.FinishedAt = now, time.Time{}
+	r.FinishedAt = time.Time{}
+	// A child that was cancelled with its parent keeps the time that the parent chose for it.
+	if r.Parent == "" || r.HasStarted() || r.RunAt.Before(now) {
+		r.RunAt = now
+	}
 	holdKey(r)
 	restart(r, now)
 }
@@ -261,10 +266,18 @@ func reschedule(r *driver.Record, at, now time.Time) {
 		at = now
 	}
 	r.RunAt = at
-	if !r.HasStarted() || r.Attempt == 0 && Retries(r) > 0 { // a snooze gives its attempt back, but has started
+	if !hasStartedSinceRetry(r) {
 		restart(r, now)
 	}
 	r.Reason = driver.Scheduled
+}
+
+// hasStartedSinceRetry cannot go by Attempt, which a snooze gives back.
+func hasStartedSinceRetry(r *driver.Record) bool {
+	if Retries(r) == 0 {
+		return r.HasStarted()
+	}
+	return r.Token-r.Notes.Declined > r.Notes.StartsBeforeRetry
 }
 
 func makeReady(r *driver.Record, takeTurn bool) {

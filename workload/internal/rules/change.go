@@ -3,6 +3,7 @@ package rules
 import (
 	"time"
 
+	"github.com/belfry-go/belfry/internal/timeorder"
 	"github.com/belfry-go/belfry/workload/driver"
 	"github.com/belfry-go/belfry/workload/internal/mark"
 )
@@ -57,9 +58,9 @@ func marksFor(before, after *driver.Record, c *Command, now time.Time) (marks []
 // if that was its last attempt.
 func partitionWait(r *driver.Record, c *Command) time.Time {
 	if c.Verb != Fail || !c.Failure.HasWait {
-		return time.Time{}
+		return c.HoldPartitionUntil
 	}
-	return LastError(r).At.Add(c.Failure.Wait)
+	return timeorder.Later(c.HoldPartitionUntil, LastError(r).At.Add(c.Failure.Wait))
 }
 
 // InsertMarks returns the marks that go with new records: one for each partition that gets a task which

@@ -93,6 +93,9 @@ type Command struct {
 	// NoChildToCancel says that all the task's children, if it has any, have completed.
 	NoChildToCancel bool
 
+	// HoldPartitionUntil is the end of a RetryAfter in an error that a step has recorded.
+	HoldPartitionUntil time.Time
+
 	// Appends are added to the task's logs in the same write.
 	Appends []driver.LogItem
 }

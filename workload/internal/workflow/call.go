@@ -9,6 +9,7 @@ import (
 
 	"github.com/belfry-go/belfry/internal/lifecycle"
 	"github.com/belfry-go/belfry/internal/retry"
+	"github.com/belfry-go/belfry/internal/timeorder"
 	"github.com/belfry-go/belfry/workload/driver"
 	"github.com/belfry-go/belfry/workload/internal/attempt"
 	"github.com/belfry-go/belfry/workload/internal/rules"
@@ -133,13 +134,13 @@ func (c *call) entry() *Entry {
 	return &Entry{Type: c.typ, Name: c.name, Occurrence: c.occurrence, StartedAt: c.startedAt}
 }
 
-// checkContext returns an error if the call should not go on because its context has ended.
+// checkContext comes before a wait. It returns an error if that should not go on because its context has ended.
 func (c *call) checkContext(ctx context.Context) error {
 	if err := c.checkInterruption(); err != nil {
 		return err
 	}
 	if !hasEnded(ctx) {
-		return nil
+		return c.noteIfFollowsFailure()
 	}
 	if !isCutShort(ctx) {
 		return c.fail(rules.ContextError(ctx))
@@ -153,6 +154,18 @@ func (c *call) checkContext(ctx context.Context) error {
 	}
 	e.Failed, e.Error, e.CutShort = true, rules.ContextError(ctx).Error(), true
 	return cmp.Or(c.record(e), e.err())
+}
+
+// noteIfFollowsFailure records that a new call is about to begin after a failure, so that no Retry takes the
+// failure back. The call's own entry would come too late: a refund may be made, and then be cut short by a Cancel.
+func (c *call) noteIfFollowsFailure() error {
+	c.mu.Lock()
+	follows := c.earlier == nil && c.journal.failedUpTo > c.journal.followedUpTo
+	c.mu.Unlock()
+	if !follows {
+		return nil
+	}
+	return c.record(&Entry{Type: typeNote, FollowsFailure: true})
 }
 
 // hasEnded reports whether a context has ended for any reason but a suspension.
@@ -204,9 +217,21 @@ func (c *call) shouldRecordError(ctx context.Context, err error) (bool, error) {
 	case errors.As(err, new(attempt.Snoozed)) && !attempt.Panicked(err):
 		return false, c.fail(err)
 	case isLast || retry.IsPermanent(err):
+		c.keepPartitionWait(err)
 		return true, err
 	}
 	return false, c.fail(err)
+}
+
+// keepPartitionWait saves an error's RetryAfter for the attempt's outcome, since its record keeps only its text.
+func (c *call) keepPartitionWait(err error) {
+	wait, hasWait := retry.Wait(err)
+	if !hasWait {
+		return
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.holdPartitionUntil = timeorder.Later(c.holdPartitionUntil, c.now().Add(wait))
 }
 
 // Decoder reads a value into the caller's variable. what names the value in errors.

@@ -205,7 +205,7 @@ func (c *call) recordOpenCall(group driver.Children, change driver.Change) error
 	if errors.Is(err, errChildChanged) {
 		return err
 	}
-	return c.countStored(err)
+	return c.countStored(e, err)
 }
 
 // retryChildren follows a Retry of the parent. It queues again the children that did not complete, and

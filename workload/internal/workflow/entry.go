@@ -23,7 +23,7 @@ const (
 	TypeSignal   Type = "signal"
 	TypeChildren Type = "children"
 
-	// typeNote records no call, only Writes, Settled and ShutOut.
+	// typeNote records no call, only Writes, Settled, ShutOut and FollowsFailure.
 	typeNote Type = "note"
 )
 
@@ -71,6 +71,9 @@ type Entry struct {
 
 	// ShutOut says that a suspension turned away another goroutine, so that the task was queued again at once.
 	ShutOut bool `json:"shut_out,omitempty"`
+
+	// FollowsFailure says that a new call is about to begin after a failure, and may be its compensation.
+	FollowsFailure bool `json:"follows_failure,omitempty"`
 
 	// Value is a step's result, a signal's value, or the outcomes of children.
 	Value []byte `json:"-"`
@@ -134,7 +137,8 @@ func damaged(item driver.LogItem) error {
 // ReadEntries returns a task's journal.
 //
 // Retry changes no log. It only counts up the task's retries, and each entry says what those were when it
-// was written. So a failure was the last thing recorded before a Retry if what follows it has a higher count.
+// was written. So a Retry has come wherever the count rises. It takes back the failures before it that no call
+// had followed.
 func ReadEntries(ctx context.Context, c *client.Client, task *driver.Record) ([]*Entry, error) {
 	return readEntriesFrom(ctx, c, task, 0)
 }
@@ -150,15 +154,15 @@ func readEntriesFrom(ctx context.Context, c *client.Client, task *driver.Record,
 		}
 		entries = append(entries, e)
 	}
-	laterRetries := rules.Retries(task)
+	laterRetries, isTakenBack := rules.Retries(task), false
 	for _, e := range slices.Backward(entries) {
-		if e.Type == typeNote {
-			continue
+		if e.Retries < laterRetries {
+			laterRetries, isTakenBack = e.Retries, true
 		}
-		e.Retried = e.Failed && e.Retries < laterRetries
-		if !e.Retried || !e.CutShort { // or it goes with the failure that cut it short
-			laterRetries = e.Retries
+		if e.FollowsFailure {
+			isTakenBack = false
 		}
+		e.Retried = e.Failed && isTakenBack
 	}
 	return entries, nil
 }

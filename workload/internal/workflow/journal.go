@@ -40,6 +40,9 @@ type summary struct {
 	settledItems    map[string]int64 // the latest Entry.Settled of each output
 	endsInShutOut   bool
 
+	// The index after the latest failure that stands, and after the latest Entry.FollowsFailure.
+	failedUpTo, followedUpTo int64
+
 	unsettledCalls map[callID]bool // with children that are not known to have completed
 
 	receivedKeys map[signalKey]bool
@@ -69,6 +72,16 @@ func (s *summary) add(e *Entry) {
 		if len(e.Key) > 0 {
 			put(&s.receivedKeys, signalKey{e.Name, string(e.Key)}, true)
 		}
+	}
+}
+
+// confirm takes in that an entry is stored. Only from then on can the handler know of a failure.
+func (s *summary) confirm(e *Entry) {
+	if e.Failed && !e.Retried {
+		s.failedUpTo = max(s.failedUpTo, e.Index+1)
+	}
+	if e.FollowsFailure {
+		s.followedUpTo = max(s.followedUpTo, e.Index+1)
 	}
 }
 
@@ -140,17 +153,18 @@ func (r *Run) record(e *Entry, removes ...driver.LogKey) error {
 	if err != nil {
 		return err
 	}
-	return r.countStored(r.writer.commit(driver.Change{Appends: []driver.LogItem{item}, Removes: removes}))
+	return r.countStored(e, r.writer.commit(driver.Change{Appends: []driver.LogItem{item}, Removes: removes}))
 }
 
 // countStored follows the write of one entry, whose failure ends the attempt.
-func (r *Run) countStored(err error) error {
+func (r *Run) countStored(e *Entry, err error) error {
 	if err != nil {
 		return r.fail(err)
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.journal.stored++
+	r.journal.confirm(e)
 	return nil
 }
 

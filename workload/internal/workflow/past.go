@@ -49,6 +49,7 @@ func (p *past) extend(entries []*Entry) {
 	for _, e := range entries {
 		p.calls[e.id()], p.last = e, e
 		p.add(e)
+		p.confirm(e)
 		if e.Type != typeNote {
 			p.lastCall = e.Index
 		}

@@ -57,6 +57,8 @@ type Run struct {
 	hasRecordedError           bool // in this call of the handler
 	hasAbandonedStep           bool // the suspension has cut one short, so it will run again
 
+	holdPartitionUntil time.Time // as the recorded errors have asked
+
 	failure   error // has ended the attempt, whatever the handler goes on to return
 	suspended bool
 	awaited   awaited
@@ -220,6 +222,7 @@ func (r *Run) Amend(outcome rules.Command) rules.Command {
 		outcome.Appends = r.entriesOfSuspensionLocked()
 	}
 	r.closed = true
+	outcome.HoldPartitionUntil = r.holdPartitionUntil
 	outcome.NoChildToCancel = len(r.journal.unsettledCalls) == 0
 	outcome.Steps = r.journal.stored + len(outcome.Appends)
 	return outcome

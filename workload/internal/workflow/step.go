@@ -31,6 +31,11 @@ func (r *Run) Step(ctx context.Context, name string, step Step) error {
 	if err := c.checkInterruption(); err != nil {
 		return err
 	}
+	if !hasEnded(ctx) {
+		if err := c.noteIfFollowsFailure(); err != nil {
+			return err
+		}
+	}
 
 	err = c.invoke(ctx, step)
 	r.mu.Lock()
@@ -183,7 +188,7 @@ func (c *call) settleTx(ctx context.Context, inTx *Entry, step Step, failure err
 	if err == nil && stored == nil {
 		err = rules.ErrStaleLease // the task has been deleted
 	}
-	if err := c.countStored(err); err != nil {
+	if err := c.countStored(stored, err); err != nil {
 		return err
 	}
 	c.mu.Lock()
