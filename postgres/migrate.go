@@ -21,7 +21,7 @@ const migrationsTable = "{schema}.belfry_migrations"
 // index i takes the tables from version i to i+1, and records that. Create o.Schema first, and run
 // each script in a transaction.
 func Migrations(o Options) []string {
-	scripts := migrate.Scripts(migrations, migrationsTable)
+	scripts := migrate.Scripts(migrations, "INSERT INTO "+migrationsTable)
 	for i, script := range scripts {
 		scripts[i] = qualify(script, o.Schema)
 	}

@@ -14,9 +14,12 @@ var migrations embed.FS
 const migrationsTable = `"{prefix}migrations"`
 
 // Migrations returns the SQL that [Open] would apply, for teams that migrate by hand. The script at
-// index i takes the tables from version i to i+1, and records that. Run each in a transaction.
+// index i takes the tables from version i to i+1, and records that. Run each in a transaction,
+// and roll it back at the first error.
 func Migrations(o Options) []string {
-	scripts := migrate.Scripts(migrations, migrationsTable)
+	// The sqlite3 shell goes on after an error, and SQLite keeps the transaction open. Without OR ROLLBACK, a
+	// script that is run again would commit those of its statements that still work, and so damage tasks.
+	scripts := migrate.Scripts(migrations, "INSERT OR ROLLBACK INTO "+migrationsTable)
 	for i, script := range scripts {
 		scripts[i] = o.expand(script)
 	}

@@ -16,9 +16,10 @@ import (
 )
 
 // Scripts returns the files migrations/001_*.sql, 002_*.sql and so on, in order. Each is followed by
-// a statement that records it in table, which the first must create. The files are embedded, so a
-// gap in their numbers or a wrong first line is a bug, and panics.
-func Scripts(files fs.FS, table string) []string {
+// a statement that records its version. That begins with insert, such as "INSERT INTO migrations",
+// whose table the first file must create. The files are embedded, so a gap in their numbers or a
+// wrong first line is a bug, and panics.
+func Scripts(files fs.FS, insert string) []string {
 	names, _ := fs.Glob(files, "migrations/*.sql")
 	scripts := make([]string, len(names))
 	for i, name := range names {
@@ -35,7 +36,7 @@ func Scripts(files fs.FS, table string) []string {
 			}
 			record = fmt.Sprintf("(version, compatible_from) VALUES (%d, %d)", version, oldest)
 		}
-		scripts[i] = fmt.Sprintf("%s\nINSERT INTO %s %s;\n", text, table, record)
+		scripts[i] = fmt.Sprintf("%s\n%s %s;\n", text, insert, record)
 	}
 	return scripts
 }

@@ -15,7 +15,7 @@ func scriptsOf(texts ...string) []string {
 	for i, text := range texts {
 		files[fmt.Sprintf("migrations/%03d_a.sql", i+1)] = &fstest.MapFile{Data: []byte(text)}
 	}
-	return Scripts(files, "m")
+	return Scripts(files, "INSERT INTO m")
 }
 
 func TestMistakesInTheFilesPanic(t *testing.T) {
@@ -30,7 +30,7 @@ func TestMistakesInTheFilesPanic(t *testing.T) {
 					t.Error("the file was accepted")
 				}
 			}()
-			Scripts(fstest.MapFS{"migrations/" + name: {Data: []byte(file)}}, "m")
+			Scripts(fstest.MapFS{"migrations/" + name: {Data: []byte(file)}}, "INSERT INTO m")
 		})
 	}
 }
