@@ -1,6 +1,7 @@
 package postgres_test
 
 import (
+	"context"
 	"fmt"
 	"strings"
 	"testing"
@@ -8,6 +9,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/belfry-go/belfry"
+	"github.com/belfry-go/belfry/internal/testserver"
 	"github.com/belfry-go/belfry/postgres"
 )
 
@@ -123,4 +125,46 @@ func TestBadOptions(t *testing.T) {
 	wantError(t, err, "MaxConns")
 	_, err = postgres.Open(t.Context(), nil, postgres.Options{})
 	wantError(t, err, "pool is nil")
+}
+
+func TestInterruptedMigrationLeavesTheLockQueue(t *testing.T) {
+	t.Parallel()
+	for name, start := range map[string]func() (*testserver.Server, error){"direct": startServer, "pooler": startBouncer} {
+		for _, how := range []string{"canceled", "killed"} {
+			t.Run(name+"/"+how, func(t *testing.T) {
+				t.Parallel()
+				schema, old := version2(t)
+				s := &taskTables{t: t, pool: old}
+				_, err := s.begin().Exec(t.Context(), "SELECT FROM belfry_tasks")
+				check(t, err)
+				waiting := func() bool {
+					return s.number("SELECT count(*) FROM pg_locks WHERE relation = 'belfry_tasks'::regclass AND NOT granted") > 0
+				}
+
+				server, err := start()
+				testserver.Check(t, err)
+				proxy, err := testserver.StartProxy(server.Addr)
+				check(t, err)
+				defer proxy.Close()
+				pool := newPool(t, testserver.PostgresURL(proxy.Addr))
+				ctx, cancel := context.WithCancel(t.Context())
+				defer cancel()
+				failed := make(chan error, 1)
+				go func() {
+					_, err := postgres.Open(ctx, pool, postgres.Options{Schema: schema})
+					failed <- err
+				}()
+
+				waitUntil(t, "the migration waits for its lock", waiting)
+				if how == "killed" {
+					proxy.Close() // the connection ends, and no request to cancel gets through
+				} else {
+					cancel()
+				}
+				wantError(t, <-failed, "open")
+				waitUntil(t, "the migration has left the queue", func() bool { return !waiting() })
+				execute(t, old, oldCounts)
+			})
+		}
+	}
 }

@@ -5,6 +5,16 @@
 -- submitting, so every column that they name keeps its meaning, and each new one has a default that
 -- suits their tasks. Triggers refuse their claims, updates and prunes.
 
+-- While this waits for a lock, everyone else who needs that table waits behind it. So the server must
+-- notice if the client has gone, which by default it does only when it next answers.
+DO $$
+BEGIN
+    SET LOCAL client_connection_check_interval = '1s';
+EXCEPTION WHEN invalid_parameter_value THEN
+    NULL; -- a server on Windows refuses the setting, and must still migrate
+END
+$$;
+
 ALTER TABLE {schema}.belfry_migrations ADD COLUMN compatible_from integer;
 
 -- A search by partition, parent or metadata goes through this table, which has a hash of each. An
