@@ -19,7 +19,7 @@ const migrationsTable = "{schema}.belfry_migrations"
 
 // Migrations returns the SQL that [Open] would apply, for teams that migrate by hand. The script at
 // index i takes the tables from version i to i+1, and records that. Create o.Schema first, and run
-// each script in a transaction.
+// each script in a transaction at the isolation level READ COMMITTED.
 func Migrations(o Options) []string {
 	scripts := migrate.Scripts(migrations, "INSERT INTO "+migrationsTable)
 	for i, script := range scripts {

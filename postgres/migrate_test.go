@@ -168,3 +168,12 @@ func TestInterruptedMigrationLeavesTheLockQueue(t *testing.T) {
 		}
 	}
 }
+
+func TestVersion3NeedsReadCommitted(t *testing.T) {
+	schema, _ := version2(t)
+	script := postgres.Migrations(postgres.Options{Schema: schema})[2]
+	for _, level := range []string{"REPEATABLE READ", "SERIALIZABLE"} {
+		_, err := newPool(t, serverURL(t)).Exec(t.Context(), "BEGIN ISOLATION LEVEL "+level+";"+script+"COMMIT")
+		wantError(t, err, "BEGIN ISOLATION LEVEL READ COMMITTED")
+	}
+}

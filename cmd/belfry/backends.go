@@ -34,7 +34,8 @@ type backend interface {
 type migrationPlan struct {
 	where   string   // the file or the schema, for messages
 	missing bool     // there is no such file or schema
-	setup   string   // SQL that must come before the scripts, if any
+	begin   string   // the statement that begins each script's transaction
+	setup   string   // SQL that must come before the first script, if any
 	scripts []string // that are still to apply
 	latest  int      // the version of the tables after them; 0 if the store has no tables
 }
@@ -47,7 +48,7 @@ type sqliteBackend struct {
 func (b *sqliteBackend) plan(ctx context.Context) (migrationPlan, error) {
 	options := sqlite.Options{Prefix: b.prefix}
 	all := sqlite.Migrations(options)
-	plan := migrationPlan{where: fmt.Sprintf("SQLite file %q", b.path), scripts: all, latest: len(all)}
+	plan := migrationPlan{where: fmt.Sprintf("SQLite file %q", b.path), begin: "BEGIN", scripts: all, latest: len(all)}
 	_, err := os.Stat(b.path)
 	if errors.Is(err, fs.ErrNotExist) {
 		plan.missing = true
@@ -89,6 +90,7 @@ func connectPostgres(ctx context.Context, address, schema string) (backend, erro
 func (b *postgresBackend) plan(ctx context.Context) (plan migrationPlan, err error) {
 	options := postgres.Options{Schema: b.schema}
 	plan.where = fmt.Sprintf("PostgreSQL database %q", b.pool.Config().ConnConfig.Database)
+	plan.begin = "BEGIN ISOLATION LEVEL READ COMMITTED"
 	plan.latest = len(postgres.Migrations(options))
 	plan.scripts, err = postgres.PendingMigrations(ctx, b.pool, options)
 	if err != nil || b.schema == "" {

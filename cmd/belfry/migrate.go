@@ -73,12 +73,12 @@ func (a *app) migrate(ctx context.Context, b backend, plan migrationPlan) error 
 
 func (a *app) printMigrations(plan migrationPlan) error {
 	var sql strings.Builder
-	if plan.setup != "" {
-		sql.WriteString(plan.setup + "\n\n")
-	}
 	for i, script := range plan.scripts {
 		version := plan.latest - len(plan.scripts) + i + 1
-		fmt.Fprintf(&sql, "-- Version %d\nBEGIN;\n%sCOMMIT;\n\n", version, script)
+		if i == 0 && plan.setup != "" { // not before BEGIN, which cannot set an isolation level once a statement has run
+			script = plan.setup + "\n\n" + script
+		}
+		fmt.Fprintf(&sql, "-- Version %d\n%s;\n%sCOMMIT;\n\n", version, plan.begin, script)
 	}
 	if plan.missing {
 		a.note("There is no %s yet, so these are all the migrations.", plan.where)

@@ -69,6 +69,33 @@ func TestMigratePostgres(t *testing.T) {
 	s.fails("has none of Belfry's tables", "queues")
 }
 
+// databaseShell returns a shell without --schema on a database of its own, which has the given settings.
+func databaseShell(t *testing.T, settings ...string) (shell, *pgxpool.Pool) {
+	s, admin, _ := postgresShell(t)
+	name := "d" + strings.ToLower(rand.Text())
+	_, err := admin.Exec(t.Context(), "CREATE DATABASE "+name)
+	must(t, err)
+	for _, setting := range settings {
+		_, err = admin.Exec(t.Context(), "ALTER DATABASE "+name+" SET "+setting)
+		must(t, err)
+	}
+	s.db, s.flags = strings.Replace(s.db, "/postgres?", "/"+name+"?", 1), nil
+	pool, err := pgxpool.New(t.Context(), s.db)
+	must(t, err)
+	t.Cleanup(pool.Close)
+	return s, pool
+}
+
+func TestPrintedSQLSetsItsIsolationLevel(t *testing.T) {
+	t.Parallel()
+	s, pool := databaseShell(t, "default_transaction_isolation = 'repeatable read'")
+	printed := s.ok("migrate", "--print", "--schema", "shop")
+	contains(t, printed, "-- Version 3 BEGIN ISOLATION LEVEL READ COMMITTED;")
+	_, err := pool.Exec(t.Context(), printed)
+	must(t, err)
+	s.ok("migrate", "--check", "--schema", "shop")
+}
+
 func TestRedisHasNoTasks(t *testing.T) {
 	t.Parallel()
 	f := redisFleet(t)

@@ -1,9 +1,19 @@
 -- Version 3 adds reasons, ranks, partitions, retention, logs, marks and entries. It rewrites no task
--- but those that are backing off. Run it at the isolation level READ COMMITTED.
+-- but those that are backing off.
 --
 -- Processes of the release that knew version 2 may still be running. They can go on reading and
 -- submitting, so every column that they name keeps its meaning, and each new one has a default that
 -- suits their tasks. Triggers refuse their claims, updates and prunes.
+
+-- At a stricter level, the statements after LOCK TABLE would miss what others wrote before the lock was granted.
+DO $$
+BEGIN
+    IF current_setting('transaction_isolation') <> 'read committed' THEN
+        RAISE 'version 3 cannot be applied at the isolation level %: use BEGIN ISOLATION LEVEL READ COMMITTED',
+            current_setting('transaction_isolation');
+    END IF;
+END
+$$;
 
 -- While this waits for a lock, everyone else who needs that table waits behind it. So the server must
 -- notice if the client has gone, which by default it does only when it next answers.
