@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"net/url"
 	"os"
+	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -33,6 +34,7 @@ type backend interface {
 
 type migrationPlan struct {
 	where   string   // the file or the schema, for messages
+	schema  string   // on PostgreSQL, the one that was named or found
 	missing bool     // there is no such file or schema
 	begin   string   // the statement that begins each script's transaction
 	setup   string   // SQL that must come before the first script, if any
@@ -87,25 +89,44 @@ func connectPostgres(ctx context.Context, address, schema string) (backend, erro
 	return &postgresBackend{pool: pool, schema: schema}, nil
 }
 
+// describeSchema selects the schema $1, or if that is empty the one that postgres.Open would choose.
+// With it come whether it is missing, and all the schemas that have Belfry's tables.
+const describeSchema = `SELECT chosen, NOT EXISTS (SELECT FROM pg_namespace WHERE nspname = chosen),
+	ARRAY(SELECT schemaname::text FROM pg_tables WHERE tablename = 'belfry_migrations' ORDER BY 1)
+FROM coalesce(
+	nullif($1::text, ''),
+	(SELECT n.nspname FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE c.oid = to_regclass('belfry_migrations')),
+	current_schema()) AS chosen`
+
 func (b *postgresBackend) plan(ctx context.Context) (plan migrationPlan, err error) {
 	options := postgres.Options{Schema: b.schema}
-	plan.where = fmt.Sprintf("PostgreSQL database %q", b.pool.Config().ConnConfig.Database)
 	plan.begin = "BEGIN ISOLATION LEVEL READ COMMITTED"
 	plan.latest = len(postgres.Migrations(options))
 	plan.scripts, err = postgres.PendingMigrations(ctx, b.pool, options)
-	if err != nil || b.schema == "" {
+	if err != nil {
 		return plan, err
 	}
 
-	plan.where = fmt.Sprintf("schema %q in %s", b.schema, plan.where)
-	if len(plan.scripts) == plan.latest {
-		const query = "SELECT NOT EXISTS (SELECT FROM pg_namespace WHERE nspname = $1)"
-		err = b.pool.QueryRow(ctx, query, pgx.QueryExecModeExec, b.schema).Scan(&plan.missing) // this mode suits PgBouncer
+	var withTables []string
+	row := b.pool.QueryRow(ctx, describeSchema, pgx.QueryExecModeExec, b.schema) // this mode suits PgBouncer
+	if err := row.Scan(&plan.schema, &plan.missing, &withTables); err != nil {
+		return plan, err
 	}
+	plan.where = fmt.Sprintf("schema %q in PostgreSQL database %q", plan.schema, b.pool.Config().ConnConfig.Database)
 	if plan.missing {
-		plan.setup = "CREATE SCHEMA " + pgx.Identifier{b.schema}.Sanitize() + ";"
+		plan.setup = "CREATE SCHEMA " + pgx.Identifier{plan.schema}.Sanitize() + ";"
 	}
-	return plan, err
+
+	// Most likely --schema was forgotten. A second set of tables would look like a successful migration.
+	if b.schema == "" && len(plan.scripts) == plan.latest && len(withTables) > 0 {
+		var flags []string
+		for _, schema := range withTables {
+			flags = append(flags, fmt.Sprintf("--schema %q", schema))
+		}
+		return plan, fmt.Errorf("the %s has none of Belfry's tables, but another schema does: give %s\n"+
+			"To create a separate set, run: belfry migrate --schema %q", plan.where, strings.Join(flags, " or "), plan.schema)
+	}
+	return plan, nil
 }
 
 func (b *postgresBackend) open(ctx context.Context, mode access) (belfry.Guard, workload.Store, error) {

@@ -9,6 +9,7 @@ import (
 )
 
 type migrateResult struct {
+	Schema  string `json:"schema,omitzero"`
 	Version int    `json:"version"` // that this release needs
 	Applied int    `json:"applied"`
 	Pending int    `json:"pending"`
@@ -39,7 +40,7 @@ file or the PostgreSQL schema. Redis needs no migrations.`,
 			case printSQL:
 				return a.printMigrations(plan)
 			case check && len(plan.scripts) > 0:
-				if err := a.result(migrateResult{Version: plan.latest, Pending: len(plan.scripts)}, func() {}); err != nil {
+				if err := a.result(migrateResult{Schema: plan.schema, Version: plan.latest, Pending: len(plan.scripts)}, func() {}); err != nil {
 					return err
 				}
 				return plan.problem()
@@ -59,7 +60,7 @@ func (a *app) migrate(ctx context.Context, b backend, plan migrationPlan) error 
 			return err
 		}
 	}
-	return a.result(migrateResult{Version: plan.latest, Applied: len(plan.scripts)}, func() {
+	return a.result(migrateResult{Schema: plan.schema, Version: plan.latest, Applied: len(plan.scripts)}, func() {
 		switch {
 		case plan.latest == 0:
 			a.line("Redis needs no migrations.")
@@ -80,12 +81,17 @@ func (a *app) printMigrations(plan migrationPlan) error {
 		}
 		fmt.Fprintf(&sql, "-- Version %d\n%s;\n%sCOMMIT;\n\n", version, plan.begin, script)
 	}
-	if plan.missing {
+	switch {
+	case plan.latest == 0:
+		a.note("Redis needs no migrations.")
+	case plan.missing:
 		a.note("There is no %s yet, so these are all the migrations.", plan.where)
-	} else if len(plan.scripts) == 0 {
-		a.note("No migration is pending.")
+	case len(plan.scripts) == 0:
+		a.note("No migration is pending for the %s.", plan.where)
+	default:
+		a.note("This SQL is for the %s.", plan.where)
 	}
-	return a.result(migrateResult{Version: plan.latest, Pending: len(plan.scripts), SQL: sql.String()}, func() {
+	return a.result(migrateResult{Schema: plan.schema, Version: plan.latest, Pending: len(plan.scripts), SQL: sql.String()}, func() {
 		fmt.Fprint(a.out, sql.String()) // it must run as it is, and holds no text but ours and the flags'
 	})
 }

@@ -96,6 +96,30 @@ func TestPrintedSQLSetsItsIsolationLevel(t *testing.T) {
 	s.ok("migrate", "--check", "--schema", "shop")
 }
 
+func TestMigrateNamesTheDefaultSchema(t *testing.T) {
+	t.Parallel()
+	s, _ := databaseShell(t)
+	s.fails(`the schema "public" in`, "migrate", "--check")
+	contains(t, s.ok("migrate"), "Applied", `The schema "public" in`)
+	contains(t, s.ok("migrate", "--json"), `"schema":"public"`)
+	contains(t, s.run("", "migrate", "--print").stderr, `schema "public" in`)
+}
+
+func TestForgottenSchemaIsRefused(t *testing.T) {
+	t.Parallel()
+	s, _ := databaseShell(t)
+	s.ok("migrate", "--schema", "shop")
+	for _, args := range []string{"migrate", "migrate --print", "migrate --check", "queues"} {
+		contains(t, s.fails(`give --schema "shop"`, strings.Fields(args)...), `--schema "public"`)
+	}
+	s.ok("migrate", "--schema", "billing")
+	s.fails(`give --schema "billing" or --schema "shop"`, "migrate")
+	contains(t, s.ok("migrate", "--db", s.db+"&search_path=public,shop"), `The schema "shop" in`, "up to date")
+
+	contains(t, s.ok("migrate", "--schema", "public"), "Applied")
+	contains(t, s.ok("migrate"), `The schema "public" in`, "up to date")
+}
+
 func TestRedisHasNoTasks(t *testing.T) {
 	t.Parallel()
 	f := redisFleet(t)
