@@ -7,6 +7,7 @@ import (
 	"fmt"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/belfry-go/belfry/internal/migrate"
@@ -90,16 +91,24 @@ func (db *DB) migrate(ctx context.Context, conn *pgx.Conn, o Options) error {
 			pending = append([]string{db.expand("CREATE SCHEMA {schema}")}, pending...)
 		}
 		for _, script := range append(pending, syncCommit) {
-			_, err := tx.Exec(ctx, script)
-			if sqlState(err) == insufficientPrivilege {
-				return fmt.Errorf("migrate schema %q: %w (run `belfry migrate` as the role that owns the tables)", db.schema, err)
-			}
-			if err != nil {
-				return fmt.Errorf("migrate schema %q: %w", db.schema, err)
+			if _, err := tx.Exec(ctx, script); err != nil {
+				return db.migrationError(err)
 			}
 		}
 		return nil
 	})
+}
+
+// migrationError adds the server's detail, which pgx leaves out. Only that names a view that is in the way, for example.
+func (db *DB) migrationError(err error) error {
+	var serverErr *pgconn.PgError
+	if errors.As(err, &serverErr) && serverErr.Detail != "" {
+		err = fmt.Errorf("%w: %s", err, serverErr.Detail)
+	}
+	if sqlState(err) == insufficientPrivilege {
+		err = fmt.Errorf("%w (run `belfry migrate` as the role that owns the tables)", err)
+	}
+	return fmt.Errorf("migrate schema %q: %w", db.schema, err)
 }
 
 // findSchema fills in db.schema, if the options named none.

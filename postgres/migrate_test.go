@@ -177,3 +177,11 @@ func TestVersion3NeedsReadCommitted(t *testing.T) {
 		wantError(t, err, "BEGIN ISOLATION LEVEL READ COMMITTED")
 	}
 }
+
+func TestFailedMigrationHasTheServersDetail(t *testing.T) {
+	schema, _ := version2(t)
+	pool := newPool(t, serverURL(t))
+	execute(t, pool, fmt.Sprintf("CREATE VIEW %[1]s.my_report AS SELECT * FROM %[1]s.belfry_task_counts", schema))
+	_, err := postgres.Open(t.Context(), pool, postgres.Options{Schema: schema})
+	wantError(t, err, "my_report depends on")
+}

@@ -74,8 +74,9 @@ func Allow(known, pending int, skipMigrations, readOnly bool) error {
 	if pending == known {
 		state = "Belfry's tables are not there"
 	}
+	option := "SkipMigrations"
 	if readOnly {
-		return fmt.Errorf("%s, and ReadOnly is set: migrate first", state)
+		option = "ReadOnly"
 	}
-	return fmt.Errorf("%s, and SkipMigrations is set: apply the SQL from Migrations", state)
+	return fmt.Errorf("%s, and %s is set: run `belfry migrate`, or apply the SQL from PendingMigrations", state, option)
 }

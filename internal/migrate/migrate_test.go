@@ -79,6 +79,8 @@ func TestAllow(t *testing.T) {
 		{skip: true, readOnly: true},
 		{pending: 1, skip: true, want: "version 2, this release of Belfry needs 3, and SkipMigrations"},
 		{pending: 3, readOnly: true, want: "tables are not there, and ReadOnly"},
+		{pending: 1, skip: true, want: "run `belfry migrate`, or apply the SQL from PendingMigrations"},
+		{pending: 1, readOnly: true, want: "run `belfry migrate`, or apply the SQL from PendingMigrations"},
 	} {
 		err := Allow(3, c.pending, c.skip, c.readOnly)
 		if (err == nil) != (c.want == "") || err != nil && !strings.Contains(err.Error(), c.want) {
