@@ -54,6 +54,10 @@ type Options struct {
 	// Past these, the oldest finished tasks in memory are dropped sooner. They apply to closures and to
 	// kinds each, and successes never push out failures. What a closure has captured cannot be measured,
 	// so one that could still be retried counts as twice MaxPayload, and past the limit loses its function.
+	//
+	// A workflow and its descendants are dropped together. They are one task to MaxRetained, and each
+	// descendant counts 1 KiB besides its data towards MaxRetainedBytes, so the default keeps no family of more
+	// than about 65,000. A kind's task or a family that cannot fit is dropped as it ends, and pushes out no other.
 	MaxRetained      int // 10,000, which takes no task that has a retention in its own options
 	MaxRetainedBytes int // 64 MiB
 

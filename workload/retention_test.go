@@ -182,3 +182,37 @@ func TestTasksThatChoseTheirRetentionLeaveRoomForTheOthers(t *testing.T) {
 		equal(t, "the key is still held", must(double.Submit(bg, s, 1, TaskOptions{Key: "once"})).Existed(), true)
 	})
 }
+
+func TestLargeFamilyPushesOutNoEarlierFailure(t *testing.T) {
+	for _, c := range []struct {
+		name    string
+		options Options
+		kept    bool
+	}{
+		{"more members than MaxRetained", Options{MaxRetained: 10}, true},
+		{"more bytes than MaxRetainedBytes", Options{MaxRetainedBytes: 10 << 10}, false},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				s, parent := started(t, c.options), workload.NewKind[int, int]("parent", TaskOptions{})
+				ok(t, double.Handle(s, failsIfNegative))
+				ok(t, parent.Handle(s, func(ctx context.Context, task *Task, children int) (int, error) {
+					if _, err := double.FanOut(ctx, task, "children", make([]int, children), TaskOptions{}); err != nil {
+						return 0, err
+					}
+					return 0, belfry.Permanent(errBoom)
+				}))
+				earlier := must(double.Submit(bg, s, -1, TaskOptions{}))
+				synctest.Wait()
+				large := must(parent.Submit(bg, s, 20, TaskOptions{}))
+				is(t, errOf(large.Await(bg)), nil, "boom")
+				synctest.Wait()
+				equal(t, "the earlier failure is kept", exists(t, s, earlier.ID()), true)
+				equal(t, "the parent is kept", exists(t, s, large.ID()), c.kept)
+				if c.kept {
+					ok(t, s.Retry(bg, large.ID()))
+				}
+			})
+		})
+	}
+}

@@ -12,10 +12,10 @@ import (
 // The store drops the records that finished first. Those that failed or expired have the bounds to
 // themselves, so no number of successes pushes one out, but the two sorts together stay within Bytes.
 // A task and its descendants count from when all of them have finished, as the sort of their root, and
-// are dropped together.
+// are dropped together. What could not stay within Bytes even if it pushed out all that it may is dropped at once, and alone.
 type Bounds struct {
-	Records int
-	Bytes   int // of payloads, checkpoints, results, notes and logs
+	Records int // a task and its descendants are one
+	Bytes   int // of payloads, checkpoints, results, notes and logs, and recordBytes for each descendant
 
 	// SparesChosen exempts from Records the tasks whose own options say how long they are kept. They go last
 	// of their sort, but for a tenth of Bytes, and each counts recordBytes more, so that Bytes bounds their number too.
@@ -29,14 +29,17 @@ const recordBytes = 1 << 10
 type retention struct {
 	bounds              Bounds
 	successes, failures finishedSort
+	tooLarge            finishedFamilies // did not fit when they finished; empty between writes
 	lastTurn            int64
 }
 
 // finishedSort is the successes, or the failures.
 type finishedSort struct{ ordinary, spared finishedFamilies }
 
-func (s *finishedSort) bytes() int {
-	return s.ordinary.usage.bytes + s.spared.usage.bytes + s.spared.usage.records*recordBytes
+func (s *finishedSort) bytes() int { return s.ordinary.usage.bytes + s.sparedBytes() }
+
+func (s *finishedSort) sparedBytes() int {
+	return s.spared.usage.bytes + s.spared.usage.records*recordBytes
 }
 
 // first returns the family to drop. The ordinary ones keep a tenth of the bytes, or once the spared had taken
@@ -54,16 +57,18 @@ type finishedFamilies struct {
 	usage usage // of all of them
 }
 
+// usage is what counts against the bounds. A family is one record.
 type usage struct{ records, bytes int }
 
 // family is a root task and its descendants. Most tasks are a family of one.
 type family struct {
 	root        *row // nil once it has been deleted
 	descendants map[*row]struct{}
-	unfinished  int   // members
-	usage       usage // of the finished members
-	failed      bool  // the root failed or expired
-	chosen      bool  // the root has a retention of its own, for the way it ended
+	unfinished  int  // members
+	finished    int  // members
+	bytes       int  // of the finished members
+	failed      bool // the root failed or expired
+	chosen      bool // the root has a retention of its own, for the way it ended
 
 	turn int64             // orders the families by when they finished; 0 until then
 	in   *finishedFamilies // where it is counted, or nil
@@ -103,8 +108,11 @@ func (t *retention) update(r *row, logs logTable) {
 	if r.State.Terminal() {
 		r.countedFinished = true
 		r.countedBytes = len(r.Payload) + len(r.Checkpoint) + len(r.Result) + notesBytes(r.Notes) + logs.bytes(r.ID)
-		f.usage.records++
-		f.usage.bytes += r.countedBytes
+		if r != f.root {
+			r.countedBytes += recordBytes // Records does not count it, so Bytes must bound the number of such rows
+		}
+		f.finished++
+		f.bytes += r.countedBytes
 	} else {
 		f.unfinished++
 	}
@@ -134,8 +142,8 @@ func (t *retention) remove(r *row) {
 
 func (r *row) uncount() {
 	if r.countedFinished {
-		r.family.usage.records--
-		r.family.usage.bytes -= r.countedBytes
+		r.family.finished--
+		r.family.bytes -= r.countedBytes
 	} else {
 		r.family.unfinished--
 	}
@@ -148,15 +156,15 @@ func (t *retention) withdraw(f *family) {
 		return
 	}
 	f.in.queue.Remove(&f.link)
-	f.in.usage.records -= f.usage.records
-	f.in.usage.bytes -= f.usage.bytes
+	f.in.usage.records--
+	f.in.usage.bytes -= f.bytes
 	f.in = nil
 }
 
 // enter counts a withdrawn family against the bounds, if it has finished. One that had finished
 // before keeps its turn.
 func (t *retention) enter(f *family) {
-	if f.unfinished > 0 || f.usage.records == 0 {
+	if f.unfinished > 0 || f.finished == 0 {
 		f.turn = 0
 		return
 	}
@@ -164,17 +172,29 @@ func (t *retention) enter(f *family) {
 		t.lastTurn++
 		f.turn = t.lastTurn
 	}
-	sort := &t.successes
-	if f.failed {
-		sort = &t.failures
-	}
-	f.in = &sort.ordinary
-	if f.chosen && t.bounds.SparesChosen {
-		f.in = &sort.spared
-	}
+	f.in = t.placeFor(f)
 	f.in.queue.Push(f, &f.link, pqueue.Rank{Major: f.turn})
-	f.in.usage.records += f.usage.records
-	f.in.usage.bytes += f.usage.bytes
+	f.in.usage.records++
+	f.in.usage.bytes += f.bytes
+}
+
+// placeFor returns where a finished family belongs. That is tooLarge if it needs more bytes than it could
+// get by pushing others out, since they would then be lost for nothing.
+func (t *retention) placeFor(f *family) *finishedFamilies {
+	sort, room := &t.failures, t.bounds.Bytes
+	if !f.failed {
+		sort, room = &t.successes, room-t.failures.bytes()
+	}
+	place, bytes := &sort.ordinary, f.bytes
+	if f.chosen && t.bounds.SparesChosen {
+		place, bytes = &sort.spared, bytes+recordBytes
+	} else {
+		room = min(room, max(room-sort.sparedBytes(), t.bounds.Bytes/10)) // see finishedSort.first
+	}
+	if t.bounds.Bytes > 0 && bytes > room {
+		return &t.tooLarge
+	}
+	return place
 }
 
 func exceeds(value, bound int) bool { return bound > 0 && value > bound }
@@ -185,6 +205,14 @@ func (t *retention) excess() *family {
 	switch {
 	case exceeds(failures.ordinary.usage.records, t.bounds.Records) || exceeds(failures.bytes(), t.bounds.Bytes):
 		return failures.first(t.bounds)
+	case t.tooLarge.usage.records > 0:
+		f := t.tooLarge.queue.First()
+		t.withdraw(f)
+		t.enter(f) // the failures that were dropped since it finished may have made room
+		if f.in == &t.tooLarge {
+			return f
+		}
+		return t.excess()
 	case exceeds(successes.ordinary.usage.records, t.bounds.Records) || exceeds(successes.bytes()+failures.bytes(), t.bounds.Bytes):
 		return successes.first(t.bounds)
 	default:

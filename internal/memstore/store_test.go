@@ -103,7 +103,7 @@ func TestSuccessesNeverPushOutFailures(t *testing.T) {
 	run(s, "s4", driver.Completed, 35)
 	equal(t, "within the bytes", stored(s), "f1 f2 s4")
 	run(s, "s5", driver.Completed, 41)
-	equal(t, "after a success that does not fit", stored(s), "f1 f2")
+	equal(t, "after a success that does not fit", stored(s), "f1 f2 s4")
 	run(s, "s6", driver.Completed, 10)
 	run(s, "f3", driver.Failed, 60)
 	equal(t, "after a third failure", stored(s), "f2 f3 s6")
@@ -145,9 +145,60 @@ func TestFamilyIsDroppedWhole(t *testing.T) {
 	}
 	equal(t, "while a grandchild runs", stored(s), "b c d p p1 p11")
 	move(s, "p11", driver.Canceled, 0)
-	equal(t, "once all have finished", stored(s), "p p1 p11")
+	equal(t, "once all have finished", stored(s), "c d p p1 p11")
 	run(s, "e", driver.Completed, 0)
-	equal(t, "after another task", stored(s), "e")
+	run(s, "f", driver.Completed, 0)
+	equal(t, "while it is among the latest three", stored(s), "e f p p1 p11")
+	run(s, "g", driver.Completed, 0)
+	equal(t, "after another task", stored(s), "e f g")
+}
+
+// runFamily finishes a root with so many children, none of which has any data.
+func runFamily(s *Store, root driver.TaskID, state driver.State, children int) {
+	insert(s, root, "")
+	for i := range children {
+		child := root + driver.TaskID(fmt.Sprint(i))
+		insert(s, child, root)
+		move(s, child, driver.Completed, 0)
+	}
+	move(s, root, state, 0)
+}
+
+func TestBytesBoundTheNumberOfDescendants(t *testing.T) {
+	s := New(nil, Bounds{Records: 10, Bytes: 3 * recordBytes})
+	runFamily(s, "a", driver.Completed, 2)
+	runFamily(s, "b", driver.Completed, 1)
+	equal(t, "at the bound", stored(s), "a a0 a1 b b0")
+	runFamily(s, "c", driver.Completed, 1)
+	equal(t, "past it", stored(s), "b b0 c c0")
+}
+
+func TestWhatCannotFitPushesNothingOut(t *testing.T) {
+	s := New(nil, Bounds{Records: 1, Bytes: 3 * recordBytes})
+	run(s, "f", driver.Failed, 1)
+	run(s, "s", driver.Completed, 1)
+	runFamily(s, "a", driver.Failed, 4)
+	equal(t, "after a failure larger than the bound", stored(s), "f s")
+	runFamily(s, "b", driver.Completed, 3)
+	equal(t, "after a success larger than what the failures leave", stored(s), "f s")
+
+	s = New(nil, Bounds{Bytes: 3 * recordBytes, SparesChosen: true})
+	chosen := ready("chosen")
+	chosen.Spec.Retention.Finished = time.Hour
+	must(s.Insert(background, []driver.Record{chosen}, nil))
+	move(s, "chosen", driver.Completed, 1)
+	run(s, "s", driver.Completed, 1)
+	runFamily(s, "a", driver.Completed, 2)
+	equal(t, "after one larger than what the spared leave", stored(s), "chosen s")
+}
+
+func TestSuccessFitsInTheRoomThatItsOwnWriteFrees(t *testing.T) {
+	s := New(nil, Bounds{Bytes: 100})
+	run(s, "f1", driver.Failed, 60)
+	insert(s, "f2", "")
+	insert(s, "s", "")
+	must(s.Apply(background, slices.Concat(moving(s, "f2", driver.Failed, 60), moving(s, "s", driver.Completed, 10))))
+	equal(t, "stored", stored(s), "f2 s")
 }
 
 func TestChildrenOfADeletedRootAreStillBounded(t *testing.T) {
