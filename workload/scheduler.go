@@ -78,8 +78,9 @@ func (s *Scheduler) Start(ctx context.Context) error {
 func (s *Scheduler) Stop(ctx context.Context) error { return s.life.Stop(ctx) }
 
 // Drain lets the running tasks finish, and takes no more from a Store. The tasks in memory would be lost,
-// so it also runs those that are due, and its error counts any that it leaves unrun. When ctx ends, it
-// stops as [Scheduler.Stop] does, and waits a short grace more.
+// so it also runs those that are due, at the pace that their queues' rates allow. It does not wait for a
+// pause, a backoff or a RetryAfter to end, and its error says how many tasks it leaves unrun, and why.
+// When ctx ends, it stops as [Scheduler.Stop] does, and waits a short grace more.
 func (s *Scheduler) Drain(ctx context.Context) error { return s.withUnrun(s.life.Drain(ctx)) }
 
 // Close stops the scheduler and waits for its handlers, unless an earlier stop has abandoned them.
@@ -105,24 +106,6 @@ func (s *Scheduler) Ready() error {
 		return errors.New("workload: scheduler not started")
 	}
 	return nil
-}
-
-// withUnrun adds to the error of a drain the tasks in memory that it has left. A drain that a handler
-// called has only begun, and has left none yet.
-func (e *engine) withUnrun(err error) error {
-	if n := e.unrun(); n > 0 && e.life.Phase() > lifecycle.Draining {
-		return errors.Join(err, fmt.Errorf("workload: the drain left %d accepted tasks in memory unrun: "+
-			"they were not due, had no handler, or it ran out of time", n))
-	}
-	return err
-}
-
-func (e *engine) unrun() int {
-	n := e.closures.Unrun()
-	for _, count := range e.queuedInPrivate() {
-		n += count.Tasks
-	}
-	return n
 }
 
 // The four methods below are the hooks of the life cycle, in the order in which it calls them.
@@ -156,6 +139,9 @@ func (e *engine) busy() (names []string) {
 	}
 	if e.worker.IsClaiming() {
 		names = append(names, "a claim of tasks")
+	}
+	if e.worker.AwaitsRate() {
+		names = append(names, "the wait for a rate")
 	}
 	return names
 }

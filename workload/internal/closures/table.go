@@ -3,6 +3,7 @@
 package closures
 
 import (
+	"maps"
 	"sync"
 	"time"
 
@@ -66,12 +67,12 @@ type Table struct {
 	keys        map[driver.Key]*closure
 	timers      pqueue.Queue[closure]
 	finished    finished
-	shortcuts   []*closure   // the entries that may be on the shortcut
-	replayAt    time.Time    // the earliest of their deadlines, or zero
-	halted      bool         // nothing more is accepted, and nothing waits for a later time
-	stopped     bool         // and nothing more starts
-	unrun       int          // closures that stopping has cancelled before they could run
-	transitions []transition // to report once the lock is released
+	shortcuts   []*closure            // the entries that may be on the shortcut
+	replayAt    time.Time             // the earliest of their deadlines, or zero
+	halted      bool                  // nothing more is accepted, and nothing waits for a later time
+	stopped     bool                  // and nothing more starts
+	unrun       map[driver.Reason]int // see Unrun
+	transitions []transition          // to report once the lock is released
 }
 
 type closure struct {
@@ -108,7 +109,7 @@ type transition struct {
 
 // New returns an empty table.
 func New(config Config) *Table {
-	t := &Table{config: config, epoch: config.Host.Clock.Now(), keys: map[driver.Key]*closure{}}
+	t := &Table{config: config, epoch: config.Host.Clock.Now(), keys: map[driver.Key]*closure{}, unrun: map[driver.Reason]int{}}
 	t.alarm = alarm.New(config.Host.Clock, t.applyTimers)
 	return t
 }
@@ -246,7 +247,7 @@ func (t *Table) applyLocked(c *closure, command *rules.Command, now time.Time) e
 		return err
 	}
 	if t.cannotRunLocked(c) {
-		t.unrun++
+		t.unrun[c.Reason]++
 		_ = rules.Apply(&c.Record, &cancelByStop, now) // it is queued
 	}
 	t.updatePoolLocked(c, now)
@@ -355,7 +356,7 @@ func (t *Table) Halt(drain bool) {
 	for _, c := range t.entries {
 		t.catchUpLocked(c, now)
 		if t.cannotRunLocked(c) {
-			t.unrun++
+			t.unrun[c.Reason]++
 			_ = t.applyLocked(c, &cancelByStop, now) // it is queued
 		}
 	}
@@ -371,15 +372,16 @@ func (t *Table) Close() {
 	defer t.unlockAndReport()
 	for _, c := range t.entries {
 		if c.State == driver.Running {
-			t.unrun++
+			t.unrun[0]++
 			_ = t.applyLocked(c, &rules.Command{Verb: rules.Fail, Failure: rules.Stopped, Owner: c.Owner, Token: c.Token}, now) // Halt saw the lease live
 		}
 	}
 }
 
-// Unrun returns how many closures stopping has cancelled before they could run.
-func (t *Table) Unrun() int {
+// Unrun returns how many closures stopping has cancelled before they could run, by the reason for which they
+// waited. Those that were out on a caller's lease have none.
+func (t *Table) Unrun() map[driver.Reason]int {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.unrun
+	return maps.Clone(t.unrun)
 }

@@ -237,7 +237,7 @@ func (b *backlog) dropIfIdleLocked(q *queueBacklog) {
 	}
 }
 
-// awaitIdle waits until no task is leased, and no queue has one that its limits would let start.
+// awaitIdle waits until no task is leased, and no queue has one that its limits would let start now.
 func (b *backlog) awaitIdle(ctx context.Context) error {
 	for !b.isIdle() {
 		select {

@@ -22,10 +22,9 @@ type claim struct {
 	gaveUpSlots atomic.Bool
 }
 
-// run returns how many tasks it took.
-func (c *claim) run(terms allowance) int {
+func (c *claim) run(terms allowance) {
 	if len(c.parts) == 0 {
-		return 0
+		return
 	}
 	c.grant = newGrant(c.Host.Clock.Now(), terms.lease)
 	c.leases.beginClaim(c.grant)
@@ -38,7 +37,6 @@ func (c *claim) run(terms allowance) int {
 	} else {
 		c.startAndTime(took)
 	}
-	return len(claimed.Records)
 }
 
 // startAndTime is start, and also finds out whether the tasks are quick beside the time that their claim took.

@@ -3,17 +3,13 @@ package worker
 import (
 	"cmp"
 	"slices"
-	"sync/atomic"
 
 	"github.com/belfry-go/belfry/workload/driver"
 )
 
 // claimer takes tasks from the store for the free slots. It makes one claim at a time, for all the queues
 // that have tasks, so neither the calls nor the bytes in flight grow with the number of queues.
-type claimer struct {
-	*Worker
-	total atomic.Int64 // of the tasks claimed
-}
+type claimer struct{ *Worker }
 
 func (c *claimer) run() {
 	defer c.Pool.EndReservations()
@@ -22,7 +18,7 @@ func (c *claimer) run() {
 		terms := c.pace.next()
 		if queues := c.backlog.take(terms.tasks); len(queues) > 0 {
 			next := claim{Worker: c.Worker, parts: c.plan(queues, terms.tasks)}
-			c.total.Add(int64(next.run(terms)))
+			next.run(terms)
 			continue
 		}
 		select {

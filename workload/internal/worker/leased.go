@@ -102,7 +102,7 @@ func (l *Leased) End(outcome rules.Command) {
 		outcome.Data = l.result
 	case outcome.Verb == rules.Fail && !l.worker.InMemory:
 		outcome.NegligibleBackoff = time.Millisecond // a database takes about as long for this write and the next claim
-	case outcome.Verb == rules.Release && l.worker.DrainsBacklog:
+	case outcome.Verb == rules.Release && l.worker.DrainsBacklog && l.worker.working.Err() == nil:
 		outcome.Wait = time.Hour // or the drain, which has just turned it away, would claim it again
 	}
 	l.stopwatch.endAttempt()

@@ -27,6 +27,7 @@ import (
 	"github.com/belfry-go/belfry/internal/lifecycle"
 	"github.com/belfry-go/belfry/internal/retry"
 	"github.com/belfry-go/belfry/workload/driver"
+	"github.com/belfry-go/belfry/workload/internal/alarm"
 	"github.com/belfry-go/belfry/workload/internal/attempt"
 	"github.com/belfry-go/belfry/workload/internal/client"
 	"github.com/belfry-go/belfry/workload/internal/pool"
@@ -72,6 +73,11 @@ type Worker struct {
 
 	askingAgain atomic.Int64 // direct claims whose replies were lost; no more are made meanwhile
 
+	// These are for a drain that works off the backlog.
+	storeChanged alarm.Signal // a task or a queue's settings were written
+	awaitsRate   atomic.Bool
+	workedOff    atomic.Bool
+
 	started    atomic.Bool
 	caughtUp   atomic.Pointer[time.Time] // see catchUpIfUnstarted
 	working    context.Context           // ends when no more tasks will be claimed
@@ -90,6 +96,7 @@ func New(config Config) *Worker {
 	w.notStopped, w.stop = context.WithCancel(context.Background())
 	w.writing, w.endWriting = lifecycle.Outlast(driver.Urgent(w.notStopped))
 	w.backlog = newBacklog(config.Host.Clock)
+	w.storeChanged = alarm.NewSignal()
 	w.leases = newLeases(w)
 	w.claimer = &claimer{Worker: w}
 	w.saver = newSaver(w)
@@ -138,6 +145,9 @@ func (w *Worker) Notice(n driver.Notice) {
 	if w.working.Err() != nil {
 		return
 	}
+	if len(n.Changed) > 0 || n.Missed {
+		w.storeChanged.Send()
+	}
 	for _, source := range n.Ready {
 		if w.Runs(source) {
 			w.backlog.add(source)
@@ -152,7 +162,7 @@ func (w *Worker) Notice(n driver.Notice) {
 func (w *Worker) SlotIsFree(queue string) { w.backlog.reopen(queue) }
 
 // Drain lets the handlers that have begun finish, and hands back the tasks that wait for a slot. If nobody
-// else will run the store's tasks, it first works off those that are due.
+// else will run the store's tasks, it first works off those that are due, at the pace that their rates allow.
 func (w *Worker) Drain() {
 	if w.DrainsBacklog && w.started.Load() {
 		w.Pool.Go(w.workOffBacklog)
@@ -161,16 +171,39 @@ func (w *Worker) Drain() {
 	w.stopClaiming()
 }
 
+// workOffBacklog returns once a whole pass has changed no task, and no task waits only for a rate.
 func (w *Worker) workOffBacklog() {
 	defer w.stopClaiming()
-	for claimed := int64(-1); claimed != w.claimer.total.Load() && w.working.Err() == nil; {
-		claimed = w.claimer.total.Load()
+	for {
 		if w.backlog.awaitIdle(w.working) != nil || w.Upkeep.CatchUp(w.working) != nil {
 			return
 		}
-		_ = w.backlog.awaitIdle(w.working) // the loop sees that it has ended
+		willStart, err := queues.WillStartAny(w.working, w.Client, w.Runs)
+		if err != nil {
+			return
+		}
+		w.awaitsRate.Store(willStart)
+		if w.backlog.awaitIdle(w.working) != nil {
+			return
+		}
+		if !willStart && len(w.storeChanged) == 0 {
+			w.workedOff.Store(true)
+			return
+		}
+		// The claimer and the chores have their own alarms for the rates. A pause or a cancel also ends this wait.
+		select {
+		case <-w.storeChanged:
+		case <-w.working.Done():
+			return
+		}
 	}
 }
+
+// AwaitsRate reports whether a drain is working off tasks that a rate holds.
+func (w *Worker) AwaitsRate() bool { return w.awaitsRate.Load() && w.working.Err() == nil }
+
+// HasWorkedOff reports whether a drain has run all the tasks that it could, and was not cut short.
+func (w *Worker) HasWorkedOff() bool { return w.workedOff.Load() }
 
 func (w *Worker) stopClaiming() {
 	w.stopWork()
