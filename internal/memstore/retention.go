@@ -12,7 +12,7 @@ import (
 // The store drops the records that finished first. Those that failed or expired have the bounds to
 // themselves, so no number of successes pushes one out, but the two sorts together stay within Bytes.
 // A task and its descendants count from when all of them have finished, as the sort of their root, and
-// are dropped together. What could not stay within Bytes even if it pushed out all that it may is dropped at once, and alone.
+// are dropped together. A family that cannot fit within Bytes is dropped at once, and pushes out no other.
 type Bounds struct {
 	Records int // a task and its descendants are one
 	Bytes   int // of payloads, checkpoints, results, notes and logs, and recordBytes for each descendant
