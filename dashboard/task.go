@@ -137,11 +137,11 @@ type contentsPart struct {
 
 // Parts returns those that the task has.
 func (t taskDetail) Parts() (parts []contentsPart) {
-	const room = 256 << 10
+	const maxShown = 256 << 10
 	for _, name := range []string{"payload", "checkpoint", "result"} {
 		if data := partsOf(workload.Contents{Payload: t.Payload, Checkpoint: t.Checkpoint, Result: t.Result})[name]; data != nil {
 			text := readable(data)
-			parts = append(parts, contentsPart{name, clip(text, room), len(text) > room})
+			parts = append(parts, contentsPart{name, clip(text, maxShown), len(text) > maxShown})
 		}
 	}
 	return parts

@@ -80,19 +80,19 @@ func (s *Scheduler) submitClosure(ctx context.Context, name string, body closure
 		Name: name, Queue: o.Queue, Key: o.Key, Priority: o.Priority, RunAt: o.RunAt, Spec: spec,
 		Body: body, Values: attempt.ValuesOf(ctx), Audience: audience, Ref: ref, NeedsRecord: s.opts.Admit != nil,
 	}
-	hasRoom := s.capacity.TryTake(1)
-	holder, err := s.closures.Submit(&submission, hasRoom)
+	hasCapacity := s.capacity.TryTake(1)
+	holder, err := s.closures.Submit(&submission, hasCapacity)
 	if errors.Is(err, ErrOverloaded) {
-		if err := s.awaitRoom(ctx, name, o.Queue, 1, o.Backpressure); err != nil {
+		if err := s.awaitCapacity(ctx, name, o.Queue, 1, o.Backpressure); err != nil {
 			return nil, err
 		}
-		hasRoom = true
-		holder, err = s.closures.Submit(&submission, hasRoom)
+		hasCapacity = true
+		holder, err = s.closures.Submit(&submission, hasCapacity)
 	}
 	switch {
 	case holder == nil && err == nil:
 		s.telemetry.Submitted(name, o.Queue)
-	case hasRoom:
+	case hasCapacity:
 		s.capacity.Free(1)
 	}
 	return holder, err

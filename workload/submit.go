@@ -41,7 +41,7 @@ func (e *engine) submitWhatFits(ctx context.Context, s client.Submission, backpr
 		}
 		taken -= held
 		if !e.capacity.TryTake(taken) {
-			if err := e.awaitRoom(ctx, s.Records[0].Kind, s.Records[0].Queue, taken, backpressure); err != nil {
+			if err := e.awaitCapacity(ctx, s.Records[0].Kind, s.Records[0].Queue, taken, backpressure); err != nil {
 				return nil, err
 			}
 			for taken = 1; taken < len(s.Records) && e.capacity.TryTake(1); {
@@ -62,8 +62,8 @@ func (e *engine) submitWhatFits(ctx context.Context, s client.Submission, backpr
 	return ids, err
 }
 
-// awaitRoom takes room for one task after there was none for n, if the submission wants to wait.
-func (e *engine) awaitRoom(ctx context.Context, kind, queue string, n int, backpressure Backpressure) error {
+// awaitCapacity takes room for one task after there was none for n, if the submission wants to wait.
+func (e *engine) awaitCapacity(ctx context.Context, kind, queue string, n int, backpressure Backpressure) error {
 	if backpressure != Wait {
 		e.telemetry.Rejected(kind, queue, n)
 		return e.capacity.Full()
@@ -75,7 +75,7 @@ func (e *engine) awaitRoom(ctx context.Context, kind, queue string, n int, backp
 		var checking sync.WaitGroup
 		defer checking.Wait()
 		defer cancel(nil)
-		checking.Go(func() { cancel(e.waits.CheckRoomWait(waiting)) })
+		checking.Go(func() { cancel(e.waits.CheckCapacityWait(waiting)) })
 	}
 	err := e.capacity.Take(waiting)
 	if err != nil && ctx.Err() != nil {

@@ -181,17 +181,17 @@ func (t *retention) enter(f *family) {
 // placeFor returns where a finished family belongs. That is tooLarge if it needs more bytes than it could
 // get by pushing others out, since they would then be lost for nothing.
 func (t *retention) placeFor(f *family) *finishedFamilies {
-	sort, room := &t.failures, t.bounds.Bytes
+	sort, available := &t.failures, t.bounds.Bytes
 	if !f.failed {
-		sort, room = &t.successes, room-t.failures.bytes()
+		sort, available = &t.successes, available-t.failures.bytes()
 	}
 	place, bytes := &sort.ordinary, f.bytes
 	if f.chosen && t.bounds.SparesChosen {
 		place, bytes = &sort.spared, bytes+recordBytes
 	} else {
-		room = min(room, max(room-sort.sparedBytes(), t.bounds.Bytes/10)) // see finishedSort.first
+		available = min(available, max(available-sort.sparedBytes(), t.bounds.Bytes/10)) // see finishedSort.first
 	}
-	if t.bounds.Bytes > 0 && bytes > room {
+	if t.bounds.Bytes > 0 && bytes > available {
 		return &t.tooLarge
 	}
 	return place
@@ -208,7 +208,7 @@ func (t *retention) excess() *family {
 	case t.tooLarge.usage.records > 0:
 		f := t.tooLarge.queue.First()
 		t.withdraw(f)
-		t.enter(f) // the failures that were dropped since it finished may have made room
+		t.enter(f) // the failures that were dropped since it finished may have made available
 		if f.in == &t.tooLarge {
 			return f
 		}

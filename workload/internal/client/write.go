@@ -144,11 +144,11 @@ func (c *Client) ApplyAll(ctx context.Context, changes []driver.Change) ([]bool,
 
 func (c *Client) applyDisjoint(ctx context.Context, changes []driver.Change) ([]bool, error) {
 	// The store wakes those who await a task before it returns, and they may submit another at once.
-	needed, released := c.roomFor(changes)
+	needed, released := c.capacityFor(changes)
 	if needed > 0 && !c.config.Capacity.TryTake(needed) {
 		return nil, c.config.Capacity.Full()
 	}
-	c.freeRoom(released)
+	c.freeCapacity(released)
 	needed -= released
 
 	bytes := 0
@@ -169,10 +169,10 @@ func (c *Client) applyDisjoint(ctx context.Context, changes []driver.Change) ([]
 		err = storeError{fmt.Errorf("%d results came back for %d changes", len(applied), len(changes))}
 	}
 	if err != nil {
-		c.freeRoom(needed)
+		c.freeCapacity(needed)
 		return nil, err
 	}
-	c.freeRoom(needed - c.report(changes, applied))
+	c.freeCapacity(needed - c.report(changes, applied))
 	if !c.config.InMemory && slices.Contains(applied, true) { // the store's own notice may be lost
 		c.Announce(driver.ChangeNotice(changes, applied))
 	}
@@ -187,7 +187,7 @@ func (c *Client) report(changes []driver.Change, applied []bool) (taken int) {
 		}
 		for _, w := range changes[i].Writes {
 			c.config.Telemetry.Transition(w.From.State, w.Record, false)
-			taken += roomTakenBy(w)
+			taken += capacityTakenBy(w)
 		}
 		for j := range changes[i].Inserts {
 			c.config.Telemetry.Submitted(changes[i].Inserts[j].Kind, changes[i].Inserts[j].Queue)
@@ -196,20 +196,20 @@ func (c *Client) report(changes []driver.Change, applied []bool) (taken int) {
 	return taken
 }
 
-// roomFor returns how many finished tasks the changes bring back into a bounded store, and how many they finish.
-func (c *Client) roomFor(changes []driver.Change) (needed, released int) {
+// capacityFor returns how many finished tasks the changes bring back into a bounded store, and how many they finish.
+func (c *Client) capacityFor(changes []driver.Change) (needed, released int) {
 	for i := 0; c.config.Capacity != nil && i < len(changes); i++ {
 		for _, w := range changes[i].Writes {
-			needed += max(roomTakenBy(w), 0)
-			released -= min(roomTakenBy(w), 0)
+			needed += max(capacityTakenBy(w), 0)
+			released -= min(capacityTakenBy(w), 0)
 		}
 	}
 	return needed, released
 }
 
-// roomTakenBy returns 1, 0 or -1. Children and the tasks of stored schedules take no room, since they
+// capacityTakenBy returns 1, 0 or -1. Children and the tasks of stored schedules take no room, since they
 // have no submitter to refuse.
-func roomTakenBy(w driver.Write) int {
+func capacityTakenBy(w driver.Write) int {
 	switch {
 	case w.Parent != "" || w.Spec.Occurrence != nil || w.From.State.Terminal() == w.State.Terminal():
 		return 0
@@ -219,7 +219,7 @@ func roomTakenBy(w driver.Write) int {
 	return 1
 }
 
-func (c *Client) freeRoom(n int) {
+func (c *Client) freeCapacity(n int) {
 	if c.config.Capacity != nil && n != 0 {
 		c.config.Capacity.Free(n)
 	}

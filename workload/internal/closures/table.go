@@ -163,7 +163,7 @@ type Submission struct {
 
 // Submit accepts a closure, for which the caller may have taken room. If another holds its key, it
 // returns that one's body. Otherwise, without room, it returns [capacity.ErrOverloaded].
-func (t *Table) Submit(s *Submission, hasRoom bool) (holder Body, err error) {
+func (t *Table) Submit(s *Submission, hasCapacity bool) (holder Body, err error) {
 	now, takesShortcut := t.now(), t.allowsShortcut(s)
 	submitted := submitted{shape: shape{s.Name, s.Queue, s.Spec, s.Priority}, at: now}
 	if s.Spec.Deadline > 0 {
@@ -178,7 +178,7 @@ func (t *Table) Submit(s *Submission, hasRoom bool) (holder Body, err error) {
 		*s.Ref = c.ref
 		return c.body, nil
 	}
-	if !hasRoom {
+	if !hasCapacity {
 		return nil, capacity.ErrOverloaded
 	}
 

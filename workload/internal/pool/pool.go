@@ -122,34 +122,34 @@ func (p *Pool) Remove(t *Ticket) bool {
 //
 // If there is no room, Config.OnSlot will say when to ask again. There is none while every slot has its next
 // task already, since a later claim will be a larger one.
-func (p *Pool) Reserve(queue string, mayWait int) (room, freeSlots int) {
+func (p *Pool) Reserve(queue string, mayWait int) (spare, freeSlots int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	q := p.queueLocked(queue)
 	switch {
 	case q.reserved:
-		room, freeSlots = max(q.room(mayWait), 1), max(q.room(0), 1)
+		spare, freeSlots = max(q.spareCapacity(mayWait), 1), max(q.spareCapacity(0), 1)
 	case q.leased < q.slots:
-		room, freeSlots = max(q.room(mayWait), 0), max(q.room(0), 0)
+		spare, freeSlots = max(q.spareCapacity(mayWait), 0), max(q.spareCapacity(0), 0)
 	}
-	q.reserved, q.storeWaits = room > 0, room == 0
-	return room, freeSlots
+	q.reserved, q.storeWaits = spare > 0, spare == 0
+	return spare, freeSlots
 }
 
-// Room returns how many more tasks a queue could take, if so many may wait for a slot. It reserves nothing, and
+// SpareCapacity returns how many more tasks a queue could take, if so many may wait for a slot. It reserves nothing, and
 // leaves a claim the slot that it has reserved or is waiting for.
-func (p *Pool) Room(queue string, mayWait int) int {
+func (p *Pool) SpareCapacity(queue string, mayWait int) int {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	q := p.queues[queue]
 	if q == nil {
 		return p.Slots(queue) + mayWait
 	}
-	room := q.room(mayWait)
+	spare := q.spareCapacity(mayWait)
 	if q.reserved || q.storeWaits {
-		room--
+		spare--
 	}
-	return max(room, 0)
+	return max(spare, 0)
 }
 
 // FreeSlots returns how many jobs from AddLeased could start at once.
@@ -317,9 +317,9 @@ func (q *queue) offerSlotToStore() bool {
 	return true
 }
 
-// room returns how many more leased jobs fit, if so many may wait for a slot. None may while a closure waits:
+// spareCapacity returns how many more leased jobs fit, if so many may wait for a slot. None may while a closure waits:
 // they go first, so it would never get a slot.
-func (q *queue) room(mayWait int) int {
+func (q *queue) spareCapacity(mayWait int) int {
 	if q.waiting.Len() > q.leased {
 		mayWait = 0
 	}

@@ -94,11 +94,11 @@ func (ws *Waits) limitsOn(ctx context.Context, r *driver.Record) (all []limit) {
 	return all
 }
 
-// CheckRoomWait watches over a handler's wait for room. It returns nil when ctx ends, or an error if the
+// CheckCapacityWait watches over a handler's wait for room. It returns nil when ctx ends, or an error if the
 // wait can never end.
-func (ws *Waits) CheckRoomWait(ctx context.Context) error {
+func (ws *Waits) CheckCapacityWait(ctx context.Context) error {
 	w := ws.newWait(ctx)
-	w.forRoom, w.needsSlot = true, w.handler.Queue
+	w.forCapacity, w.needsSlot = true, w.handler.Queue
 	defer ws.unpark(w)
 	for findings := 0; findings < 2; { // a task that is just starting or ending is seen by neither the store nor the pool
 		freed := ws.config.Capacity.Freed()
@@ -123,7 +123,7 @@ func (ws *Waits) CheckRoomWait(ctx context.Context) error {
 // room, so only such a wait finds a circle that goes through one.
 func (ws *Waits) tryParkLocked(w *wait, waitingQueues []string) bool {
 	ws.parked.add(w)
-	search := search{Waits: ws, forRoom: w.forRoom, waitingQueues: waitingQueues, endless: map[*wait]bool{}, jammed: map[string]bool{}}
+	search := search{Waits: ws, forCapacity: w.forCapacity, waitingQueues: waitingQueues, endless: map[*wait]bool{}, jammed: map[string]bool{}}
 	if search.isEndless(w) {
 		ws.parked.remove(w)
 		return false
@@ -142,7 +142,7 @@ func (ws *Waits) unpark(w *wait) {
 // search looks for a circle among the parked waits. What it meets a second time, it takes to be endless.
 type search struct {
 	*Waits
-	forRoom       bool
+	forCapacity   bool
 	waitingQueues []string
 
 	endless map[*wait]bool
@@ -157,8 +157,8 @@ func (s *search) isEndless(w *wait) bool {
 	endless := false
 	switch {
 	case w.handler.Ended():
-	case w.forRoom:
-		endless = s.forRoom && w.freed == s.config.Capacity.Freed() && s.isJammed(w.needsSlot) && s.noRoomWillCome()
+	case w.forCapacity:
+		endless = s.forCapacity && w.freed == s.config.Capacity.Freed() && s.isJammed(w.needsSlot) && s.noCapacityWillFreeUp()
 	case slices.ContainsFunc(w.limits, func(l limit) bool { return s.isUsedUp(l, w) }):
 		endless = true
 	case w.needsSlot != "":
@@ -205,8 +205,8 @@ func (s *search) isUsedUp(l limit, w *wait) bool {
 	return true
 }
 
-// noRoomWillCome reports whether no running task can finish, and no waiting one can start.
-func (s *search) noRoomWillCome() bool {
+// noCapacityWillFreeUp reports whether no running task can finish, and no waiting one can start.
+func (s *search) noCapacityWillFreeUp() bool {
 	for queue, running := range s.config.Pool.Usage() {
 		if s.slotsHeld(queue) < running {
 			return false

@@ -66,13 +66,13 @@ type wait struct {
 	completed    atomic.Pointer[driver.Record] // as this process has written it
 
 	// Of a wait by a handler.
-	handler   *attempt.Attempt
-	handlerID driver.TaskID
-	needsSlot string  // the queue in which the awaited task needs a slot of this process, if it does
-	limits    []limit // under which the awaited task needs a place
-	usedUp    string  // the name of the one among those that endless waits have used up
-	forRoom   bool
-	freed     int64 // what Capacity.Freed said when the wait for room was found fruitless
+	handler     *attempt.Attempt
+	handlerID   driver.TaskID
+	needsSlot   string  // the queue in which the awaited task needs a slot of this process, if it does
+	limits      []limit // under which the awaited task needs a place
+	usedUp      string  // the name of the one among those that endless waits have used up
+	forCapacity bool
+	freed       int64 // what Capacity.Freed said when the wait for room was found fruitless
 }
 
 // sets has a set of waits for each key that has any.

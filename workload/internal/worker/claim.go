@@ -46,7 +46,7 @@ func (c *claim) startAndTime(took time.Duration) {
 	c.start()
 	c.unreserve()
 	// Without this wait, the next claim would go out for the first slot that fell free.
-	if c.isShortOfRoom() && !c.grant.finishesBy(waitUntil) {
+	if c.isShortOfCapacity() && !c.grant.finishesBy(waitUntil) {
 		for _, part := range c.parts {
 			part.stopwatch.reportIfLate()
 		}
@@ -61,12 +61,12 @@ func (c *claim) startStopwatches(took time.Duration) {
 	}
 }
 
-// isShortOfRoom reports whether a claim that followed this one at once would be a much smaller one.
-func (c *claim) isShortOfRoom() bool {
+// isShortOfCapacity reports whether a claim that followed this one at once would be a much smaller one.
+func (c *claim) isShortOfCapacity() bool {
 	taken, left := 0, 0
 	for _, part := range c.parts {
 		if len(part.tasks) >= part.Limit {
-			taken, left = taken+len(part.tasks), left+part.room-len(part.tasks)
+			taken, left = taken+len(part.tasks), left+part.capacity-len(part.tasks)
 		}
 	}
 	return left < taken/2 && c.backlog.listed() <= len(c.parts)

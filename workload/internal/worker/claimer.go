@@ -59,12 +59,12 @@ func (c *claimer) reserve(q queueSnapshot) *queueClaim {
 	if leasesLeft <= 0 {
 		return nil // the end of a lease lists the queue again
 	}
-	room, freeSlots := c.Pool.Reserve(q.queue, bounds.waiting)
-	if room == 0 {
+	capacity, freeSlots := c.Pool.Reserve(q.queue, bounds.waiting)
+	if capacity == 0 {
 		return nil // and so does the pool, when a slot is free
 	}
 	return &queueClaim{
-		QueueClaim: driver.QueueClaim{Queue: q.queue, Kinds: q.kinds, Limit: min(room, leasesLeft)},
-		room:       room, freeSlots: freeSlots, limitedLately: q.limitedLately,
+		QueueClaim: driver.QueueClaim{Queue: q.queue, Kinds: q.kinds, Limit: min(capacity, leasesLeft)},
+		capacity:   capacity, freeSlots: freeSlots, limitedLately: q.limitedLately,
 	}
 }

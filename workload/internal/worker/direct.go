@@ -71,7 +71,7 @@ func (d *directClaim) accept(offers []queues.Offer) {
 		byQueue[offer.Task.Queue] = append(byQueue[offer.Task.Queue], offer)
 	}
 	for queue, offers := range byQueue {
-		part := d.roomFor(queue, len(offers))
+		part := d.partFor(queue, len(offers))
 		if part == nil {
 			continue
 		}
@@ -86,14 +86,14 @@ func (d *directClaim) accept(offers []queues.Offer) {
 	slices.SortStableFunc(d.accepted, func(a, b queues.Offer) int { return cmp.Compare(b.Task.Priority, a.Task.Priority) })
 }
 
-// roomFor returns a queue's part, or nil if not all of so many tasks fit. A claim then chooses among them.
-func (d *directClaim) roomFor(queue string, tasks int) *queueClaim {
+// partFor returns a queue's part, or nil if not all of so many tasks fit. A claim then chooses among them.
+func (d *directClaim) partFor(queue string, tasks int) *queueClaim {
 	q, isCrowded := d.backlog.snapshot(queue)
 	bounds := d.leaseBoundsOf(q)
 	if d.Pool.Slots(queue) <= 1 || isCrowded || q.leases+tasks > bounds.total { // one slot is a sequence: see leaseBoundsOf
 		return nil
 	}
-	if d.Pool.Room(queue, bounds.waiting) < tasks {
+	if d.Pool.SpareCapacity(queue, bounds.waiting) < tasks {
 		return nil
 	}
 	return &queueClaim{QueueClaim: driver.QueueClaim{Queue: queue, Limit: tasks}}

@@ -11,7 +11,7 @@ import (
 // queueClaim is one queue's part of a claim.
 type queueClaim struct {
 	driver.QueueClaim
-	room          int  // how many tasks this process could take
+	capacity      int  // how many tasks this process could take
 	freeSlots     int  // and start at once, when the claim was planned
 	limitedLately bool // a recent claim has found the queue at a limit
 	tasks         []*Leased

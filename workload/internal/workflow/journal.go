@@ -168,8 +168,8 @@ func (r *Run) countStored(e *Entry, err error) error {
 	return nil
 }
 
-// checkRoomFor refuses a value that would take the journal past its limit in bytes.
-func (r *Run) checkRoomFor(what string, value []byte) error {
+// checkFitsInJournal refuses a value that would take the journal past its limit in bytes.
+func (r *Run) checkFitsInJournal(what string, value []byte) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.journal.bytes+len(value) > MaxJournalBytes {

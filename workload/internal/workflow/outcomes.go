@@ -59,7 +59,7 @@ func (c *call) takeOutcomes(e *Entry, children []client.Reading, failFast bool) 
 		}
 		e.Value = append(e.Value, '\n')
 	}
-	return c.checkRoomFor("the results of children", e.Value)
+	return c.checkFitsInJournal("the results of children", e.Value)
 }
 
 // failedBefore puts cancellations last, since they mostly follow from another child's failure.

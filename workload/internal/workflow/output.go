@@ -104,7 +104,7 @@ func (r *Run) Write(ctx context.Context, name string, data []byte) error {
 	if err := r.write(o, log, data, r.isInStep(ctx), ended); err != nil {
 		return err
 	}
-	return r.writer.awaitRoom(ctx)
+	return r.writer.awaitCapacity(ctx)
 }
 
 // write is given the error of the caller's context, if that has ended.

@@ -30,7 +30,7 @@ func (r *Run) Receive(ctx context.Context, name string, timeout time.Duration, d
 	e := c.entry()
 	if undecoded := c.undecodedSignal(); undecoded != nil && decode(c.describeValue, undecoded.Value) == nil {
 		e.Key, e.Value = undecoded.UndecodedKey, undecoded.Value
-		err := r.checkRoomFor("a signal", e.Value)
+		err := r.checkFitsInJournal("a signal", e.Value)
 		if err == nil {
 			err = r.record(e)
 		}
@@ -78,7 +78,7 @@ func (c *call) describeValue() string { return fmt.Sprintf("the value of %v", c.
 // attempt it is recorded as a failure, which keeps the value for a Retry to try once more. To leave it in the
 // inbox even then would let one bad value block all later signals for good.
 func (c *call) consume(ctx context.Context, e *Entry, s *signal, decode Decoder) error {
-	if err := c.checkRoomFor("a signal", s.value); err != nil {
+	if err := c.checkFitsInJournal("a signal", s.value); err != nil {
 		return err
 	}
 	e.Key, e.Value = s.key, s.value

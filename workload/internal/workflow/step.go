@@ -64,7 +64,7 @@ func (c *call) takeResult(e *Entry, step Step) {
 	const what = "its result"
 	data, err := step.Encode()
 	if err == nil {
-		err = cmp.Or(c.checkRoomFor(what, data), step.Decode(func() string { return what }, data))
+		err = cmp.Or(c.checkFitsInJournal(what, data), step.Decode(func() string { return what }, data))
 	}
 	if err != nil {
 		e.setRefusal(fmt.Errorf("%v: %w", c.callID, err))
@@ -140,7 +140,7 @@ func (r *Run) StepTx(ctx context.Context, tx driver.Tx, result []byte) error {
 	if c == nil {
 		return misuse("StepTx records a step: call it inside one, with the context that Step gave to its function")
 	}
-	if err := r.checkRoomFor("the step's result", result); err != nil {
+	if err := r.checkFitsInJournal("the step's result", result); err != nil {
 		return err
 	}
 	item, err := c.assignIndexInTx(result)

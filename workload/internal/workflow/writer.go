@@ -130,8 +130,8 @@ func (w *writer) drain() {
 	w.drainer = false
 }
 
-// awaitRoom blocks while too much output is waiting, or until ctx ends.
-func (w *writer) awaitRoom(ctx context.Context) error {
+// awaitCapacity blocks while too much output is waiting, or until ctx ends.
+func (w *writer) awaitCapacity(ctx context.Context) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.ahead > maxAheadBytes {
