@@ -125,7 +125,7 @@ func (b *Batcher[In, Out]) send(one []*batch[In, Out]) {
 const nearAnswer = 1500 * time.Microsecond
 
 // awaitTurn waits a little for an answer, if the store is near and has NearLanes batches already. The fixed cost of
-// another small batch is then more than the wait that it saves. On PostgreSQL this buys a tenth more keyed
+// another small batch is then more than the wait that it saves. On PostgreSQL this buys over a tenth more keyed
 // submissions, and a twentieth more steps.
 func (b *Batcher[In, Out]) awaitTurn() {
 	b.mu.Lock()

@@ -91,7 +91,7 @@ func New(config Config) *Client {
 	initBatcher(&c.logs, c.Logs, func(q driver.LogQuery) int { return q.MaxBytes / 64 }) // most pages are far from full
 
 	// At 2 ms from the store, a submitter would spend a fifth of its time waiting for one of two lanes.
-	c.inserts.Lanes, c.inserts.NearLanes = 4, 2
+	c.inserts.Lanes, c.inserts.NearLanes = 4, 1
 	return c
 }
 
