@@ -1,6 +1,7 @@
 package postgres
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -56,9 +57,11 @@ func (shape batchShape) Compose() string {
 	}
 	rows := `SELECT ` + strings.Join(values, ", ") + ` FROM (SELECT ` + strings.Join(given, ", ") + `) given` + filter
 	hasKeys := shape.fields.has("key") && !shape.forApply
+	if hasKeys && shape.fields.has("position") { // see inOrderOfKeys
+		rows = `SELECT * FROM (` + rows + ` OFFSET 0) numbered ORDER BY kind COLLATE "C", key`
+	}
 	if hasKeys {
-		// All inserts take keys in the same order, so they cannot deadlock. The positions are chosen first.
-		rows = `SELECT * FROM (` + rows + ` OFFSET 0) numbered ORDER BY kind COLLATE "C", key` + skipHeldKeys
+		rows += skipHeldKeys
 	}
 
 	var beside string
@@ -80,13 +83,30 @@ func (shape batchShape) Compose() string {
 	return text + `, noted AS (` + note + `) SELECT set_config('belfry.refused', '0', true) FROM added HAVING count(*) < ` + count
 }
 
+var keyField, positionField = fieldsNamed("key"), fieldsNamed("position")
+
+// inOrderOfKeys sorts records as every insert must take their keys, so that no two inserts deadlock. Positions
+// follow the order of submission, so where records need them the server numbers first, and then sorts.
+func inOrderOfKeys(records []*record, fields fieldSet) []*record {
+	if fields&keyField == 0 || fields&positionField != 0 {
+		return records
+	}
+	return slices.SortedFunc(slices.Values(records), func(a, b *record) int {
+		return cmp.Or(strings.Compare(a.Kind, b.Kind), strings.Compare(a.Key, b.Key))
+	})
+}
+
 // insertBatch returns the statement that inserts the records. For Apply, changes has the number of
 // each one's change, and otherwise it is nil.
 func insertBatch(records []*record, changes pgtype.FlatArray[int32]) statement {
+	fields := insertable.neededBy(records) | withoutDefault
+	if changes == nil {
+		records = inOrderOfKeys(records, fields)
+	}
 	tags, tasks := tagRows(records)
 	arrivals := sumUp(records)
 	shape := batchShape{
-		fields: insertable.neededBy(records) | withoutDefault, shared: newTasksShare.among(records),
+		fields: fields, shared: newTasksShare.among(records),
 		tags: len(tags) > 0, forApply: changes != nil, arrival: len(arrivals) == 1,
 	}
 	args := shape.fields.appendArrays(make([]any, 0, 24), records, shape.shared)

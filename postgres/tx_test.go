@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/stdlib"
 
 	"github.com/belfry-go/belfry"
@@ -157,6 +158,33 @@ func TestLosingARaceForAKeyDoesNotAbortTheCallersTransaction(t *testing.T) {
 		check(t, err)
 		wantEqual(t, "applied", applied, []bool{false})
 		applyAll(t, loser, driver.Change{Inserts: readyTasks(1, withKey)})
+	}
+}
+
+// An insert that waits for one key must hold none that comes after it.
+func TestInsertsTakeKeysInOneOrder(t *testing.T) {
+	t.Parallel()
+	for _, partition := range []string{"", "customer"} {
+		s := newTaskTables(t, serverURL(t), postgres.Options{})
+		submit := func(tx pgx.Tx, keys ...string) []driver.TaskID {
+			ids, err := s.db.Tx(tx).Insert(t.Context(), readyTasks(len(keys), func(i int, r *driver.Record) {
+				r.Key, r.KeyHold, r.Partition = keys[i], driver.KeyHeld, partition
+			}), nil)
+			if err != nil {
+				t.Errorf("submitting %v in partition %q: %v", keys, partition, err)
+			}
+			return ids
+		}
+		rival, waiter := s.begin(), s.begin()
+		a := submit(rival, "a")
+		holders := make(chan []driver.TaskID, 1)
+		go func() { holders <- submit(waiter, "b", "a") }()
+		waitUntil(t, "the second insert waits for a key", func() bool {
+			return s.number(fmt.Sprintf("SELECT count(*) FROM pg_stat_activity WHERE %d = ANY (pg_blocking_pids(pid))", rival.Conn().PgConn().PID())) > 0
+		})
+		b := submit(rival, "b")
+		check(t, rival.Commit(t.Context()))
+		wantEqual(t, "the holders", <-holders, append(b, a...))
 	}
 }
 
