@@ -74,31 +74,37 @@ type Request struct {
 var ErrRefused = errors.New("refused")
 
 // Admit asks Options.Admit about a call without making it, as a page does before it offers a button.
-func (s *Scheduler) Admit(ctx context.Context, req Request) error { return s.admit(ctx, req) }
+func (s *Scheduler) Admit(ctx context.Context, req Request) error { return s.admission.ask(ctx, req) }
 
-func (s *Scheduler) admit(ctx context.Context, req Request) error {
-	if s.opts.Admit == nil {
+// admission puts calls to Options.Admit, with what is known of the tasks that they name.
+type admission struct {
+	admit func(context.Context, Request) error // nil allows every call
+	read  func(context.Context, TaskID) (*driver.Record, error)
+}
+
+func (a *admission) ask(ctx context.Context, req Request) error {
+	if a.admit == nil {
 		return nil
 	}
 	req.Metadata = maps.Clone(req.Metadata)
-	if err := s.opts.Admit(ctx, req); err != nil {
+	if err := a.admit(ctx, req); err != nil {
 		return fmt.Errorf("workload: %s %w: %w", req.Op, ErrRefused, err)
 	}
 	return nil
 }
 
-// admitOn asks about a call on one task. It asks even if there is no such task, so that a caller
+// askAboutTask asks about a call on one task. It asks even if there is no such task, so that a caller
 // who is refused does not learn which tasks exist.
-func (s *Scheduler) admitOn(ctx context.Context, op Op, id TaskID, owner string) error {
-	return s.admitKept(ctx, op, id, owner, func() *driver.Record { return nil })
+func (a *admission) askAboutTask(ctx context.Context, op Op, id TaskID, owner string) error {
+	return a.askAboutHandle(ctx, op, id, owner, func() *driver.Record { return nil })
 }
 
-// admitKept is admitOn for a handle, which may have kept the record of a task that is gone.
-func (s *Scheduler) admitKept(ctx context.Context, op Op, id TaskID, owner string, kept func() *driver.Record) error {
-	if s.opts.Admit == nil {
+// askAboutHandle is askAboutTask for a handle, which may have kept the record of a task that is gone.
+func (a *admission) askAboutHandle(ctx context.Context, op Op, id TaskID, owner string, kept func() *driver.Record) error {
+	if a.admit == nil {
 		return nil
 	}
-	r, err := s.read(ctx, id)
+	r, err := a.read(ctx, id)
 	if errors.Is(err, ErrNotFound) {
 		r = kept()
 	} else if err != nil {
@@ -109,17 +115,17 @@ func (s *Scheduler) admitKept(ctx context.Context, op Op, id TaskID, owner strin
 		req = requestAbout(op, r)
 	}
 	req.Task, req.Owner = taskid.Clean(id), owner
-	return s.admit(ctx, req)
+	return a.ask(ctx, req)
 }
 
-// admitReplace asks about the holder of a key as well, if that may be someone else's task.
-func (s *Scheduler) admitReplace(ctx context.Context, holder, r *driver.Record) error {
+// askAboutHolder asks about the holder of a key as well, if that may be someone else's task.
+func (a *admission) askAboutHolder(ctx context.Context, holder, r *driver.Record) error {
 	if holder.Queue == r.Queue && holder.Partition == r.Partition && maps.Equal(holder.Spec.Metadata, r.Spec.Metadata) {
 		return nil
 	}
 	req := requestAbout(OpSubmit, holder)
 	req.Count = 1
-	return s.admit(ctx, req)
+	return a.ask(ctx, req)
 }
 
 func requestAbout(op Op, r *driver.Record) Request {

@@ -2,15 +2,10 @@ package workload
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"slices"
 	"time"
 
 	"github.com/belfry-go/belfry"
 	"github.com/belfry-go/belfry/internal/lifecycle"
-	"github.com/belfry-go/belfry/workload/driver"
-	"github.com/belfry-go/belfry/workload/internal/client"
 	"github.com/belfry-go/belfry/workload/internal/control"
 	"github.com/belfry-go/belfry/workload/internal/rules"
 	"github.com/belfry-go/belfry/workload/internal/taskid"
@@ -20,7 +15,7 @@ import (
 // has its context cancelled, in whichever process it runs, and ends as Canceled unless its handler
 // succeeds all the same. A finished one is left as it is.
 func (s *Scheduler) Cancel(ctx context.Context, id TaskID) error {
-	if err := s.admitOn(ctx, OpCancel, id, ""); err != nil {
+	if err := s.admission.askAboutTask(ctx, OpCancel, id, ""); err != nil {
 		return err
 	}
 	_, err := s.update(ctx, id, &rules.Command{Verb: rules.Cancel})
@@ -31,7 +26,7 @@ func (s *Scheduler) Cancel(ctx context.Context, id TaskID) error {
 // all its attempts and its whole deadline. It keeps its checkpoint, and its errors as Status.EarlierErrors.
 // Any other task gets [ErrNotRetryable], and so does one whose Key another task now holds.
 func (s *Scheduler) Retry(ctx context.Context, id TaskID) error {
-	if err := s.admitOn(ctx, OpRetry, id, ""); err != nil {
+	if err := s.admission.askAboutTask(ctx, OpRetry, id, ""); err != nil {
 		return err
 	}
 	id = taskid.Clean(id)
@@ -51,7 +46,7 @@ func (s *Scheduler) Reschedule(ctx context.Context, id TaskID, at time.Time) err
 	if err := checkTime("the new time", at); err != nil {
 		return err
 	}
-	if err := s.admitOn(ctx, OpReschedule, id, ""); err != nil {
+	if err := s.admission.askAboutTask(ctx, OpReschedule, id, ""); err != nil {
 		return err
 	}
 	_, err := s.update(ctx, id, &rules.Command{Verb: rules.Reschedule, At: at})
@@ -71,10 +66,11 @@ func (s *Scheduler) RetryAll(ctx context.Context, f Filter) (int, error) {
 	if s.takesNoMore() {
 		return 0, belfry.ErrStopped
 	}
-	return s.forAll(ctx, f, bulkCall{
+	call := bulkCall{
 		name: "RetryAll", op: OpRetry, states: []State{Failed, Canceled, Expired},
-		stored: control.RetryAll, closure: s.closureAction(rules.Retry),
-	})
+		stored: control.RetryAll, closure: closureAction(s.closures, rules.Retry),
+	}
+	return call.run(ctx, s, f)
 }
 
 // CancelAll is [Scheduler.Cancel] for each unfinished task that matches f. It returns how many it has
@@ -83,77 +79,22 @@ func (s *Scheduler) RetryAll(ctx context.Context, f Filter) (int, error) {
 // It cancels parents before their children, so that no workflow that it matches compensates. Children that
 // have meanwhile been cancelled with their parent are not counted.
 func (s *Scheduler) CancelAll(ctx context.Context, f Filter) (int, error) {
-	return s.forAll(ctx, f, bulkCall{
+	call := bulkCall{
 		name: "CancelAll", op: OpCancel, states: []State{Queued, Running},
-		stored: control.CancelAll, closure: s.closureAction(rules.Cancel),
-	})
+		stored: control.CancelAll, closure: closureAction(s.closures, rules.Cancel),
+	}
+	return call.run(ctx, s, f)
 }
 
 // DeleteAll deletes each finished task that matches f, which frees its key, and returns how many: see
 // [Scheduler.RetryAll]. A child is deleted only with its parent, a moment later, and is not counted.
 func (s *Scheduler) DeleteAll(ctx context.Context, f Filter) (int, error) {
-	return s.forAll(ctx, f, bulkCall{
+	call := bulkCall{
 		name: "DeleteAll", op: OpDelete, states: []State{Completed, Failed, Canceled, Expired},
 		stored:  control.DeleteAll,
 		closure: s.closures.Delete,
-	})
-}
-
-// bulkCall is what tells RetryAll, CancelAll and DeleteAll apart.
-type bulkCall struct {
-	name    string
-	op      Op
-	states  []State // of the tasks that it can change
-	stored  func(context.Context, *client.Client, control.Selection) (done int, err error)
-	closure func(context.Context, TaskID) (done bool, err error)
-}
-
-func (s *Scheduler) closureAction(verb rules.Verb) func(context.Context, TaskID) (bool, error) {
-	return func(ctx context.Context, id TaskID) (bool, error) {
-		_, err := s.closures.Update(ctx, id, &rules.Command{Verb: verb})
-		if errors.Is(err, ErrNotFound) || errors.Is(err, ErrNotRetryable) {
-			return false, nil
-		}
-		return err == nil, err
 	}
-}
-
-func (s *Scheduler) forAll(ctx context.Context, f Filter, call bulkCall) (done int, err error) {
-	q, err := s.newSearch(ctx, call.op, f)
-	if err != nil || q.matchesNone {
-		return 0, err
-	}
-	if q.Phases == nil && q.Kind == "" && q.Queue == "" && q.SelectsGroups() {
-		return 0, invalid(fmt.Errorf("workload: %s refuses an empty Filter, which would match every task: name at least a state", call.name))
-	}
-	if q.missesAllowed() {
-		q.Phases = append(q.Phases, heldPhase)
-	}
-	q.Phases = slices.DeleteFunc(rules.PhasesOf(call.states...), func(p driver.Phase) bool {
-		return q.Phases != nil && !slices.Contains(q.Phases, p)
-	})
-	if len(q.Phases) == 0 {
-		return 0, nil
-	}
-
-	closures := q.listClosures(s)
-	if call.op == OpRetry { // which goes oldest first
-		slices.Reverse(closures)
-	}
-	for i := range closures {
-		if call.op == OpCancel && closures[i].CancelRequested() {
-			continue
-		}
-		changed, err := call.closure(ctx, closures[i].ID)
-		if err != nil {
-			return done, err
-		}
-		if changed {
-			done++
-		}
-	}
-	n, err := call.stored(ctx, s.client, control.Selection{Filter: q.Filter, Matches: q.matches})
-	return done + n, err
+	return call.run(ctx, s, f)
 }
 
 // takesNoMore reports whether the tasks of kinds end with this scheduler, and it is stopping.

@@ -121,7 +121,7 @@ func (g *gather[C, R]) run(ctx context.Context, s *Scheduler, candidates []C, mo
 	case most == 0 || most > len(candidates):
 		most = len(candidates)
 	}
-	if err := s.admit(ctx, Request{Op: OpFanOut, Count: most}); err != nil {
+	if err := s.admission.ask(ctx, Request{Op: OpFanOut, Count: most}); err != nil {
 		return err
 	}
 	level, _ := ctx.Value(levelKey{}).(int)

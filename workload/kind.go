@@ -99,7 +99,7 @@ func (k Kind[A, R]) Submit(ctx context.Context, s *Scheduler, args A, o TaskOpti
 	}
 	submission := client.Submission{Records: records, Tx: o.Tx}
 	if o.Replace {
-		submission.Replace, submission.MayReplace = []bool{true}, s.admitReplace
+		submission.Replace, submission.MayReplace = []bool{true}, s.admission.askAboutHolder
 	}
 	began := s.waits.Moment()
 	ids, err := s.submit(ctx, submission, o.Backpressure)
@@ -139,7 +139,7 @@ type Submission[A any] struct {
 // an earlier task of the call, the ID is the holder's. Either all have the same Tx, or none has one. It
 // waits for room in memory only if all of them ask to.
 func (k Kind[A, R]) SubmitEach(ctx context.Context, s *Scheduler, tasks []Submission[A]) ([]TaskID, error) {
-	submission := client.Submission{Records: make([]driver.Record, len(tasks)), Replace: make([]bool, len(tasks)), MayReplace: s.admitReplace}
+	submission := client.Submission{Records: make([]driver.Record, len(tasks)), Replace: make([]bool, len(tasks)), MayReplace: s.admission.askAboutHolder}
 	backpressure := Wait
 	for i, task := range tasks {
 		records, err := k.records(ctx, s, []A{task.Args}, &task.Options)
@@ -214,7 +214,7 @@ func (k Kind[A, R]) Find(ctx context.Context, s *Scheduler, key string) (*AsyncR
 	if len(found) > 0 {
 		request = requestAbout(OpStatus, &found[0])
 	}
-	if err := s.admit(ctx, request); err != nil {
+	if err := s.admission.ask(ctx, request); err != nil {
 		return nil, err
 	}
 	if len(found) == 0 {

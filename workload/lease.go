@@ -58,7 +58,7 @@ func (k Kind[A, R]) Acquire(ctx context.Context, s *Scheduler, owner string, d t
 	if err := cmp.Or(err, k.check(s)); err != nil {
 		return none, err
 	}
-	if err := s.admit(ctx, Request{Op: OpAcquire, Kind: k.name, Owner: owner}); err != nil {
+	if err := s.admission.ask(ctx, Request{Op: OpAcquire, Kind: k.name, Owner: owner}); err != nil {
 		return none, err
 	}
 	for {
@@ -88,7 +88,7 @@ func (s *Scheduler) AcquireLease(ctx context.Context, id TaskID, owner string, d
 	if err != nil {
 		return Lease{}, err
 	}
-	if err := s.admitOn(ctx, OpAcquire, id, owner); err != nil {
+	if err := s.admission.askAboutTask(ctx, OpAcquire, id, owner); err != nil {
 		return Lease{}, err
 	}
 	var r *driver.Record
@@ -110,7 +110,7 @@ func (s *Scheduler) RenewLease(ctx context.Context, l Lease, d time.Duration) (L
 	if err != nil {
 		return Lease{}, err
 	}
-	if err := s.admitOn(ctx, OpRenew, l.Task, l.Owner); err != nil {
+	if err := s.admission.askAboutTask(ctx, OpRenew, l.Task, l.Owner); err != nil {
 		return Lease{}, err
 	}
 	r, err := s.updateUnder(driver.Renewal(ctx), l, rules.Command{Verb: rules.Renew, Lease: length})
@@ -162,7 +162,7 @@ func (s *Scheduler) Fail(ctx context.Context, l Lease, cause error) error {
 }
 
 func (s *Scheduler) underLease(ctx context.Context, op Op, l Lease, command rules.Command) error {
-	if err := s.admitOn(ctx, op, l.Task, l.Owner); err != nil {
+	if err := s.admission.askAboutTask(ctx, op, l.Task, l.Owner); err != nil {
 		return err
 	}
 	_, err := s.updateUnder(ctx, l, command)

@@ -81,7 +81,7 @@ func (s *Scheduler) List(ctx context.Context, f Filter) (Page, error) {
 	case before != "" && !taskid.IsStored(taskid.StoredPart(before)):
 		return Page{}, fmt.Errorf("workload: Filter.Before is %.64q, which is no task's ID", f.Before)
 	}
-	q, err := s.newSearch(ctx, OpList, f)
+	q, err := newSearch(ctx, s, OpList, f)
 	if err != nil || q.matchesNone {
 		return Page{}, err
 	}
@@ -91,22 +91,20 @@ func (s *Scheduler) List(ctx context.Context, f Filter) (Page, error) {
 	limit := cmp.Or(f.Limit, 100)
 	q.Limit = limit + 1 // to learn whether more follow
 
-	records, err := q.listStored(ctx, s)
+	records, err := q.listStored(ctx)
 	if err != nil {
 		return Page{}, err
 	}
-	records = append(records, q.listClosures(s)...)
+	records = append(records, q.listClosures()...)
 	slices.SortFunc(records, func(a, b driver.Record) int { return cmp.Compare(b.ID, a.ID) })
 
 	var page Page
 	if len(records) > limit {
 		records, page.Next = records[:limit], records[limit-1].ID
 	}
-	if err := q.views.load(ctx, records); err != nil {
+	page.Tasks, err = q.views.statuses(ctx, records)
+	if err != nil {
 		return Page{}, err
-	}
-	for i := range records {
-		page.Tasks = append(page.Tasks, statusOf(&records[i], q.views.byQueue[records[i].Queue]))
 	}
 	return page, nil
 }
@@ -114,11 +112,11 @@ func (s *Scheduler) List(ctx context.Context, f Filter) (Page, error) {
 // Count returns how many tasks match f, whatever its Limit and Before. Unless f has only states, reasons,
 // a kind and a queue, its cost grows with their number.
 func (s *Scheduler) Count(ctx context.Context, f Filter) (int, error) {
-	q, err := s.newSearch(ctx, OpList, f)
+	q, err := newSearch(ctx, s, OpList, f)
 	if err != nil || q.matchesNone {
 		return 0, err
 	}
-	filters, total, err := q.storedFilters(ctx, s)
+	filters, total, err := q.storedFilters(ctx)
 	for i := 0; i < len(filters) && err == nil; i++ {
 		var n int
 		n, err = s.client.Count(ctx, filters[i])
@@ -127,7 +125,7 @@ func (s *Scheduler) Count(ctx context.Context, f Filter) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	return max(total, 0) + len(q.listClosures(s)), nil
+	return max(total, 0) + len(q.listClosures()), nil
 }
 
 // Count is how many tasks of one kind are in one queue and state.
@@ -140,7 +138,7 @@ type Count struct {
 // Counts returns the counts that are not zero, of the tasks in the store and of this process's
 // closures, sorted by queue, kind and state. Its cost does not grow with the number of stored tasks.
 func (s *Scheduler) Counts(ctx context.Context) ([]Count, error) {
-	if err := s.admit(ctx, Request{Op: OpCounts}); err != nil {
+	if err := s.admission.ask(ctx, Request{Op: OpCounts}); err != nil {
 		return nil, err
 	}
 	stored, err := s.client.Counts(ctx, "")

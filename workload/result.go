@@ -55,7 +55,7 @@ func (r *AsyncResult[R]) Existed() bool { return r.existed }
 func (r *AsyncResult[R]) Await(ctx context.Context) (R, error) {
 	var none R
 	if r.s.opts.Admit != nil {
-		if err := r.s.admitKept(ctx, OpAwait, r.ID(), "", r.kept); err != nil {
+		if err := r.s.admission.askAboutHandle(ctx, OpAwait, r.ID(), "", r.kept); err != nil {
 			return none, err
 		}
 	}
@@ -108,7 +108,7 @@ func (r *AsyncResult[R]) kept() *driver.Record {
 
 // Cancel is [Scheduler.Cancel] for this task.
 func (r *AsyncResult[R]) Cancel(ctx context.Context) error {
-	if err := r.s.admitKept(ctx, OpCancel, r.ID(), "", r.kept); err != nil {
+	if err := r.s.admission.askAboutHandle(ctx, OpCancel, r.ID(), "", r.kept); err != nil {
 		return err
 	}
 	_, err := r.s.update(ctx, r.ID(), &rules.Command{Verb: rules.Cancel})

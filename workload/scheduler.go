@@ -17,10 +17,11 @@ import (
 // Scheduler accepts tasks and runs them. Its methods are safe for concurrent use.
 type Scheduler struct {
 	engine
-	opts     Options
-	chain    Handler     // the middleware, around a task's own code
-	kindSpec driver.Spec // of a kind's task that has no options
-	specs    specs
+	opts      Options
+	chain     Handler     // the middleware, around a task's own code
+	kindSpec  driver.Spec // of a kind's task that has no options
+	specs     specs
+	admission admission
 }
 
 // New returns a scheduler, or an error that names every invalid option. The scheduler accepts tasks
@@ -38,6 +39,7 @@ func New(o Options) (*Scheduler, error) {
 	if err := s.build(&s.opts); err != nil {
 		return nil, err
 	}
+	s.admission = admission{admit: o.Admit, read: s.read}
 	s.telemetry.Observe(s.gauges)
 	return s, nil
 }
@@ -172,5 +174,5 @@ func (s *Scheduler) gauges() telemetry.Gauges {
 	if running[DefaultQueue] == 0 {
 		running[DefaultQueue] = 0 // so that an idle scheduler has a series
 	}
-	return telemetry.Gauges{Running: running, Stuck: len(s.host.Stuck()), Store: s.store, Queues: s.queueGauges}
+	return telemetry.Gauges{Running: running, Stuck: len(s.host.Stuck()), Store: s.store, Queues: queueReader{s.client}.gauges}
 }

@@ -27,7 +27,7 @@ func (s *Scheduler) Schedules() *Schedules { return &Schedules{s} }
 
 func (ss *Schedules) admit(ctx context.Context, op Op) schedules.Admit {
 	return func(d *schedules.Definition) error {
-		return ss.s.admit(ctx, Request{
+		return ss.s.admission.ask(ctx, Request{
 			Op: op, Schedule: d.Name, Group: d.Group, Kind: d.Kind, Queue: d.Queue, Partition: d.Partition, Metadata: d.Spec.Metadata,
 		})
 	}
@@ -214,7 +214,7 @@ func (ss *Schedules) List(ctx context.Context, f ScheduleFilter) (SchedulePage, 
 	if err := f.check(); err != nil {
 		return SchedulePage{}, invalid(err)
 	}
-	if err := ss.s.admit(ctx, Request{Op: OpListSchedules, Group: f.Group}); err != nil {
+	if err := ss.s.admission.ask(ctx, Request{Op: OpListSchedules, Group: f.Group}); err != nil {
 		return SchedulePage{}, err
 	}
 	limit := cmp.Or(f.Limit, 100)

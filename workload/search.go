@@ -10,7 +10,7 @@ import (
 
 	"github.com/belfry-go/belfry/workload/driver"
 	"github.com/belfry-go/belfry/workload/internal/client"
-	"github.com/belfry-go/belfry/workload/internal/queues"
+	"github.com/belfry-go/belfry/workload/internal/closures"
 	"github.com/belfry-go/belfry/workload/internal/rules"
 	"github.com/belfry-go/belfry/workload/internal/taskid"
 )
@@ -20,7 +20,10 @@ type search struct {
 	driver.Filter          // its Phases may select more than reasons does
 	reasons       []Reason // as they are shown; empty for any
 	matchesNone   bool
-	views         *views
+
+	client   *client.Client
+	closures *closures.Table
+	views    *views
 
 	// allowed has the tasks that are shown as Ready though the rest of their group is shown as Held, and
 	// that match but for their reason. It is set only if the search tells those two apart.
@@ -32,14 +35,14 @@ type search struct {
 const maxClockStep = time.Hour
 
 // newSearch ignores f's Before and Limit.
-func (s *Scheduler) newSearch(ctx context.Context, op Op, f Filter) (*search, error) {
+func newSearch(ctx context.Context, s *Scheduler, op Op, f Filter) (*search, error) {
 	if err := f.check(); err != nil {
 		return nil, invalid(err)
 	}
-	if err := s.admit(ctx, Request{Op: op, Kind: f.Kind, Queue: f.Queue, Partition: f.Partition, Metadata: f.Metadata}); err != nil {
+	if err := s.admission.ask(ctx, Request{Op: op, Kind: f.Kind, Queue: f.Queue, Partition: f.Partition, Metadata: f.Metadata}); err != nil {
 		return nil, err
 	}
-	q := &search{reasons: f.Reasons, views: s.newViews(), Filter: driver.Filter{
+	q := &search{reasons: f.Reasons, client: s.client, closures: s.closures, views: newViews(s.client), Filter: driver.Filter{
 		Kind: f.Kind, Queue: f.Queue, Key: f.Key, Partition: f.Partition, Metadata: maps.Clone(f.Metadata),
 		Parent: taskid.Clean(f.Parent), Since: f.Since, Until: f.Until,
 	}}
@@ -54,7 +57,7 @@ func (s *Scheduler) newSearch(ctx context.Context, op Op, f Filter) (*search, er
 	if f.State == 0 && len(f.States) == 0 && len(f.Reasons) == 0 {
 		q.Phases = nil
 	}
-	return q, q.narrowPhases(ctx, s)
+	return q, q.narrowPhases(ctx)
 }
 
 // couldBeStored reports whether any task could have the filter's text. A database might choke on other text.
@@ -85,11 +88,11 @@ func (q *search) splitsDue() bool { return q.wants(Ready) != q.wants(Held) }
 
 // narrowPhases leaves out a stored reason that no queue now shows as a wanted one, so that the search
 // does not page through a million such tasks.
-func (q *search) narrowPhases(ctx context.Context, s *Scheduler) error {
+func (q *search) narrowPhases(ctx context.Context) error {
 	if q.matchesNone || !q.splitsDue() {
 		return nil
 	}
-	groups, err := q.dueGroups(ctx, s)
+	groups, err := q.dueGroups(ctx)
 	for _, view := range q.views.byQueue {
 		q.allowed = append(q.allowed, slices.DeleteFunc(view.Allowed(), func(r *driver.Record) bool { return !q.Matches(r) })...)
 	}
@@ -104,8 +107,8 @@ func (q *search) narrowPhases(ctx context.Context, s *Scheduler) error {
 }
 
 // dueGroups returns the groups of ready and held tasks that are shown with a wanted reason.
-func (q *search) dueGroups(ctx context.Context, s *Scheduler) ([]driver.Count, error) {
-	counts, err := s.client.Counts(ctx, q.Queue)
+func (q *search) dueGroups(ctx context.Context) ([]driver.Count, error) {
+	counts, err := q.client.Counts(ctx, q.Queue)
 	if err == nil {
 		err = q.views.loadCounted(ctx, counts)
 	}
@@ -134,11 +137,11 @@ func (q *search) missesAllowed() bool {
 }
 
 // listStored returns at least q.Limit of the newest stored tasks that match, if there are so many.
-func (q *search) listStored(ctx context.Context, s *Scheduler) (found []driver.Record, err error) {
+func (q *search) listStored(ctx context.Context) (found []driver.Record, err error) {
 	filter := q.Filter
 	filter.Before = taskid.StoredPart(filter.Before)
 	for len(found) < q.Limit {
-		page, err := s.client.List(ctx, filter)
+		page, err := q.client.List(ctx, filter)
 		if err != nil {
 			return nil, err
 		}
@@ -164,13 +167,13 @@ func (q *search) listStored(ctx context.Context, s *Scheduler) (found []driver.R
 	return found, nil
 }
 
-func (q *search) listClosures(s *Scheduler) []driver.Record {
-	return slices.DeleteFunc(s.closures.List(q.Filter), func(r driver.Record) bool { return !q.matches(&r) })
+func (q *search) listClosures() []driver.Record {
+	return slices.DeleteFunc(q.closures.List(q.Filter), func(r driver.Record) bool { return !q.matches(&r) })
 }
 
 // storedFilters returns filters that together select exactly the search's stored tasks, but for those that
 // it has already counted. That number is negative if the filters select too many.
-func (q *search) storedFilters(ctx context.Context, s *Scheduler) (filters []driver.Filter, counted int, err error) {
+func (q *search) storedFilters(ctx context.Context) (filters []driver.Filter, counted int, err error) {
 	if !q.splitsDue() {
 		return []driver.Filter{q.Filter}, 0, nil
 	}
@@ -178,7 +181,7 @@ func (q *search) storedFilters(ctx context.Context, s *Scheduler) (filters []dri
 	if q.wants(Held) {
 		counted = -counted
 	}
-	groups, err := q.dueGroups(ctx, s)
+	groups, err := q.dueGroups(ctx)
 	for _, g := range groups {
 		if q.SelectsGroups() {
 			counted += g.Tasks
@@ -194,47 +197,4 @@ func (q *search) storedFilters(ctx context.Context, s *Scheduler) (filters []dri
 		filters = append(filters, rest)
 	}
 	return filters, counted, err
-}
-
-// views holds the views of the queues that one call has needed so far.
-type views struct {
-	client  *client.Client
-	byQueue map[string]*queues.View
-}
-
-func (s *Scheduler) newViews() *views { return &views{s.client, map[string]*queues.View{}} }
-
-// load reads the views that the records depend on.
-func (v *views) load(ctx context.Context, records []driver.Record) error {
-	names := map[string]bool{}
-	for i := range records {
-		if dependsOnQueue(&records[i]) {
-			names[records[i].Queue] = true
-		}
-	}
-	if err := v.loadQueues(ctx, names, nil); err != nil {
-		return err
-	}
-	return queues.ReadPartitions(ctx, v.client, v.byQueue, records)
-}
-
-// loadCounted reads the views of the queues that have ready or held tasks.
-func (v *views) loadCounted(ctx context.Context, counts []driver.Count) error {
-	names := map[string]bool{}
-	for _, c := range counts {
-		if c.Reason == Ready || c.Reason == Held {
-			names[c.Queue] = true
-		}
-	}
-	if err := v.loadQueues(ctx, names, counts); err != nil {
-		return err
-	}
-	return queues.SamplePartitions(ctx, v.client, v.byQueue, counts)
-}
-
-func (v *views) loadQueues(ctx context.Context, names map[string]bool, counts []driver.Count) error {
-	maps.DeleteFunc(names, func(name string, _ bool) bool { return v.byQueue[name] != nil })
-	read, err := queues.Views(ctx, v.client, slices.Collect(maps.Keys(names)), counts)
-	maps.Copy(v.byQueue, read)
-	return err
 }

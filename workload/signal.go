@@ -93,7 +93,7 @@ func (s *Scheduler) readWorkflow(ctx context.Context, req Request, tx Tx) (task 
 	} else if !errors.Is(err, ErrNotFound) {
 		return task, err
 	}
-	if err := cmp.Or(s.admit(ctx, req), err); err != nil {
+	if err := cmp.Or(s.admission.ask(ctx, req), err); err != nil {
 		return task, err
 	}
 	if !taskid.IsStored(req.Task) {

@@ -186,29 +186,16 @@ func waitingTimes(r *driver.Record) (since, until time.Time) {
 	return r.StartedAt, r.RunAt
 }
 
-// statuses returns the status of each record.
-func (s *Scheduler) statuses(ctx context.Context, records []driver.Record) ([]Status, error) {
-	views := s.newViews()
-	if err := views.load(ctx, records); err != nil {
-		return nil, err
-	}
-	var all []Status
-	for i := range records {
-		all = append(all, statusOf(&records[i], views.byQueue[records[i].Queue]))
-	}
-	return all, nil
-}
-
 // Status returns a task's status, or [ErrNotFound]. Like every read, it never writes to the store.
 func (s *Scheduler) Status(ctx context.Context, id TaskID) (Status, error) {
-	if err := s.admitOn(ctx, OpStatus, id, ""); err != nil {
+	if err := s.admission.askAboutTask(ctx, OpStatus, id, ""); err != nil {
 		return Status{}, err
 	}
 	r, err := s.read(ctx, id)
 	if err != nil {
 		return Status{}, err
 	}
-	all, err := s.statuses(ctx, []driver.Record{*r})
+	all, err := newViews(s.client).statuses(ctx, []driver.Record{*r})
 	if err != nil {
 		return Status{}, err
 	}
@@ -219,13 +206,13 @@ func (s *Scheduler) Status(ctx context.Context, id TaskID) (Status, error) {
 // gets the latest status and misses those between. An error, such as ctx's, ends the sequence.
 func (s *Scheduler) Watch(ctx context.Context, id TaskID) iter.Seq2[Status, error] {
 	return func(yield func(Status, error) bool) {
-		if err := s.admitOn(ctx, OpStatus, id, ""); err != nil {
+		if err := s.admission.askAboutTask(ctx, OpStatus, id, ""); err != nil {
 			yield(Status{}, err)
 			return
 		}
 		var last Status
 		err := s.waits.Follow(ctx, taskid.Clean(id), func(r *driver.Record) (more bool) {
-			all, err := s.statuses(ctx, []driver.Record{*r})
+			all, err := newViews(s.client).statuses(ctx, []driver.Record{*r})
 			if err != nil || all[0].looksLike(&last) { // the next reading meets the same error, or gets past it
 				return true
 			}
@@ -256,7 +243,7 @@ type Contents struct {
 // Contents returns a task's data. It is apart from [Scheduler.Status], as OpContents is from
 // OpStatus, so that a host can let people see one without the other.
 func (s *Scheduler) Contents(ctx context.Context, id TaskID) (Contents, error) {
-	if err := s.admitOn(ctx, OpContents, id, ""); err != nil {
+	if err := s.admission.askAboutTask(ctx, OpContents, id, ""); err != nil {
 		return Contents{}, err
 	}
 	r, err := s.readWhole(ctx, taskid.Clean(id))

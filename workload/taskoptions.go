@@ -202,7 +202,7 @@ func (s *Scheduler) checkSubmission(ctx context.Context, name string, o *TaskOpt
 	}
 	if s.opts.Admit != nil {
 		request := Request{Op: OpSubmit, Kind: name, Queue: o.Queue, Partition: o.Partition, Metadata: o.Metadata, Count: n}
-		if err := s.admit(ctx, request); err != nil {
+		if err := s.admission.ask(ctx, request); err != nil {
 			return nil, err
 		}
 	}
